@@ -1,0 +1,1 @@
+"""How much should earlier data count? Exact, differentiable borrowing on JAX."""
