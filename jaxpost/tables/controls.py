@@ -1,0 +1,75 @@
+"""History that holds controls only, and so has no treatment column."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from jaxpost.errors import JaxpostError
+from jaxpost.tables.columns import GAPS, truth
+from jaxpost.tables.pool import Study
+from jaxpost.tables.spelling import fold, key, show, suggest
+
+_TREATMENT = re.compile(
+    r"((study|trial|is|on|randomi[sz]ed|assigned)[ _.]?)?"
+    r"(treat(ed|ment)?|trt(\d\d)?[pa]?n?|tx|rx|(act)?arm(cd)?|group|grp|drug|therapy|intervention)"
+    r"([ _.]?(arm|group|grp))?"
+)
+_CONTROLS = {"control", "controls", "ctrl", "ctl", "placebo", "pbo", "sham", "vehicle", "untreated"}
+_CONTROLS |= {"standard", "standard care", "standard of care", "soc", "usual care"}
+
+
+def fill_controls(
+    studies: Sequence[Study], column: str, given: object
+) -> tuple[list[pd.Series], object, list[str]]:
+    """Each study's cells, the control value if there is one, and a note for each filled study."""
+    current = studies[0].require(column)
+    parts = [current, *(study.get(column) for study in studies[1:])]
+    cells = current if len(current) else next((p for p in parts if p is not None and len(p)), None)
+    lacking = [study for study, part in zip(studies, parts, strict=True) if part is None]
+    value = given
+    if given is not None:
+        seen = [cell for part in parts if part is not None for cell in part.dropna().unique()]
+        value = _spelt_as_in(seen, column, given)
+    elif lacking:
+        value = _plain_control(column, [] if cells is None else cells.dropna().unique().tolist())
+    if lacking and value is None:
+        raise lacking[0].lacks(
+            column,
+            f" If all of its rows are controls, give their value: control={{{column!r}: VALUE}} "
+            f"(--control {column}=VALUE).",
+        )
+    filled = [
+        pd.Series([value] * len(study.index)) if part is None else part
+        for study, part in zip(studies, parts, strict=True)
+    ]
+    notes = [
+        f"There is no column {show(column)} in {study.label}, so all of its rows are taken as "
+        f"controls ({column} = {value})."
+        for study in lacking
+    ]
+    return filled, value, notes
+
+
+def _spelt_as_in(cells: Sequence[object], column: str, value: object) -> object:
+    """The control value as the data spell it. In a single-arm trial they may not hold it."""
+    for cell in cells:
+        if truth(cell) == truth(value):
+            return cell
+    labels = {key(cell): cell for cell in cells}
+    if any(isinstance(k, str) for k in (*labels, key(value))):
+        hint = suggest(value, labels.values())
+        if len(labels) > 1 or hint.startswith("Did"):
+            raise JaxpostError(f"The control value {show(value)} is not in {show(column)}. {hint}")
+    return value
+
+
+def _plain_control(column: str, cells: Sequence[object]) -> object:
+    """The control value, where the column's name and values leave no doubt about it."""
+    if not _TREATMENT.fullmatch(fold(column)):
+        return None
+    values = {truth(cell): cell for cell in cells if fold(cell) and fold(cell) not in GAPS}
+    if values.keys() <= {0.0, 1.0}:
+        return values.get(0.0, "no" if isinstance(key(values.get(1.0, 1)), str) else 0)
+    controls = [cell for label, cell in values.items() if label in _CONTROLS]
+    return controls[0] if len(controls) == 1 else None

@@ -1,0 +1,52 @@
+"""When two names, or two cells, are the same."""
+
+import difflib
+import numbers
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
+
+Key = float | str
+
+
+def tidy(text: object) -> str:
+    """The text without stray spaces."""
+    return " ".join(str(text).translate(_INVISIBLE).split())
+
+
+def fold(text: object) -> str:
+    """The text in a form where letter case, spaces and Unicode composition do not matter."""
+    return unicodedata.normalize("NFC", tidy(text)).casefold()
+
+
+def key(cell: object) -> Key:
+    """What a cell says: a number if it spells one, and otherwise its folded text."""
+    if isinstance(cell, numbers.Real):
+        return float(cell)
+    text = fold(cell)
+    signed = text.replace("−", "-")
+    return float(signed) if _NUMBER.fullmatch(signed) else _BOOLEANS.get(text, text)
+
+
+def show(cell: object) -> str:
+    """A cell or a name, quoted for a message."""
+    return f"{cell:.15g}" if isinstance(cell, float | int) else repr(str(cell)[:60])
+
+
+def listing(items: Iterable[object], limit: int = 12) -> str:
+    """The first few items, quoted for a message."""
+    shown = [show(item) for item in items]
+    rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
+
+
+def suggest(wanted: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the closest choice, or all of them if none is close."""
+    spellings = {fold(choice): choice for choice in choices if fold(choice)}
+    if close := difflib.get_close_matches(fold(wanted), spellings, n=1):
+        return f"Did you mean {show(spellings[close[0]])}?"
+    return f"Found: {listing(spellings.values()) or 'nothing'}."
