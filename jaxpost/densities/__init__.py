@@ -1,0 +1,1 @@
+"""What g and h can be, and what a posterior offers."""

@@ -1,0 +1,195 @@
+"""The beta and Dirichlet distributions."""
+
+import abc
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import xlogy
+from jax.typing import ArrayLike
+
+from jaxpost.densities.parametric import Parametric, spread_over
+from jaxpost.densities.term import Conjugate, Kernel
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import broadcast_reals, real
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.module import static
+from jaxpost.numerics.special import log_gamma, log_gap, stirling_gap
+from jaxpost.numerics.tails import LogitBeta
+
+UNIT = Box(0.0, 1.0)
+
+
+class _Proportions(Parametric):
+    """Proportions whose marginals are beta distributions."""
+
+    @property
+    @abc.abstractmethod
+    def _shapes(self) -> tuple[Array, ...]: ...
+
+    @property
+    def _line(self) -> LogitBeta:
+        shapes = jnp.stack(self._shapes, -1)
+        others = shapes @ (1 - jnp.eye(len(self._shapes)))
+        return LogitBeta(shapes[..., : self.layout.size], others[..., : self.layout.size])
+
+    def _is_valid(self) -> Array:
+        return _total([shape > 0 for shape in self._shapes], jnp.logical_and)
+
+    def _box(self) -> Box:
+        return UNIT
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        a, b = self._line.a, self._line.b
+        return a / (a + b), jnp.sqrt(a * b / (a + b + 1)) / (a + b)
+
+    def _cov(self) -> Array:
+        mean, sd = self._mean_and_sd()
+        crossed = (
+            -mean[..., None] * mean[..., None, :] / (_total(self._shapes) + 1)[..., None, None]
+        )
+        return jnp.where(jnp.eye(self.layout.size, dtype=bool), sd[..., None] ** 2, crossed)
+
+    def _mode_and_wald_sd(self) -> tuple[Array, Array]:
+        powers = jnp.maximum(jnp.stack(self._shapes, -1) - 1, 0.0)
+        total = powers.sum(-1, keepdims=True)
+        mode = powers[..., : self.layout.size] / total
+        interior = jnp.all(powers > 0, -1, keepdims=True)
+        return mode, jnp.where(interior, jnp.sqrt(mode * (1 - mode) / total), jnp.nan)
+
+    def _cdf(self, x: Array) -> Array:
+        return self._line.cdf(UNIT.release(x))
+
+    def _quantile(self, q: Array) -> Array:
+        return jax.nn.sigmoid(self._line.quantile(q))
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._term().log_value(jnp.moveaxis(x, -1, 0))
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        draws = jax.random.dirichlet(key, jnp.stack(self._shapes, -1), shape + self.batch_shape)
+        return draws[..., : self.layout.size]
+
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        # Break a stick: each proportion is an independent beta share of what is left.
+        shapes, left, pieces, log_density = self._shapes, jnp.ones((len(z), 1)), [], 0.0
+        for k, shape in enumerate(shapes[:-1]):
+            logit, piece = spread_over(LogitBeta(shape, _total(shapes[k + 1 :])), z[:, k : k + 1])
+            pieces.append(left * jax.nn.sigmoid(logit))
+            left, log_density = left * jax.nn.sigmoid(-logit), log_density + piece
+        return jnp.hstack([*pieces, left])[:, : self.layout.size], log_density
+
+    @property
+    def _freedom(self) -> int:
+        return len(self._shapes) - 1
+
+    def _term(self) -> "BetaKernel":
+        proper = self._is_valid()
+        stand_in = tuple(jnp.where(proper, shape, 1.0) for shape in self._shapes)
+        log_integral = BetaKernel(jnp.zeros(()), stand_in, self.layout).log_integral()
+        return BetaKernel(jnp.where(proper, -log_integral, 0.0), self._shapes, self.layout)
+
+
+class Beta(_Proportions):
+    """A beta distribution with shapes a and b. As a prior, either may be 0."""
+
+    a: Array
+    b: Array
+
+    def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
+        self._set(**broadcast_reals(a=a, b=b))
+
+    @property
+    def _shapes(self) -> tuple[Array, ...]:
+        return self.a, self.b
+
+
+class Dirichlet(_Proportions):
+    """A Dirichlet distribution, with one concentration for each category on the last axis."""
+
+    concentration: Array
+
+    def __init__(self, concentration: ArrayLike) -> None:
+        self._set(concentration=real(concentration, "concentration"))
+        if self.concentration.ndim == 0 or self.concentration.shape[-1] < 2:
+            raise JaxpostError(
+                "A Dirichlet needs a concentration for each of 2 or more categories."
+            )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.concentration.shape[-1])
+
+    @property
+    def _shapes(self) -> tuple[Array, ...]:
+        return tuple(self.concentration[..., k] for k in range(self.layout.size))
+
+
+class BetaKernel(Kernel, Conjugate):
+    """`exp(log_scale)` times each proportion to the power of its shape less 1."""
+
+    shapes: tuple[Array, ...]
+    event: Layout = static(default=SCALAR)
+
+    def log_value(self, x: Array) -> Array:
+        proportions = [x[0], 1 - x[0]] if self.event == SCALAR else list(x)
+        powers = [xlogy(shape - 1, p) for shape, p in zip(self.shapes, proportions, strict=True)]
+        outside = (x < 0).any(0) | (x > 1).any(0) | (jnp.abs(_total(proportions) - 1) > 1e-6)
+        return jnp.where(outside, -jnp.inf, self.log_scale + _total(powers))
+
+    @property
+    def layout(self) -> Layout:
+        return self.event
+
+    @property
+    def box(self) -> Box:
+        if self.event != SCALAR:
+            raise JaxpostError("A Dirichlet combines only with Dirichlets and multinomial data.")
+        return UNIT
+
+    @property
+    def starts(self) -> Array:
+        return ((self.shapes[0] + 0.5) / (_total(self.shapes) + 1))[None, None]
+
+    def is_valid(self) -> Array:
+        return _total([(shape >= 0) & (shape < jnp.inf) for shape in self.shapes], jnp.logical_and)
+
+    def _shifted(self, by: float) -> Self:
+        return self.replace(shapes=tuple(shape + by for shape in self.shapes))
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        return super().product([factor._shifted(-1) for factor in factors], weights)._shifted(1)
+
+    def between(self, other: Self, t: Array, eta: Array) -> Self:
+        return super().product([self, other], [eta, t])
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        mixed = self.between(other, t, eta).shapes
+        steps = [b - a for a, b in zip(self.shapes, other.shapes, strict=True)]
+        total, mixed_total, total_step = _total(self.shapes), _total(mixed), _total(steps)
+        divergence = -stirling_gap(mixed_total, total, -t * total_step)
+        for shape, new, step in zip(self.shapes, mixed, steps, strict=True):
+            scale = 1 / (shape * mixed_total)
+            excess = t * (step * total - shape * total_step) * scale
+            divergence += shape * log_gap(excess, new * total * scale)
+            divergence += stirling_gap(new, shape, -t * step)
+        return divergence
+
+    def log_integral(self) -> Array:
+        log_beta = _total([log_gamma(s) for s in self.shapes]) - log_gamma(_total(self.shapes))
+        return self.log_scale + log_beta
+
+    def is_proper(self) -> Array:
+        return _total([shape > 0 for shape in self.shapes], jnp.logical_and)
+
+    def distribution(self) -> Beta | Dirichlet:
+        return Beta(*self.shapes) if self.event == SCALAR else Dirichlet(jnp.stack(self.shapes, -1))
+
+
+def _total(values: Sequence[Array], combine: Any = jnp.add) -> Array:
+    return functools.reduce(combine, values)

@@ -1,0 +1,234 @@
+"""What every normalized density offers, posteriors included."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtri
+from jax.typing import ArrayLike
+
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.module import Module
+from jaxpost.numerics.staging import Staged, stage
+
+
+class Distribution(Module, abc.ABC):
+    """A batch of densities. Batch axes lead and broadcast; event axes trail.
+
+    Summaries are computed when asked for and are differentiable. They are NaN for a member
+    that is invalid, and for a moment that does not exist (an infinite sd is `inf`).
+
+    Subclasses implement the private methods, in which an event is always a trailing vector.
+    """
+
+    @property
+    def layout(self) -> Layout:
+        return SCALAR
+
+    @property
+    @abc.abstractmethod
+    def batch_shape(self) -> tuple[int, ...]: ...
+
+    @lazy
+    def mean(self) -> Any:
+        """The mean of each coordinate."""
+        return self._location[0]
+
+    @lazy
+    def sd(self) -> Any:
+        """The standard deviation of each coordinate."""
+        return self._location[1]
+
+    @computed
+    def cov(self) -> Array:
+        """The covariance matrix of the flattened parameter; for a scalar, its variance."""
+        cov = self._cov() * self._mask()[..., None, None]
+        return cov[..., 0, 0] if self.layout == SCALAR else cov
+
+    @lazy
+    def mode(self) -> Any:
+        """The joint mode, in the parameter's own coordinates."""
+        return self._laplace[0]
+
+    @lazy
+    def wald_sd(self) -> Any:
+        """The standard error from the curvature at the mode. It is not the posterior's sd."""
+        return self._laplace[1]
+
+    def cdf(self, x: Any) -> Any:
+        """The probability that each coordinate is at most x."""
+        return _cdf(self, self._points(x))
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """The quantile of each coordinate. `q` broadcasts against the batch."""
+        q = _probability(q, "q")
+        common_shape(q=np.shape(q), **{"the density": self.batch_shape})
+        return _quantile(self, q)
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of each coordinate's equal-tailed interval."""
+        return _interval(self, _probability(level, "level"))
+
+    def wald_interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The interval of a normal approximation at the mode. It is not the posterior's."""
+        return _wald_interval(self.mode, self.wald_sd, _probability(level, "level"))
+
+    def log_prob(self, x: Any) -> Array:
+        """The normalized joint log density."""
+        return _log_prob(self, self._points(x))
+
+    def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
+        """Draws of shape `shape + batch + event`."""
+        return _sample(self, key, (shape,) if isinstance(shape, int) else tuple(shape))
+
+    def expect(self, fn: Callable[[Any], Any]) -> Any:
+        """The mean of a smooth `fn(x)`, by quadrature. For the chance of an event, use `cdf`."""
+        layout = self.layout
+        return _expect(self, stage(lambda x: fn(layout.unravel(x)), layout.size))
+
+    @abc.abstractmethod
+    def _mean_and_sd(self) -> tuple[Array, Array]: ...
+
+    @abc.abstractmethod
+    def _mode_and_wald_sd(self) -> tuple[Array, Array]: ...
+
+    @abc.abstractmethod
+    def _cdf(self, x: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _quantile(self, q: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _log_prob(self, x: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array: ...
+
+    @abc.abstractmethod
+    def _expect(self, fn: Staged) -> Any: ...
+
+    def _cov(self) -> Array:
+        return self._mean_and_sd()[1][..., None] ** 2
+
+    def _is_valid(self) -> Array:
+        return jnp.array(True)
+
+    def _box(self) -> Box | None:
+        return None
+
+    def _marginal_cdf(self) -> Callable[[Array], Array]:
+        """`_cdf` for many calls, with the work that they share done once."""
+        return self._cdf
+
+    def _log_density(self) -> Callable[[Array], Array]:
+        """Likewise for `_log_prob`."""
+        return self._log_prob
+
+    def _term(self) -> Term:
+        """The density as an engine's input."""
+        return _LogProb(self)
+
+    def _mask(self) -> Array:
+        return jnp.where(self._is_valid(), 1.0, jnp.nan)
+
+    def _present(self, flat: Array) -> Any:
+        return self.layout.unravel(flat * self._mask()[..., None])
+
+    def _points(self, x: Any) -> Array:
+        flat = self.layout.ravel(x)
+        common_shape(x=flat.shape[:-1], **{"the density": self.batch_shape})
+        return flat
+
+    @computed
+    def _location(self) -> tuple[Any, ...]:
+        return tuple(map(self._present, self._mean_and_sd()))
+
+    @computed
+    def _laplace(self) -> tuple[Any, ...]:
+        return tuple(map(self._present, self._mode_and_wald_sd()))
+
+
+class _LogProb(Term):
+    density: Distribution
+
+    def log_value(self, x: Array) -> Array:
+        return self.density._log_prob(x)
+
+    @property
+    def layout(self) -> Layout:
+        return self.density.layout
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.density.batch_shape
+
+    @property
+    def box(self) -> Box | None:
+        return self.density._box()
+
+    @property
+    def starts(self) -> Array:
+        return self.density._quantile(jnp.array([0.5]))[None]
+
+
+def average(fn: Callable[[Array], Any], points: Array, mass: Array) -> Any:
+    """The weighted mean of `fn`, which may be undefined at points without mass."""
+    points = jnp.where(mass[:, None] > 1e-200, points, points[jnp.argmax(mass)])
+    return jax.tree.map(lambda y: jnp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
+
+
+def _probability(value: ArrayLike, name: str) -> Array:
+    checked = real(value, name)
+    if not is_traced() and not np.all((checked >= 0) & (checked <= 1)):
+        raise JaxpostError(f"{name} must be a probability from 0 to 1, not {value}.")
+    return checked
+
+
+@entry
+def _cdf(density: Distribution, x: Array) -> Any:
+    return density._present(density._cdf(x))
+
+
+@entry
+def _quantile(density: Distribution, q: Array) -> Any:
+    return density._present(density._quantile(q[..., None]))
+
+
+@entry
+def _interval(density: Distribution, level: Array) -> tuple[Any, Any]:
+    level = level.reshape((1,) * (len(density.batch_shape) - level.ndim) + level.shape)
+    lower, upper = density._quantile(jnp.stack([1 - level, 1 + level])[..., None] / 2)
+    return density._present(lower), density._present(upper)
+
+
+@entry
+def _wald_interval(mode: Any, sd: Any, level: Array) -> tuple[Any, Any]:
+    z = ndtri((1 + level) / 2)
+    lower, upper = (jax.tree.map(lambda m, s, k=k: m + k * s, mode, sd) for k in (-z, z))
+    return lower, upper
+
+
+@entry
+def _log_prob(density: Distribution, x: Array) -> Array:
+    return density._log_prob(x) * density._mask()
+
+
+def _draw(density: Distribution, key: Array, shape: tuple[int, ...]) -> Any:
+    return density._present(density._sample(key, shape))
+
+
+_sample = entry(_draw, static_argnums=2)
+
+
+@entry
+def _expect(density: Distribution, fn: Staged) -> Any:
+    mask = jnp.broadcast_to(density._mask(), density.batch_shape)
+    return jax.tree.map(lambda y: (y.T * mask.T).T, density._expect(fn))

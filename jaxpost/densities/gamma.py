@@ -1,0 +1,116 @@
+"""The gamma distribution."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import xlogy
+from jax.typing import ArrayLike
+
+from jaxpost.densities.parametric import Parametric, spread_over
+from jaxpost.densities.term import Conjugate, Kernel
+from jaxpost.numerics.boundary import broadcast_reals
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.special import log_gamma, log_gap, stirling_gap
+from jaxpost.numerics.tails import LogGamma
+
+POSITIVE = Box(0.0, jnp.inf)
+
+
+class Gamma(Parametric):
+    """A gamma distribution with a shape and a rate. As a prior, either may be 0."""
+
+    shape: Array
+    rate: Array
+
+    def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
+        self._set(**broadcast_reals(shape=shape, rate=rate))
+
+    @property
+    def _line(self) -> LogGamma:
+        return LogGamma(self.shape[..., None])
+
+    def _is_valid(self) -> Array:
+        return (self.shape > 0) & (self.rate > 0)
+
+    def _box(self) -> Box:
+        return POSITIVE
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        return (self.shape / self.rate)[..., None], (jnp.sqrt(self.shape) / self.rate)[..., None]
+
+    def _mode_and_wald_sd(self) -> tuple[Array, Array]:
+        power, rate = self.shape[..., None] - 1, self.rate[..., None]
+        return jnp.maximum(power, 0.0) / rate, jnp.where(power > 0, jnp.sqrt(power), jnp.nan) / rate
+
+    def _cdf(self, x: Array) -> Array:
+        return self._line.cdf(POSITIVE.release(x) + jnp.log(self.rate[..., None]))
+
+    def _quantile(self, q: Array) -> Array:
+        return jnp.exp(self._line.quantile(q)) / self.rate[..., None]
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._term().log_value(jnp.moveaxis(x, -1, 0))
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return (jax.random.gamma(key, self.shape, shape + self.batch_shape) / self.rate)[..., None]
+
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        points, log_density = spread_over(self._line, z)
+        return POSITIVE.constrain(points) / self.rate, log_density
+
+    def _term(self) -> "GammaKernel":
+        kernel = GammaKernel(jnp.zeros_like(self.shape), self.shape, self.rate)
+        proper = self._is_valid()
+        stand_in = kernel.replace(
+            shape=jnp.where(proper, self.shape, 1.0), rate=jnp.where(proper, self.rate, 1.0)
+        )
+        return kernel.replace(log_scale=jnp.where(proper, -stand_in.log_integral(), 0.0))
+
+
+class GammaKernel(Kernel, Conjugate):
+    """`exp(log_scale) x^(shape - 1) exp(-rate x)`."""
+
+    shape: Array
+    rate: Array
+
+    def log_value(self, x: Array) -> Array:
+        value = self.log_scale + xlogy(self.shape - 1, x[0]) - self.rate * x[0]
+        return jnp.where(x[0] < 0, -jnp.inf, value)
+
+    @property
+    def box(self) -> Box:
+        return POSITIVE
+
+    @property
+    def starts(self) -> Array:
+        return jnp.where(self.is_proper(), self.shape / self.rate, 1.0)[None, None]
+
+    def is_valid(self) -> Array:
+        return (self.shape >= 0) & (self.rate >= 0) & jnp.isfinite(self.shape + self.rate)
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        powers = super().product([f.replace(shape=f.shape - 1) for f in factors], weights)
+        return powers.replace(shape=powers.shape + 1)
+
+    def between(self, other: Self, t: Array, eta: Array) -> Self:
+        return super().product([self, other], [eta, t])
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        f, step = self.between(other, t, eta), other.shape - self.shape
+        scale = 1 / (self.shape * f.rate)
+        excess = t * (step * self.rate - self.shape * (other.rate - self.rate)) * scale
+        means = self.shape * log_gap(excess, f.shape * self.rate * scale)
+        return means + stirling_gap(f.shape, self.shape, -t * step)
+
+    def log_integral(self) -> Array:
+        return self.log_scale + log_gamma(self.shape) - self.shape * jnp.log(self.rate)
+
+    def is_proper(self) -> Array:
+        return (self.shape > 0) & (self.rate > 0)
+
+    def distribution(self) -> Gamma:
+        return Gamma(self.shape, self.rate)

@@ -1,0 +1,112 @@
+"""Marginal distributions as piecewise cubic cdfs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.grid import cell_edges
+from jaxpost.numerics.autodiff import hold, value_and_slope
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.module import Module
+from jaxpost.numerics.newton import invert
+
+_BINS, _REACH = 384, 6.0
+# The integral over the middle interval of the quintic through six equally spaced values.
+_SIXTH_ORDER = np.array([11, -93, 802, 802, -93, 11]) / 1440
+
+
+class Curve(Module):
+    """The cdf and density of one coordinate at increasing knots, which may repeat."""
+
+    knots: Array
+    cumulative: Array
+    density: Array
+    discrete: Array
+
+    @classmethod
+    def of_cells(cls, knots: Array, mass: Array, discrete: Array | bool = False) -> "Curve":
+        """From the mass of the cell around each knot."""
+        edges = cell_edges(knots)
+        width = jnp.diff(edges)
+        density = mass / jnp.where(width > 0, width, jnp.inf)
+        beyond = jnp.where(discrete, 0.0, density * (edges[1:] - knots))
+        return cls(knots, jnp.cumsum(mass) - beyond, density, jnp.asarray(discrete))
+
+    @classmethod
+    def of_trapezoid(cls, knots: Array, weights: Array, mass: Array) -> "Curve":
+        """From a trapezoid rule in a smooth coordinate, to nearly the accuracy of its total."""
+        pieces = jnp.convolve(jnp.pad(mass, (3, 2)), _SIXTH_ORDER, "valid")
+        return cls(knots, jnp.cumsum(pieces), mass / weights, jnp.array(False))
+
+    @classmethod
+    def of_scatter(cls, values: Array, mass: Array) -> "Curve":
+        """From weighted points, binned finely enough to move a quantile by about 0.001 sd."""
+        center = hold(mass @ values)
+        spread = hold(mass @ jnp.abs(values - center))
+        position = hold((jnp.arcsinh((values - center) / spread) / _REACH + 1) * _BINS / 2)
+        position = jnp.clip(position, 0, _BINS - 1e-9)
+        cell, share = position.astype(int), position % 1
+        binned = (
+            jnp.zeros(_BINS + 1).at[cell].add(mass * (1 - share)).at[cell + 1].add(mass * share)
+        )
+        knots = center + spread * np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
+        return cls.of_cells(jnp.clip(knots, *hold((values.min(), values.max()))), binned)
+
+    def total(self) -> "Curve":
+        """The sum of a batch of curves."""
+        if len(self.knots) == 1:
+            return jax.tree.map(lambda x: x[0], self)
+        knots = jnp.sort(self.knots.ravel())
+        values = jax.vmap(lambda part: value_and_slope(part.cdf, knots))(self)
+        return Curve(knots, values[0].sum(0), values[1].sum(0), self.discrete[0])
+
+    def _cell(self, edges: Array, value: Array, side: str) -> Array:
+        return jnp.clip(jnp.searchsorted(edges, value, side) - 1, 0, len(edges) - 2)
+
+    def _cubic(self, cell: Array, u: Array) -> Array:
+        width = self.knots[cell + 1] - self.knots[cell]
+        rise = self.cumulative[cell + 1] - self.cumulative[cell]
+        # Slopes above three times the mean slope would make the cubic overshoot.
+        first, last = (jnp.minimum(width * self.density[cell + k], 3 * rise) for k in (0, 1))
+        bend = (1 - u) * ((1 - u) * (first - rise) - u * (last - rise))
+        return self.cumulative[cell] + u * (rise + bend)
+
+    def cdf(self, x: Array) -> Array:
+        cell = self._cell(self.knots, x, "right")
+        left, width = self.knots[cell], jnp.diff(self.knots)[cell]
+        below, above = x < self.knots[0], x >= self.knots[-1]
+        u = jnp.where(below | above | self.discrete, 0.0, x - left) / jnp.where(
+            width > 0, width, 1.0
+        )
+        return jnp.where(below, 0.0, jnp.where(above, self.cumulative[-1], self._cubic(cell, u)))
+
+    def quantile(self, q: Array) -> Array:
+        q = q * self.cumulative[-1]
+        rising = jax.lax.cummax(hold(self.cumulative))
+        cell = self._cell(rising, q, "left")
+        stepped = self.discrete | (q <= rising[cell]) | (q >= rising[cell + 1])
+
+        def excess(given: tuple[Curve, Array], u: Array) -> Array:
+            curve, q = given
+            return jnp.where(stepped, u - 0.5, curve._cubic(cell, u) - q)
+
+        u = invert(excess, (self, q), jnp.full_like(q, 0.5), low=0.0, high=1.0)
+        u = jnp.where(stepped, q > rising[cell] + 1e-12 * self.discrete, u)
+        return self.knots[cell] * (1 - u) + self.knots[cell + 1] * u
+
+
+class Marginals(Module):
+    """A curve for each coordinate. With a box, the curves are of the released coordinates."""
+
+    curves: Curve
+    box: Box | None
+
+    def cdf(self, x: Array) -> Array:
+        z = x if self.box is None else self.box.release(x)
+        return jnp.clip(jax.vmap(Curve.cdf, (0, -1), -1)(self.curves, z), 0.0, 1.0 + 1e-15)
+
+    def quantile(self, q: Array) -> Array:
+        q = jnp.broadcast_to(q, (*q.shape[:-1], len(self.curves.knots)))
+        z = jax.vmap(Curve.quantile, (0, -1), -1)(self.curves, q)
+        return z if self.box is None else self.box.constrain(z)

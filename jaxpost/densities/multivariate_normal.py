@@ -1,0 +1,207 @@
+"""The multivariate normal distribution, and the algebra of least squares behind it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from jaxpost.densities.normal import LOG_2PI, Normal
+from jaxpost.densities.parametric import Parametric
+from jaxpost.densities.term import Conjugate, Kernel
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.boundary import common_shape, namespace, real
+from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.special import log_gap
+
+
+class MultivariateNormal(Parametric):
+    """A normal distribution with a mean vector and a covariance matrix."""
+
+    mean: Array
+    cov: Array
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        center, matrix = real(mean, "mean"), real(cov, "cov")
+        if center.ndim == 0 or matrix.shape[-2:] != center.shape[-1:] * 2:
+            raise JaxpostError(
+                f"A mean of shape {center.shape} does not match a covariance of shape "
+                f"{matrix.shape}. Give shapes (..., d) and (..., d, d)."
+            )
+        batch = common_shape(mean=center.shape[:-1], cov=matrix.shape[:-2])
+        self._set(
+            mean=namespace(center).broadcast_to(center, batch + center.shape[-1:]),
+            cov=namespace(matrix).broadcast_to(matrix, batch + matrix.shape[-2:]),
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.mean.shape[-1])
+
+    def _is_valid(self) -> Array:
+        sd = self._mean_and_sd()[1]
+        skew = jnp.abs(self.cov - self.cov.mT) / (sd[..., None] * sd[..., None, :])
+        return jnp.all(skew < 1e-6, (-2, -1)) & jnp.isfinite(self.mean).all(-1) & (sd > 0).all(-1)
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        return self.mean, jnp.sqrt(jnp.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    _mode_and_wald_sd = _mean_and_sd
+
+    def _cov(self) -> Array:
+        return self.cov
+
+    def _cdf(self, x: Array) -> Array:
+        return Normal(*self._mean_and_sd())._cdf(x[..., None])[..., 0]
+
+    def _quantile(self, q: Array) -> Array:
+        return Normal(*self._mean_and_sd())._quantile(q[..., None])[..., 0]
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._term().log_value(x)
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self._from_standard(jax.random.normal(key, shape + self.mean.shape))[0]
+
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        return self.mean + apply(jnp.linalg.cholesky(self.cov), z), -(z**2).sum(-1) / 2
+
+    def _term(self) -> "GaussianKernel":
+        root = _invert_lower(jnp.linalg.cholesky(self.cov)) * self._mask()[..., None, None]
+        log_scale = _log_diagonal(root) - self.layout.size * LOG_2PI / 2
+        return GaussianKernel(log_scale, root, apply(root, self.mean))
+
+
+class GaussianKernel(Kernel):
+    """`exp(log_scale - |rows @ x - targets|² / 2)`, which is flat where the rows say nothing."""
+
+    rows: Array
+    targets: Array
+
+    def squared_error(self, x: Array) -> Array:
+        return ((apply(self.rows, x) - self.targets) ** 2).sum(-1)
+
+    def log_value(self, x: Array) -> Array:
+        return self.log_scale - self.squared_error(x) / 2
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.rows.shape[-1])
+
+    @property
+    def starts(self) -> Array:
+        return _Frame.around([self]).origin[None]
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> int:
+        return self.rows.shape[-2]
+
+    @classmethod
+    def conjugates(cls, kernels: Sequence["GaussianKernel"]) -> Sequence["Quadratic"]:
+        frame = _Frame.around(kernels)
+
+        def convert(kernel: GaussianKernel) -> Quadratic:
+            rows, residuals = kernel.rows @ frame.basis, kernel.targets - kernel.rows @ frame.origin
+            return Quadratic(kernel.log_value(frame.origin), residuals @ rows, rows.T @ rows, frame)
+
+        return [convert(kernel) for kernel in kernels]
+
+
+class _Frame(NamedTuple):
+    """Coordinates u, with `x = origin + basis @ u`, that whiten the product of some kernels.
+
+    Normal equations in u are well conditioned whatever the units and origins of x.
+    """
+
+    origin: Array
+    basis: Array
+
+    @classmethod
+    def around(cls, kernels: Sequence[GaussianKernel]) -> "_Frame":
+        size = kernels[0].rows.shape[-1]
+        stacked = [jnp.column_stack([kernel.rows, kernel.targets]) for kernel in hold(kernels)]
+        upper = jnp.linalg.qr(jnp.vstack([*stacked, jnp.zeros((size + 1, size + 1))]), mode="r")
+        upper, targets = upper[:size, :size], upper[:size, size]
+        norms = jnp.linalg.norm(upper, axis=0)
+        # A column that adds nothing keeps its own scale, and shows later as zero precision.
+        idle = jnp.abs(jnp.diag(upper)) <= 1e-13 * norms
+        upper = jnp.where(jnp.diag(idle), jnp.where(norms > 0, norms, 1.0), upper)
+        basis = _invert_lower(upper.T).T
+        return cls(basis @ jnp.where(idle, 0.0, targets), basis)
+
+
+class Quadratic(Conjugate):
+    """`exp(height + slope @ u - u @ precision @ u / 2)` in the coordinates u of a frame."""
+
+    height: Array
+    slope: Array
+    precision: Array
+    frame: _Frame
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        return super().product(factors, weights).replace(frame=factors[0].frame)
+
+    @property
+    def cost(self) -> int:
+        return 8 * self.slope.shape[-1] ** 2
+
+    def peak(self) -> tuple[Array, Array, Array]:
+        """The mode, the log height there, and C such that the covariance is `C.T @ C`."""
+        root = _invert_lower(jnp.linalg.cholesky(self.precision))
+        whitened = root @ self.slope
+        return whitened @ root, self.height + whitened @ whitened / 2, root
+
+    def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The shares of the divergence that come from the covariances and from the means."""
+        center, _, own_root = self.peak()
+        # Whitened by self, the precision is the identity plus a step that does not cancel.
+        precision = own_root @ other.precision @ own_root.T
+        mixed = eta * jnp.eye(len(center)) + t * precision
+        root = _invert_lower(jnp.linalg.cholesky(mixed))
+        shift = t * root.T @ (root @ (own_root @ (other.slope - other.precision @ center)))
+        ratios = jnp.diag(root) ** 2
+        spread = log_gap(ratios - 1, ratios).sum() + (jnp.tril(root, -1) ** 2).sum()
+        return spread / 2, shift @ shift / 2
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        spread, shift = self.divergence_parts(other, t, eta)
+        return spread + shift
+
+    def log_volume(self) -> Array:
+        """The log of the integral over x, divided by the height at the mode."""
+        log_determinant = _log_diagonal(self.peak()[2]) + _log_diagonal(self.frame.basis)
+        return len(self.slope) * LOG_2PI / 2 + log_determinant
+
+    def log_integral(self) -> Array:
+        return self.peak()[1] + self.log_volume()
+
+    def is_proper(self) -> Array:
+        pivots = jnp.diag(jnp.linalg.cholesky(self.precision)) ** 2
+        return jnp.all(pivots > 1e-12 * jnp.diag(self.precision) + 1e-24)
+
+    def distribution(self) -> MultivariateNormal:
+        center, _, root = self.peak()
+        scale = self.frame.basis @ root.T
+        return MultivariateNormal(self.frame.origin + self.frame.basis @ center, scale @ scale.T)
+
+
+def apply(matrix: Array, vector: Array) -> Array:
+    return jnp.einsum("...ij,...j->...i", matrix, vector)
+
+
+def _invert_lower(lower: Array) -> Array:
+    identity = jnp.broadcast_to(jnp.eye(lower.shape[-1]), lower.shape)
+    return solve_triangular(lower, identity, lower=True)
+
+
+def _log_diagonal(matrix: Array) -> Array:
+    return jnp.log(jnp.abs(jnp.diagonal(matrix, axis1=-2, axis2=-1))).sum(-1)

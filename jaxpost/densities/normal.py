@@ -1,0 +1,101 @@
+"""The normal distribution of a scalar."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtr, ndtri
+from jax.typing import ArrayLike
+
+from jaxpost.densities.parametric import Parametric
+from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
+from jaxpost.numerics.boundary import broadcast_reals
+from jaxpost.numerics.special import log_gap
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+class Normal(Parametric):
+    """A normal distribution with a mean and a standard deviation."""
+
+    mean: Array
+    sd: Array
+
+    def __init__(self, mean: ArrayLike, sd: ArrayLike) -> None:
+        self._set(**broadcast_reals(mean=mean, sd=sd))
+
+    def _is_valid(self) -> Array:
+        return jnp.isfinite(self.mean) & (self.sd > 0) & (self.sd < jnp.inf)
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        return self.mean[..., None], self.sd[..., None]
+
+    _mode_and_wald_sd = _mean_and_sd
+
+    def _cdf(self, x: Array) -> Array:
+        return ndtr((x - self.mean[..., None]) / self.sd[..., None])
+
+    def _quantile(self, q: Array) -> Array:
+        return self._from_standard(ndtri(q))[0]
+
+    def _log_prob(self, x: Array) -> Array:
+        return jax.scipy.stats.norm.logpdf(x[..., 0], self.mean, self.sd)
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self._from_standard(jax.random.normal(key, (*shape, *self.batch_shape, 1)))[0]
+
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        return self.mean[..., None] + self.sd[..., None] * z, -(z[..., 0] ** 2) / 2
+
+    def _term(self) -> "NormalKernel":
+        precision = jnp.where(self.sd > 0, 1 / self.sd**2, jnp.nan)
+        return NormalKernel(-jnp.log(self.sd) - LOG_2PI / 2, self.mean, precision)
+
+
+class NormalKernel(Kernel, Conjugate):
+    """`exp(log_scale - precision (x - mean)² / 2)`."""
+
+    mean: Array
+    precision: Array
+
+    def log_value(self, x: Array) -> Array:
+        return self.log_scale - self.precision * (x[0] - self.mean) ** 2 / 2
+
+    @property
+    def starts(self) -> Array:
+        return self.mean[None, None]
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    def is_valid(self) -> Array:
+        return jnp.isfinite(self.mean + self.precision)
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        precisions = [w * f.precision for w, f in zip(weights, factors, strict=True)]
+        precision = sum(precisions[1:], precisions[0])
+        shares = [p / jnp.where(precision > 0, precision, 1.0) for p in precisions]
+        mean = weighted_sum(shares, [f.mean for f in factors])
+        return cls(
+            weighted_sum(weights, [f.log_value(mean[None]) for f in factors]), mean, precision
+        )
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        variance = 1 / (eta * self.precision + t * other.precision)
+        excess = t * (self.precision - other.precision) * variance
+        shift = t * other.precision * variance * (other.mean - self.mean)
+        return (log_gap(excess, self.precision * variance) + self.precision * shift**2) / 2
+
+    def log_integral(self) -> Array:
+        return self.log_scale + (LOG_2PI - jnp.log(self.precision)) / 2
+
+    def is_proper(self) -> Array:
+        return self.precision > 0
+
+    def distribution(self) -> Normal:
+        return Normal(self.mean, 1 / jnp.sqrt(self.precision))

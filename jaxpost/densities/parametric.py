@@ -1,0 +1,50 @@
+"""What the closed-form distributions share."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution, average
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.quadrature import fine_rule
+from jaxpost.numerics.staging import Staged
+from jaxpost.numerics.tails import LogConcave
+
+
+class Parametric(Distribution):
+    """A distribution whose first field has the batch shape, followed by one event's shape."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        shape = jnp.shape(jax.tree.leaves(self)[0])
+        return shape[: len(shape) - len(self.layout.shapes[0])]
+
+    @property
+    def _freedom(self) -> int:
+        """The dimension of the support."""
+        return self.layout.size
+
+    @abc.abstractmethod
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        """Map roughly standard normal points to the support; give their log density in z too."""
+
+    def _expect(self, fn: Staged) -> Any:
+        rule = fine_rule(self._freedom)
+
+        def one(member: Parametric) -> Any:
+            z, log_weights = rule.nodes()
+            points, log_density = member._from_standard(z)
+            return average(fn, points, jax.nn.softmax(log_density + log_weights))
+
+        return map_batch(one, [self], [self.batch_shape], rule.count * fn.cost)
+
+
+def spread_over(line: LogConcave, z: Array) -> tuple[Array, Array]:
+    """Standard points moved to where a density on the line lies, and its log there."""
+    mean, sd = hold(line.mean_and_sd())
+    points = mean + sd * z
+    return points, line.log_prob(points)[..., 0]

@@ -1,0 +1,172 @@
+"""Normal coefficients with an unknown error sd, and the Student t that they come to."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.gamma import Gamma, GammaKernel
+from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal, Quadratic
+from jaxpost.densities.parametric import Parametric
+from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.module import static
+from jaxpost.numerics.special import log_gamma
+from jaxpost.numerics.tails import LogitBeta
+
+
+class StudentT(Parametric):
+    """The posterior of coefficients once σ is integrated out.
+
+    Attributes:
+        precision: the gamma posterior of 1/σ².
+    """
+
+    precision: Gamma
+    normal: MultivariateNormal
+    """The coefficients given that 1/σ² equals its mean: the t's location and scale."""
+    event: Layout = static()
+
+    @property
+    def layout(self) -> Layout:
+        return self.event
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.precision.batch_shape
+
+    @property
+    def _dof(self) -> Array:
+        return 2 * self.precision.shape[..., None]
+
+    @property
+    def _line(self) -> LogitBeta:
+        """A t variable is `sqrt(dof) sinh(z / 2)`, with z the logit of this symmetric beta."""
+        return LogitBeta(self._dof / 2, self._dof / 2)
+
+    def _inflation(self) -> Array:
+        finite = self._dof > 2
+        return jnp.where(finite, self._dof / jnp.where(finite, self._dof - 2, 1.0), jnp.inf)
+
+    def _is_valid(self) -> Array:
+        return self.precision._is_valid()
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        center, scale = self.normal._mean_and_sd()
+        return jnp.where(self._dof > 1, center, jnp.nan), scale * jnp.sqrt(self._inflation())
+
+    def _cov(self) -> Array:
+        return self.normal.cov * self._inflation()[..., None]
+
+    def _mode_and_wald_sd(self) -> tuple[Array, Array]:
+        return self.normal._mean_and_sd()
+
+    def _cdf(self, x: Array) -> Array:
+        center, scale = self.normal._mean_and_sd()
+        return self._line.cdf(2 * jnp.arcsinh((x - center) / scale / jnp.sqrt(self._dof)))
+
+    def _quantile(self, q: Array) -> Array:
+        center, scale = self.normal._mean_and_sd()
+        return center + scale * jnp.sqrt(self._dof) * jnp.sinh(self._line.quantile(q) / 2)
+
+    def _log_prob(self, x: Array) -> Array:
+        kernel, half, size = self.normal._term(), self.precision.shape, self.layout.size
+        constant = log_gamma(half + size / 2) - log_gamma(half) - size / 2 * jnp.log(half)
+        drop = (half + size / 2) * jnp.log1p(kernel.squared_error(x) / (2 * half))
+        return kernel.log_scale + constant - drop
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        normal_key, gamma_key = jax.random.split(key)
+        ratio = self.precision._mean_and_sd()[0] / self.precision._sample(gamma_key, shape)
+        deviation = self.normal._sample(normal_key, shape) - self.normal.mean
+        return self.normal.mean + deviation * jnp.sqrt(ratio)
+
+    def _from_standard(self, z: Array) -> tuple[Array, Array]:
+        points = self.normal._from_standard(z)[0]
+        return points, self._log_prob(points)
+
+
+class NormalGammaKernel(Kernel):
+    """`exp(log_scale) σ^-power gaussian(x)^(1/σ²)`, a function of x followed by σ."""
+
+    gaussian: GaussianKernel
+    power: Array
+    event: Layout = static()
+    """The layout of x."""
+
+    def log_value(self, x: Array) -> Array:
+        exponent = self.gaussian.log_value(x[:-1]) / x[-1] ** 2
+        return self.log_scale - self.power * jnp.log(x[-1]) + exponent
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.event.size + 1)
+
+    @property
+    def box(self) -> Box:
+        return Box(jnp.append(jnp.full(self.event.size, -jnp.inf), 0.0), jnp.inf)
+
+    @property
+    def starts(self) -> Array:
+        center = self.gaussian.starts[0]
+        variance = -2 * self.gaussian.log_value(center) / self.power
+        return jnp.append(center, jnp.where(variance > 0, jnp.sqrt(variance), 1.0))[None]
+
+    @classmethod
+    def conjugates(cls, kernels: Sequence["NormalGammaKernel"]) -> Sequence["_NormalGamma"]:
+        quadratics = GaussianKernel.conjugates([kernel.gaussian for kernel in kernels])
+        return [
+            _NormalGamma(kernel.log_scale, quadratic, kernel.power, kernel.event)
+            for kernel, quadratic in zip(kernels, quadratics, strict=True)
+        ]
+
+
+class _NormalGamma(Conjugate):
+    log_scale: Array
+    quadratic: Quadratic
+    power: Array
+    event: Layout = static()
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        return cls(
+            weighted_sum(weights, [factor.log_scale for factor in factors]),
+            Quadratic.product([factor.quadratic for factor in factors], weights),
+            weighted_sum(weights, [factor.power for factor in factors]),
+            factors[0].event,
+        )
+
+    @property
+    def cost(self) -> int:
+        return self.quadratic.cost
+
+    def _precision(self) -> GammaKernel:
+        """What is left, as a function of 1/σ², once x is integrated out."""
+        log_scale = self.log_scale + self.quadratic.log_volume() - math.log(2)
+        shape = (self.power - 1 - self.event.size) / 2
+        return GammaKernel(log_scale, shape, -self.quadratic.peak()[1])
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        mixed = self.between(other, t, eta)._precision()
+        spread, shift = self.quadratic.divergence_parts(other.quadratic, t, eta)
+        precisions = self._precision().divergence(mixed, jnp.ones(()), jnp.zeros(()))
+        return precisions + spread + shift * mixed.shape / mixed.rate
+
+    def log_integral(self) -> Array:
+        return self._precision().log_integral()
+
+    def is_proper(self) -> Array:
+        precision, form = self._precision(), self.quadratic
+        # A perfect fit leaves rounding error, in the sums of squares and in the origin.
+        size = jnp.sum(jnp.linalg.solve(form.frame.basis, form.frame.origin) ** 2)
+        noise = 1e-14 * jnp.abs(form.height) + 1e-29 * size
+        return form.is_proper() & (precision.shape > 1e-12) & (precision.rate > noise)
+
+    def distribution(self) -> StudentT:
+        precision, normal = self._precision(), self.quadratic.distribution()
+        scaled = normal.replace(cov=normal.cov * precision.rate / precision.shape)
+        return StudentT(precision.distribution(), scaled, self.event)

@@ -1,0 +1,186 @@
+"""Terms: the log densities and log-likelihoods that engines weight, add and integrate."""
+
+import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.numerics.autodiff import derivative
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.module import Module, static
+
+if TYPE_CHECKING:
+    from jaxpost.densities.distribution import Distribution
+
+
+class Term(Module, abc.ABC):
+    """The log of a non-negative function of the parameter, which need not be integrable.
+
+    Every leaf starts with `batch_shape`. Methods see one member, and the parameter as a vector.
+    """
+
+    @abc.abstractmethod
+    def log_value(self, x: Array) -> Array: ...
+
+    @property
+    def layout(self) -> Layout:
+        return SCALAR
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def box(self) -> Box | None:
+        """The support, if it is not everywhere."""
+        return None
+
+    @property
+    def bounded(self) -> bool:
+        """Whether there is a box. Unlike `box`, this may be asked of a batch."""
+        return self.box is not None
+
+    @property
+    def starts(self) -> Array | None:
+        """Points near the modes, of shape (count, size), if any are known."""
+        return None
+
+    @property
+    def start_count(self) -> int:
+        """How many modes the user has pointed to."""
+        return 1
+
+    def is_valid(self) -> Array:
+        """Whether it is a function at all, integrable or not."""
+        return jnp.array(True)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether products of such terms are sure to be smooth and to have one mode."""
+        return False
+
+    @property
+    def cost(self) -> int:
+        """About how many numbers one evaluation makes."""
+        return self.layout.size
+
+
+class Conjugate(Module, abc.ABC):
+    """A member of an exponential family, in a form in which products are sums."""
+
+    @classmethod
+    def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
+        """The product of the factors, each to the power of its weight."""
+        return jax.tree.map(lambda *xs: weighted_sum(weights, xs), *factors)
+
+    def between(self, other: Self, t: Array, eta: Array) -> Self:
+        """`self^eta other^t`, where eta = 1 - t and each is known to full precision."""
+        return self.product([self, other], [eta, t])
+
+    @abc.abstractmethod
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        """KL(`between` ‖ self): the gap between the log-normalizer and its tangent."""
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        """The curvature of the log-normalizer at `between`, in the direction of `other`."""
+
+        def log_normalizer(step: Array) -> Array:
+            return self.between(other, t + step, eta - step).log_integral()
+
+        return derivative(derivative(log_normalizer))(jnp.zeros(()))
+
+    @property
+    def cost(self) -> int:
+        """About how many numbers `divergence` makes; 0 if too few to be worth a table."""
+        return 0
+
+    @abc.abstractmethod
+    def log_integral(self) -> Array: ...
+
+    @abc.abstractmethod
+    def is_proper(self) -> Array: ...
+
+    @abc.abstractmethod
+    def distribution(self) -> "Distribution": ...
+
+
+class Kernel(Term):
+    """A term whose products with others of its class have integrals in closed form."""
+
+    log_scale: Array
+    """The log of a constant factor."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return jnp.shape(self.log_scale)
+
+    @property
+    def cost(self) -> int:
+        return 0
+
+    @classmethod
+    def conjugates(cls, kernels: Sequence[Any]) -> Sequence[Conjugate]:
+        """The kernels in a common form. Most classes are that form themselves."""
+        return kernels
+
+    def is_valid(self) -> Array:
+        return jnp.all(jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(self)]))
+
+
+class Flat(Term):
+    """The constant 1."""
+
+    shape: Layout = static(default=SCALAR)
+
+    def log_value(self, x: Array) -> Array:
+        return jnp.zeros(())
+
+    @property
+    def layout(self) -> Layout:
+        return self.shape
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+
+class Independent(Term):
+    """A product of terms, each on its own stretch of one parameter vector."""
+
+    parts: tuple[Term, ...]
+
+    def log_value(self, x: Array) -> Array:
+        total, first = jnp.zeros(()), 0
+        for part in self.parts:
+            total += part.log_value(x[first : first + part.layout.size])
+            first += part.layout.size
+        return total
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(sum(part.layout.size for part in self.parts))
+
+    @property
+    def box(self) -> Box | None:
+        if all(part.box is None for part in self.parts):
+            return None
+        return jax.tree.map(lambda *xs: jnp.concatenate(xs), *map(box_of, self.parts))
+
+    @property
+    def smooth(self) -> bool:
+        return all(part.smooth for part in self.parts)
+
+
+def box_of(term: Term) -> Box:
+    """The support, with one pair of bounds for each coordinate."""
+    box = Box(-jnp.inf, jnp.inf) if term.box is None else term.box
+    return Box(*(jnp.broadcast_to(jnp.asarray(x, float), (term.layout.size,)) for x in box))
+
+
+def weighted_sum(weights: Sequence[Array], values: Sequence[Array]) -> Array:
+    first, *rest = (weight * value for weight, value in zip(weights, values, strict=True))
+    return sum(rest, first)

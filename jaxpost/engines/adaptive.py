@@ -1,0 +1,234 @@
+"""Adaptive Laplace quadrature: find the modes, whiten by the Hessian, and put nodes there.
+
+The search works in released coordinates z, in which the support is all of R^d. Where the nodes go
+is held constant under differentiation.
+"""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.marginals import Curve, Marginals
+from jaxpost.densities.term import Term, box_of
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Line
+from jaxpost.engines.nodes import evaluate
+from jaxpost.engines.numerical import Numerical
+from jaxpost.engines.placed import Placed, metropolis, scatter
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.laplace import Peak, climb, distinct, explore, polish, take
+from jaxpost.numerics.quadrature import Product, Rule, Sobol
+from jaxpost.status import Status, first, unless, worst
+
+
+class Adaptive(Numerical):
+    effort: Effort
+    starts: Array
+    shared: Placed | None = None
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], effort: Effort) -> "Adaptive":
+        known = [term.starts for term in terms if term.starts is not None]
+        starts = jnp.concatenate(known) if known else jnp.zeros((1, terms[0].layout.size))
+        status = first(*(unless(term.is_valid(), Status.INVALID_DENSITY) for term in terms))
+        return cls(status, tuple(terms), effort, hold(starts))
+
+    @property
+    def tolerance(self) -> float:
+        return self.effort.tolerance
+
+    @property
+    def precision(self) -> float:
+        return self.tolerance / 20
+
+    @property
+    def follows(self) -> bool:
+        return self.shared is None
+
+    @property
+    def smooth(self) -> bool:
+        return all(term.smooth for term in self.terms)
+
+    @property
+    def bounded(self) -> bool:
+        return any(term.bounded for term in self.terms)
+
+    @property
+    def has_zeros(self) -> bool:
+        return not self.smooth
+
+    @property
+    def cost(self) -> int:
+        each = self.layout.size + self.follows * sum(term.cost for term in self.terms)
+        return self.effort.rule.count * self.effort.modes * 4 * each
+
+    def box(self, weights: Array) -> Box | None:
+        if not self.bounded:
+            return None
+        lows, highs = (jnp.stack(side) for side in zip(*map(box_of, self.terms), strict=True))
+        present = weights[:, None] != 0
+        return Box(
+            jnp.where(present, lows, -jnp.inf).max(0), jnp.where(present, highs, jnp.inf).min(0)
+        )
+
+    def escapes(self, weights: Array, within: Array) -> Array:
+        return ~_same_box(self.box(weights), self.box(within))
+
+    def anchors(self, line: Line) -> Array:
+        if not self.effort.shared or self.effort.rule.aligned:
+            return super().anchors(line)
+        return line.at(jnp.array([0.0, 0.35, 1.0]), jnp.array([1.0, 0.65, 0.0]))
+
+    def cover(self, anchors: Array) -> "Adaptive":
+        family, anchors = self, hold(anchors)
+        if not self.smooth:
+            starts, missed = jax.lax.map(hold(self)._explore, anchors)
+            status = first(self.status, unless(~missed.any(), Status.MULTIMODAL))
+            family = self.replace(status=status, starts=starts.reshape(-1, self.layout.size))
+        if not self.effort.shared:
+            return family
+        peaks, statuses = jax.lax.map(hold(family)._peaks, anchors)
+        # An improper anchor is no place for nodes, and nodes elsewhere would hide it.
+        same = jax.vmap(lambda w: _same_box(self.box(w), self.box(anchors[0])))(anchors).all()
+        status = first(worst(statuses), unless(same, Status.INACCURATE))
+        peaks = jax.tree.map(lambda x: x[:, 0], peaks)
+        return family.replace(shared=family._place(peaks, anchors, status))
+
+    def nodes(self, weights: Array) -> Placed:
+        if self.shared is not None:
+            return self.shared
+        return _follow(self, weights)
+
+    def _released(self, weights: Array, jacobian: bool = True) -> Callable[[Array], Array]:
+        """The log density of z; without the Jacobian, that of x as a function of z."""
+        box = self.box(weights)
+        if box is None:
+            return lambda z: self.log_kernel(weights, z)
+
+        def log_density(z: Array) -> Array:
+            x = box.constrain(z)
+            value = self.log_kernel(weights, x) + jacobian * box.log_slope(z).sum()
+            return jnp.where(box.crowds(x, 0.0).any(), -jnp.inf, value)
+
+        return log_density
+
+    def _released_starts(self, weights: Array) -> Array:
+        box = self.box(weights)
+        starts = self.starts if box is None else box.release(self.starts)
+        return jnp.where(jnp.isfinite(starts), starts, 0.0)
+
+    def _explore(self, weights: Array) -> tuple[Array, Array]:
+        log_density, box = self._released(weights), self.box(weights)
+        peaks = explore(log_density, self._released_starts(weights))
+        peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
+        return peaks.center if box is None else box.constrain(peaks.center), missed
+
+    def _peaks(self, weights: Array) -> tuple[Peak, Array]:
+        log_density, starts = self._released(weights), self._released_starts(weights)
+        unit, missed = jnp.eye(self.layout.size), jnp.array(False)
+        if self.smooth:
+            heights = jnp.nan_to_num(jax.vmap(log_density)(starts), nan=-jnp.inf)
+            starts = starts[jnp.argmax(heights)][None] if len(starts) > 1 else starts
+        peaks = jax.lax.map(lambda z: climb(log_density, z, unit, smooth=self.smooth), starts)
+        if not self.smooth:
+            peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
+        box = self.box(weights)
+        status = first(
+            unless(True if box is None else jnp.all(box.low < box.high), Status.DISJOINT),
+            unless(jnp.isfinite(peaks.height).all(), Status.INVALID_DENSITY),
+            unless(peaks.found.all(), Status.IMPROPER),
+            unless(~missed, Status.MULTIMODAL),
+        )
+        return jax.vmap(Peak.aligned)(peaks), status
+
+    def _place(self, peaks: Peak, weights: Array, status: Array) -> Placed:
+        """Nodes around the peaks, each of which belongs to its row of `weights`."""
+        rule, box = self.effort.rule, self.box(weights[0])
+        if isinstance(rule, Sobol) and self.effort.modes == 1 and self.effort.level > 0:
+            pilot = hold(self)._evaluate(peaks, rule.pilot(), hold(box), status)
+            peaks = jax.vmap(pilot.match_moments)(peaks, hold(weights))
+        return self._evaluate(peaks, rule, box, status)
+
+    def _evaluate(self, peaks: Peak, rule: Rule, box: Box | None, status: Array) -> Placed:
+        z, log_weights = scatter(peaks, rule)
+        points, rim = z, jnp.tile(rule.rim(), len(peaks.center))
+        if box is not None:
+            points = box.constrain(z)
+            log_weights += box.log_slope(z).sum(-1)
+            log_weights = jnp.where(box.crowds(points, 0.0).any(-1), -jnp.inf, log_weights)
+            rim |= box.crowds(points, 1.0).any(-1)
+        values = jnp.stack([evaluate(term, points) for term in self.terms])
+        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
+        offset = hold(values[:, jnp.argmin((rule.nodes()[0] ** 2).sum(-1))])
+        offset = jnp.where(jnp.isfinite(offset), offset, 0.0)
+        terms = values - offset[:, None]
+        return Placed(
+            points, log_weights, terms, offset, z, peaks, rule, rim, status, self.tolerance
+        )
+
+    def marginals(self, weights: Array) -> Marginals:
+        rule, box = self.effort.rule, self.box(weights)
+        if not isinstance(rule, Product):
+            nodes = self.nodes(weights)
+            curves = jax.vmap(Curve.of_scatter, (1, None))(
+                nodes.released, nodes.normalize(weights)[1]
+            )
+            return Marginals(curves, box)
+        # Turn the grid so that each coordinate in turn is its first axis, and refine that axis.
+        first_count = max(rule.counts[0], (513, 193, 65)[self.layout.size - 1])
+        rule = rule.replace(counts=(first_count, *rule.counts[1:]))
+        found, status = hold(self)._peaks(hold(weights))
+        knots, widths = rule.axis()
+
+        def curve(index: Array) -> Curve:
+            peaks = jax.vmap(lambda peak: peak.aligned(index))(found)
+            mass = self._evaluate(peaks, rule, box, status).normalize(weights)[1]
+            scale = peaks.scale[:, index, :1]
+            return jax.vmap(Curve.of_trapezoid)(
+                peaks.center[:, index, None] + scale * knots,
+                scale * widths,
+                mass.reshape(len(scale), first_count, -1).sum(-1),
+            ).total()
+
+        return Marginals(jax.lax.map(curve, jnp.arange(self.layout.size)), box)
+
+    def laplace(self, weights: Array) -> Peak:
+        """The highest peak of the density of z."""
+        return take(hold(self)._peaks(hold(weights))[0], 0)
+
+    def mode(self, weights: Array) -> tuple[Array, Array]:
+        peak, box = self.laplace(weights), self.box(weights)
+        if box is not None:
+            log_height = hold(self)._released(hold(weights), jacobian=False)
+            peak = climb(log_height, peak.center, peak.scale, smooth=False)
+        mode, covariance = polish(self._released(weights, jacobian=False), peak)
+        if box is None:
+            return mode, covariance
+        slope = jnp.exp(box.log_slope(mode))
+        return box.constrain(mode), covariance * jnp.outer(slope, slope)
+
+    def sample(self, weights: Array, key: Array, count: int) -> Array:
+        if self.layout.size == 1:
+            return self.marginals(weights).quantile(jax.random.uniform(key, (count, 1)))
+        family, weights = hold((self, weights))
+        nodes, box = family.nodes(weights), family.box(weights)
+        node_key, move_key = jax.random.split(key)
+        z = jax.random.choice(node_key, nodes.released, (count,), p=nodes.normalize(weights)[1])
+        cost = sum(term.cost for term in self.terms)
+        z = metropolis(family._released(weights), z, nodes.peaks, move_key, cost)
+        return z if box is None else box.constrain(z)
+
+
+@jax.jit
+def _follow(family: Adaptive, weights: Array) -> Placed:
+    peaks, status = hold(family)._peaks(hold(weights))
+    return family._place(peaks, weights[None], status)
+
+
+def _same_box(first: Box | None, second: Box | None) -> Array:
+    if first is None or second is None:
+        return jnp.array(True)
+    return jnp.all((first.low == second.low) & (first.high == second.high))

@@ -1,0 +1,92 @@
+"""How hard the adaptive engine works, and what to try next when that was not enough."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.module import Module, static
+from jaxpost.numerics.quadrature import Product, Rule, sobol
+from jaxpost.status import Status
+
+MAX_DIMENSION = 200
+MAX_MODES = 8
+_MAX_NUMBERS = 2**25
+
+# For each dimension and level: nodes on an axis, and the knee, a and b of the sinh map.
+_PRODUCT_RULES = {
+    1: [(65, 2.0, 2.6, 1.5), (513, 1.0, 8.0, 60.0), (4097, 1.0, 8.0, 60.0), (65537, 1.0, 8.0, 60.0)],
+    2: [(33, 8.0, 0.75, 0.05), (81, 1.5, 4.2, 8.0), (161, 1.5, 6.0, 24.0), (385, 1.0, 7.0, 40.0), (1025, 1.0, 7.0, 40.0)],
+    3: [(25, 3.0, 1.7, 0.5), (33, 2.0, 2.8, 2.5), (57, 1.5, 4.0, 8.0), (105, 1.5, 4.5, 14.0)],
+}  # fmt: skip
+# For each level: Sobol points, and the degrees of freedom of their t, less a share of d.
+_SOBOL_RULES = [(2**10, 30.0), (2**13, 8.0), (2**15, 6.0), (2**17, 4.0), (2**19, 2.5)]
+
+
+class Effort(Module):
+    """The adaptive engine's settings. Each distinct effort compiles its own program."""
+
+    rule: Rule
+    level: int = static()
+    modes: int = static()
+    """How many separate peaks get nodes."""
+    shared: bool = static()
+    """Whether one set of nodes serves all weights, in place of a set that follows the mode."""
+    tolerance: float = static()
+
+    @classmethod
+    def first(
+        cls, terms: Sequence[Term], tol: float | None, level: int | None, *, final: bool
+    ) -> "Effort":
+        """Where to start. A `final` effort cannot be followed by another, so it is generous."""
+        size, cost = terms[0].layout.size, sum(term.cost for term in terms)
+        if size > MAX_DIMENSION:
+            raise JaxpostError(
+                f"The parameter has {size} coordinates, and quadrature stops at {MAX_DIMENSION}. "
+                "Use fewer, or give MCMC output as `Draws`."
+            )
+        usual = 1e-6 if size <= 2 else 1e-3 if size <= 6 else 1e-2
+        tolerance = usual if tol is None else tol
+        product = size <= 2 or (size == 3 and (cost < 100 or tolerance < 1e-4))
+        if level is None:
+            tighter = round(math.log(usual / tolerance, 100 if product else 3))
+            level = (cost < 20_000) + (final and size > 1) + max(tighter, 0)
+        smooth = all(term.smooth for term in terms)
+        modes = max(1 + (size == 1 and not smooth), *(term.start_count for term in terms))
+        rules = _PRODUCT_RULES[size] if product else _SOBOL_RULES
+        level = min(level, len(rules) - 1)
+        while (rule := _rule(size, level, product)) is None:
+            level -= 1
+        shared = not final and modes == 1 and rule.count * cost > 10**6
+        return cls(rule, level, modes, shared, tolerance)
+
+    @property
+    def cost(self) -> int:
+        """About how many numbers one set of nodes holds."""
+        return 32 * self.rule.count * self.modes
+
+    def after(self, size: int, statuses: np.ndarray, error: float) -> "Effort | None":
+        """The next effort to try, if more could mend these statuses."""
+        if np.any(statuses == Status.MULTIMODAL) and self.modes < MAX_MODES:
+            return self.replace(modes=min(2 * self.modes, MAX_MODES), shared=False)
+        if not np.any(statuses == Status.INACCURATE):
+            return None
+        finer = _rule(size, self.level + 1, self.rule.aligned)
+        # Far from the tolerance, the densities are too unlike one another to share nodes.
+        if self.shared and (
+            finer is None or not error < (1000 if finer.aligned else 8) * self.tolerance
+        ):
+            return self.replace(shared=False)
+        return None if finer is None else self.replace(rule=finer, level=self.level + 1)
+
+
+def _rule(size: int, level: int, product: bool) -> Rule | None:
+    if product and level < len(_PRODUCT_RULES[size]):
+        count, *shape = _PRODUCT_RULES[size][level]
+        return Product((count,) * size, *shape)
+    if not product and level < len(_SOBOL_RULES) and size * _SOBOL_RULES[level][0] <= _MAX_NUMBERS:
+        count, dof = _SOBOL_RULES[level]
+        return sobol(size, count, dof * max(1.0, size / 8))
+    return None

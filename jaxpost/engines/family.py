@@ -1,0 +1,136 @@
+"""The interface that every engine implements."""
+
+import abc
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.numerics.module import Module
+
+# Up to this many points, evaluating each is cheaper than building a table.
+TABLE_FROM = 24
+
+
+class Measure(NamedTuple):
+    log_normalizer: Array
+    error: Array
+    """Of the log-normalizer, and of the means and sds in units of an sd."""
+    status: Array
+
+
+class Probe(NamedTuple):
+    """The path at one point."""
+
+    divergence: Array
+    """KL(f‖h), less the smallest feasible radius."""
+    variance: Array
+    """K″(t). The slope of the divergence is t times this."""
+    error: Array
+    """Of the η that this divergence implies."""
+    status: Array
+
+
+class Ends(NamedTuple):
+    """What the two ends of a path settle."""
+
+    r_min: Array
+    span: Array
+    """How far the divergence rises above `r_min` along the path."""
+    r_star: Array
+    """KL(g‖h). It exceeds `r_min + span` if h is zero somewhere that g is not."""
+    variance: Array
+    """K″(0)."""
+    status: Array
+    far_status: Array
+    """Whether the target's end is known. Small radii may have an answer when it is not."""
+    error: Array
+
+
+class Line(NamedTuple):
+    """Weights `eta * start + t * end`, where eta = 1 - t."""
+
+    start: Array
+    end: Array
+
+    def at(self, t: Array, eta: Array) -> Array:
+        mixed = eta[..., None] * self.start + t[..., None] * self.end
+        # A term that counts at one end keeps its support all along the line.
+        return mixed + jnp.where((self.start != 0) | (self.end != 0), 1e-300, 0.0)
+
+
+class Engine(Module):
+    @property
+    def cost(self) -> int:
+        """About how many numbers one evaluation makes; 0 if too few to be worth a table."""
+        return 0
+
+    @property
+    def precision(self) -> float:
+        """The accuracy that tables of this engine's results need."""
+        return 1e-11
+
+    @property
+    def follows(self) -> bool:
+        """Whether nodes move with the weights, which makes results as rough as their error."""
+        return False
+
+
+class Segment(Engine, abc.ABC):
+    """The densities g^t h^η between two members of a family.
+
+    Methods see one segment, except `posterior`.
+    """
+
+    ends: Ends
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return jnp.shape(self.ends.status)
+
+    @abc.abstractmethod
+    def probe(self, t: Array, eta: Array) -> Probe: ...
+
+    @abc.abstractmethod
+    def objective(self, t: Array, eta: Array) -> Array:
+        """KL(f‖g)."""
+
+    @abc.abstractmethod
+    def overlap(self, t: Array, eta: Array) -> Measure:
+        """log ∫ g^t h^η, with g and h normalized."""
+
+    @abc.abstractmethod
+    def posterior(self, t: Array, eta: Array) -> Distribution:
+        """The densities at t, which broadcasts against the batch of segments."""
+
+
+class Family(Engine, abc.ABC):
+    """The densities proportional to exp(Σ w T), for a fixed list of terms T.
+
+    A term of weight 0 is absent. Methods see one family, except `posterior`.
+    """
+
+    status: Array
+    """Whether the terms themselves are in order."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return jnp.shape(self.status)
+
+    def cover(self, anchors: Array) -> "Family":
+        """Get ready for weights near and between the rows of `anchors`."""
+        return self
+
+    @abc.abstractmethod
+    def measure(self, weights: Array) -> Measure: ...
+
+    @abc.abstractmethod
+    def segment(self, center: Array, target: Array) -> Segment: ...
+
+    @abc.abstractmethod
+    def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
+        """The members at `weights`, which broadcast against the batch of families.
+
+        `along` says that they are `line.at(t, 1 - t)`, so that summaries can be tabulated.
+        """

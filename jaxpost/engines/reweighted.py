@@ -1,0 +1,121 @@
+"""The engine that reweights MCMC output."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.custom import Sampled
+from jaxpost.densities.term import Term
+from jaxpost.engines.nodes import Nodes, evaluate
+from jaxpost.engines.numerical import Numerical
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.newton import invert
+from jaxpost.numerics.quadrature import REPLICATES, replicate_error
+from jaxpost.status import Status, unless
+
+MIN_EFFECTIVE_DRAWS = 100
+MAX_PARETO_K = 0.7
+
+
+def pareto_k(mass: Array) -> Array:
+    """The shape of the weights' upper tail, by Zhang and Stephens's (2009) estimator."""
+    size = int(min(len(mass) / 5, 3 * len(mass) ** 0.5))
+    top = jax.lax.top_k(mass, size + 1)[0]
+    excess = (top[:-1] - top[-1]) / top[0]
+    count = 30 + int(size**0.5)
+    quartile = jnp.maximum(excess[size - 1 - size // 4], 1e-12 * excess[0])
+    thetas = 1 / excess[0] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
+    shapes = jnp.log1p(-thetas[:, None] * excess).mean(1)
+    theta = jax.nn.softmax(size * (jnp.log(-thetas / shapes) - shapes - 1)) @ thetas
+    # Weights that are all but equal have no tail to speak of.
+    return jnp.where(top[0] > 3 * mass @ mass, jnp.log1p(-theta * excess).mean(), 0.0)
+
+
+class _Draws(Nodes):
+    def error(self, contributions: Array) -> Array:
+        """By batch means, which allow for autocorrelation."""
+        return replicate_error(contributions)
+
+    def check(self, mass: Array, error: Array) -> Array:
+        enough = 1 / (mass @ mass) >= MIN_EFFECTIVE_DRAWS
+        return unless(enough & (pareto_k(mass) <= MAX_PARETO_K), Status.FEW_DRAWS)
+
+
+class Reweighted(Numerical):
+    """Importance sampling from the one or two terms that come with draws."""
+
+    draws: _Draws
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> "Reweighted":
+        sources = {k: term.points for k, term in enumerate(terms) if isinstance(term, Sampled)}
+        if len(sources) > 2:
+            raise JaxpostError("At most two densities can be given as draws.")
+        # Each batch of consecutive nodes holds a stretch of every chain.
+        size = terms[0].layout.size
+        batches = [points.reshape(REPLICATES, -1, size) for points in sources.values()]
+        points = hold(jnp.concatenate(batches, 1).reshape(-1, size))
+        origin = np.tile(
+            np.repeat(list(sources), [batch.shape[1] for batch in batches]), REPLICATES
+        )
+        values = jnp.stack([evaluate(term, points) for term in terms])
+        valid = jnp.isfinite(values[origin, np.arange(len(points))]).all()
+        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
+        offset = hold(jnp.maximum(values.max(1), -1e300))
+        values -= offset[:, None]
+        log_weights = -_log_proposal(hold(values[np.array(list(sources))]), origin == max(sources))
+        draws = _Draws(points, log_weights, values, offset)
+        return cls(unless(valid, Status.INVALID_DENSITY), tuple(terms), draws)
+
+    @property
+    def cost(self) -> int:
+        return self.draws.log_weights.shape[-1] * self.layout.size
+
+    @property
+    def precision(self) -> float:
+        return 1e-5
+
+    def nodes(self, weights: Array) -> _Draws:
+        return self.draws
+
+    def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
+        """Draws say nothing of a density's mass where the one that was sampled has none."""
+        sampled = np.array([isinstance(term, Sampled) for term in self.terms])
+        blind = jnp.array(False)
+        if sampled.sum() == 1:
+            # Mirror images of the draws show whether the sampled density stops short.
+            family, points = hold((self, self.draws.points))
+            mirrored = 2 * points.min(0) - points, 2 * points.max(0) - points
+            tried = jnp.concatenate([side[:: max(1, len(points) // 256)] for side in mirrored])
+            source, member = (
+                jax.vmap(family.log_kernel, (None, 0))(hold(w), tried)
+                for w in (sampled * 1.0, weights)
+            )
+            top = (
+                jnp.max(self.draws.log_mass(weights) - self.draws.log_weights)
+                + weights @ self.draws.offset
+            )
+            blind = jnp.any((source == -jnp.inf) & (member > top - 10))
+        return log_normalizer, unless(~blind, Status.FEW_DRAWS)
+
+
+def _log_proposal(log_densities: Array, from_second: np.ndarray) -> Array:
+    """The log density of the pooled draws, up to a constant.
+
+    With two sources, the ratio of their normalizers is the bridge-sampling estimate.
+    """
+    if len(log_densities) == 1:
+        return log_densities[0]
+    log_ratio = jnp.clip(log_densities[1] - log_densities[0], -1e6, 1e6)
+
+    def surplus(log_ratio: Array, shift: Array) -> Array:
+        # Draws of the first that look like the second's, against the reverse.
+        first = jax.nn.logsumexp(jax.nn.log_sigmoid(log_ratio[~from_second] + shift))
+        return first - jax.nn.logsumexp(jax.nn.log_sigmoid(-log_ratio[from_second] - shift))
+
+    shift = invert(surplus, log_ratio, jnp.zeros(()))
+    return jnp.logaddexp(log_densities[0], log_densities[1] + shift)

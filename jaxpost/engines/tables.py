@@ -1,0 +1,47 @@
+"""Evaluate along a line of weights: point by point, or from a table when there are many."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.engines.family import TABLE_FROM, Engine
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.chebyshev import Sample, Table, tabulate
+from jaxpost.status import Status, first, unless, worst
+
+
+def is_worth_a_table(engine: Engine, count: int) -> bool:
+    return engine.cost > 0 and count > TABLE_FROM * (1 if engine.cost > 10_000 else 16)
+
+
+def table_of(
+    fn: Callable[[Any, Array], Sample], parameters: Any, engine: Engine, t: Array | None = None
+) -> Table:
+    """A table over the range of t, or over all of [0, 1]."""
+    low, high = jnp.zeros(()), jnp.ones(())
+    if t is not None:
+        known = hold(t)[None]
+        low, high = (jnp.nan_to_num(f(known), nan=0.5) for f in (jnp.nanmin, jnp.nanmax))
+        # A range that is a single point still needs a width, for the sake of derivatives.
+        margin = jnp.where(high - low < 1e-4 * jnp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
+        margin *= jnp.minimum(high, 1 - low) + 1e-4
+        low, high = jnp.maximum(low - margin, 0.0), jnp.minimum(high + margin, 1.0)
+    degree = 16 if engine.precision < 1e-6 else 8
+    return tabulate(fn, parameters, low, high, degree=degree, cost=engine.cost)
+
+
+def along(
+    fn: Callable[[Any, Array, Array], Sample], parameters: Any, engine: Engine, t: Array, eta: Array
+) -> tuple[Array, Array, Array]:
+    """The values of `fn(parameters, t, eta)`, and the error and status that are its `extra`."""
+    if not is_worth_a_table(engine, len(t)):
+        samples = blocked_map(lambda point: fn(parameters, *point), (t, eta), engine.cost)
+        return samples.values, *samples.extra
+    table = table_of(lambda given, x: fn(given, x, 1 - x), parameters, engine, t)
+    values = table(t)
+    errors, statuses = table.around(table.panel_of(t), t)
+    status = first(worst(statuses, -1), unless(~jnp.isnan(values).any(-1), Status.NOT_CONVERGED))
+    return values, errors.max(-1), status

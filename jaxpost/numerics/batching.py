@@ -1,0 +1,120 @@
+"""Map code that is written for one problem over batches that broadcast.
+
+A batched tree has its batch shape at the front of every leaf.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Shape = tuple[int, ...]
+
+# Large enough for XLA to use every core, small enough to stay far below a gibibyte.
+BLOCK_ELEMENTS = 2**21
+
+
+def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
+    """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers."""
+    count = len(jax.tree.leaves(xs)[0])
+    if count == 1:
+        return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
+    blocks = -(-count // max(1, BLOCK_ELEMENTS // max(cost, 1)))
+    if blocks <= 1:
+        return jax.vmap(fn)(xs)
+    if blocks == count:
+        return jax.lax.map(jax.checkpoint(fn), xs)
+    # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
+    size = -(-count // blocks)
+
+    def fold(x: Array) -> Array:
+        padding = [(0, blocks * size - count)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding, mode="edge").reshape(blocks, size, *x.shape[1:])
+
+    ys = jax.lax.map(jax.checkpoint(jax.vmap(fn)), jax.tree.map(fold, xs))
+    return jax.tree.map(lambda y: y.reshape(blocks * size, *y.shape[2:])[:count], ys)
+
+
+def reshape_batch(tree: Any, old: Shape, new: Shape) -> Any:
+    return jax.tree.map(lambda x: jnp.reshape(x, new + jnp.shape(x)[len(old) :]), tree)
+
+
+def pad_batch(tree: Any, shape: Shape, ndim: int) -> Any:
+    """Prepend axes of size 1, so that the batch stays aligned when the caller's `vmap` adds one."""
+    return reshape_batch(tree, shape, (1,) * (ndim - len(shape)) + shape)
+
+
+def broadcast_batch(tree: Any, old: Shape, new: Shape) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, new + jnp.shape(x)[len(old) :]), tree)
+
+
+def map_batch(
+    fn: Callable[..., Any], trees: Sequence[Any], shapes: Sequence[Shape], cost: int = 0
+) -> Any:
+    """Apply `fn` to each member of the broadcast batch. Unbatched trees are shared, not copied."""
+    batch = np.broadcast_shapes(*shapes)
+    mapped = {
+        i: reshape_batch(broadcast_batch(tree, shape, batch), batch, (math.prod(batch),))
+        for i, (tree, shape) in enumerate(zip(trees, shapes, strict=True))
+        if math.prod(shape) != 1
+    }
+
+    def call(member: dict[int, Any]) -> Any:
+        return fn(
+            *(
+                member[i] if i in member else reshape_batch(tree, shape, ())
+                for i, (tree, shape) in enumerate(zip(trees, shapes, strict=True))
+            )
+        )
+
+    if not mapped:
+        return reshape_batch(call({}), (), batch)
+    return reshape_batch(blocked_map(call, mapped, cost), (0,), batch)
+
+
+class Nest:
+    """Sort broadcast axes into an outer and an inner loop.
+
+    The outer loop runs over the axes on which `outer` varies, so that work which depends on it
+    alone, such as a table of the path, is done once for a whole inner loop.
+    """
+
+    def __init__(self, outer: Shape, inner: Shape) -> None:
+        self.shape = np.broadcast_shapes(outer, inner)
+        self.outer = (1,) * (len(self.shape) - len(outer)) + outer
+        self.order = sorted(range(len(self.shape)), key=lambda axis: self.outer[axis] == 1)
+        self.sizes = (
+            math.prod(outer),
+            math.prod(n for n, m in zip(self.shape, self.outer, strict=True) if m == 1),
+        )
+
+    def split(self, x: Array, event_ndim: int = 0) -> Array:
+        """Reshape to (outer, inner, *event)."""
+        event = jnp.shape(x)[jnp.ndim(x) - event_ndim :]
+        x = jnp.broadcast_to(x, self.shape + event)
+        return jnp.moveaxis(x, self.order, range(len(self.order))).reshape(self.sizes + event)
+
+    def join(self, y: Array) -> Array:
+        """Undo `split`."""
+        y = y.reshape(tuple(self.shape[axis] for axis in self.order) + y.shape[2:])
+        return jnp.moveaxis(y, range(len(self.order)), self.order)
+
+
+def sweep(
+    fn: Callable[[Any, Any], Any],
+    tree: Any,
+    tree_shape: Shape,
+    values: Any,
+    values_shape: Shape,
+    cost: int = 0,
+) -> Any:
+    """Call `fn(member, its values)` for each member of `tree`, with the values along one axis."""
+    nest = Nest(tree_shape, values_shape)
+    members = reshape_batch(tree, tree_shape, nest.sizes[:1])
+    split = jax.tree.map(lambda x: nest.split(x, jnp.ndim(x) - len(values_shape)), values)
+    results = blocked_map(lambda pair: fn(*pair), (members, split), cost * nest.sizes[1])
+    return jax.tree.map(nest.join, results)

@@ -1,0 +1,112 @@
+"""The border between the caller and compiled code: float64 inside, NumPy out when eager."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jaxpost.errors import JaxpostError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
+
+
+def is_traced() -> bool:
+    """Whether the caller is inside `jit`, `vmap` or `grad`, where float64 must already be on."""
+    if get_opaque_trace_state() == _EAGER:
+        return False
+    # Switching it on here would be too late: the inputs have been rounded to float32.
+    if not jax.enable_x64.value:
+        raise JaxpostError(
+            "Under jit, vmap or grad, jaxpost needs float64. Add this line at the top of your "
+            'program: jax.config.update("jax_enable_x64", True)'
+        )
+    return True
+
+
+def entry(fn: Callable[P, T], **jit_options: Any) -> Callable[P, T]:
+    """Compile `fn`. Called eagerly it runs in float64 and returns NumPy values."""
+    compiled = jax.jit(fn, **jit_options)
+
+    @functools.wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if is_traced():
+            return compiled(*args, **kwargs)
+        with jax.enable_x64(True):
+            return jax.tree.map(lambda x: np.asarray(x)[()], compiled(*args, **kwargs))
+
+    return call
+
+
+class lazy(Generic[T]):
+    """A property that is computed when first asked for, and kept unless it holds tracers."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = self.compute(instance)
+        if not is_traced():
+            vars(instance)[self.name] = value
+        return value
+
+
+def computed(method: Callable[[Any], T]) -> lazy[T]:
+    """A lazy property whose body is compiled."""
+    return lazy(entry(method))
+
+
+def has_tracers(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def real(value: Any, name: str) -> Any:
+    """A float64 array. Concrete values are copied, so later changes to them go unseen."""
+    if is_traced() and has_tracers(value):
+        return jnp.asarray(value, jnp.float64)
+    try:
+        return np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise JaxpostError(
+            f"{name} must be a number or an array of numbers, not {value!r:.60}."
+        ) from None
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy for concrete arrays, which JAX could round to float32, and `jax.numpy` for tracers."""
+    return jnp if has_tracers(arrays) else np
+
+
+def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that these broadcast to, or an error that names them."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        raise JaxpostError(
+            f"Batch shapes do not broadcast: {listed}. Make them equal, or give each its own "
+            "axis, as in r[:, None]."
+        ) from None
+
+
+def broadcast_reals(**values: Any) -> dict[str, Any]:
+    """The values as float64 arrays of one shape."""
+    arrays = {name: real(value, name) for name, value in values.items()}
+    shape = common_shape(**{name: array.shape for name, array in arrays.items()})
+    return {
+        name: array if array.shape == shape else namespace(array).broadcast_to(array, shape)
+        for name, array in arrays.items()
+    }

@@ -1,0 +1,179 @@
+"""Quadrature rules on all of R^d, for integrands that are roughly standard normal."""
+
+import abc
+import functools
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.numerics.module import Module, static
+
+REPLICATES = 8
+# The 99th percentile of Student's t on 7 degrees of freedom.
+_COVERAGE = 3.0
+
+
+class Rule(Module, abc.ABC):
+    aligned: ClassVar[bool]
+    """Whether the nodes lie in planes across the first axis, so that they give its marginal."""
+
+    dof: ClassVar[float]
+    """Of the t density that describes how the nodes thin out."""
+
+    @property
+    def reaches_far(self) -> bool:
+        return False
+
+    @property
+    def spread(self) -> float:
+        """The sd of the normal density that the nodes suit best."""
+        return 1.0
+
+    @property
+    @abc.abstractmethod
+    def count(self) -> int: ...
+
+    @abc.abstractmethod
+    def nodes(self) -> tuple[Array, Array]:
+        """Points of shape (count, dimension), and their log weights."""
+
+    @abc.abstractmethod
+    def rim(self) -> Array:
+        """Which nodes lie so far out that mass on them means more mass beyond."""
+
+    @abc.abstractmethod
+    def error(self, contributions: Array) -> Array:
+        """The error of a sum whose terms have shape (..., count)."""
+
+    def variant(self, points: Array, index: int) -> Array:
+        """The points of the copy at one of several peaks."""
+        return points
+
+
+class Product(Rule):
+    """The trapezoid rule in v from -1 to 1, where each coordinate is `knee * sinh(a v + b v^7)`.
+
+    It converges exponentially for smooth integrands, and b stretches it over power-law tails.
+    Every other node makes a coarser rule, whose error bounds this one's.
+    """
+
+    counts: tuple[int, ...] = static()
+    knee: float = static()
+    a: float = static()
+    b: float = static()
+    aligned = True
+    dof = 8.0
+
+    @property
+    def reaches_far(self) -> bool:
+        return self.a + self.b > 10
+
+    @property
+    def count(self) -> int:
+        return int(np.prod(self.counts))
+
+    def _argument(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        v = np.linspace(-1, 1, count)
+        return self.a * v + self.b * v**7, (self.a + 7 * self.b * v**6) * 2 / (count - 1)
+
+    def axis(self, index: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes and weights of one axis."""
+        argument, step = self._argument(self.counts[index])
+        return self.knee * np.sinh(argument), self.knee * np.cosh(argument) * step
+
+    def _mesh(self, axes: list[np.ndarray]) -> Array:
+        # The barrier keeps XLA from folding the whole mesh into a constant, slowly.
+        mesh = jnp.meshgrid(*jax.lax.optimization_barrier(axes), indexing="ij")
+        return jnp.stack(mesh, -1).reshape(-1, len(axes))
+
+    def nodes(self) -> tuple[Array, Array]:
+        points, weights = zip(*map(self.axis, range(len(self.counts))), strict=True)
+        return self._mesh(list(points)), self._mesh([np.log(w) for w in weights]).sum(-1)
+
+    def rim(self) -> Array:
+        far = [np.abs(self._argument(n)[0]) > 0.85 * (self.a + self.b) for n in self.counts]
+        return self._mesh(far).any(-1)
+
+    def error(self, contributions: Array) -> Array:
+        coarse = self._mesh([2.0 * (np.arange(n) % 2 == 0) for n in self.counts]).prod(-1)
+        return jnp.abs(contributions @ (coarse - 1))
+
+
+class Sobol(Rule):
+    """Independently scrambled Sobol points, mapped to a multivariate t."""
+
+    points: Array
+    log_weights: Array
+    freedom: float = static()
+    aligned = False
+
+    @property
+    def count(self) -> int:
+        return self.log_weights.shape[-1]
+
+    def nodes(self) -> tuple[Array, Array]:
+        return self.points, self.log_weights
+
+    def rim(self) -> Array:
+        return jnp.zeros(self.count, bool)
+
+    def error(self, contributions: Array) -> Array:
+        return replicate_error(contributions)
+
+    def variant(self, points: Array, index: int) -> Array:
+        # Copies at overlapping peaks would otherwise repeat one another's errors.
+        return (-1) ** index * jnp.roll(points, index // 2, -1)
+
+    def pilot(self) -> "Sobol":
+        """The first eighth of each replicate."""
+        points, log_weights = (
+            x.reshape(REPLICATES, 8, -1, *x.shape[1:])[:, 0].reshape(-1, *x.shape[1:])
+            for x in (self.points, self.log_weights)
+        )
+        return Sobol(points, log_weights + np.log(8), self.freedom)
+
+    @property
+    def dof(self) -> float:  # type: ignore[override]
+        return self.freedom
+
+
+def log_student(z: Array, dof: float) -> Array:
+    """The unnormalized log density of a standard multivariate t."""
+    return -(dof + z.shape[-1]) / 2 * jnp.log1p((z**2).sum(-1) / dof)
+
+
+def replicate_error(contributions: Array) -> Array:
+    """A confidence bound on a sum, from the spread of its consecutive, independent parts."""
+    parts = contributions.reshape(*contributions.shape[:-1], REPLICATES, -1).sum(-1)
+    return _COVERAGE * REPLICATES**0.5 * parts.std(-1, ddof=1)
+
+
+@functools.lru_cache(maxsize=16)
+def sobol(dimension: int, count: int, dof: float) -> Sobol:
+    from scipy import special
+    from scipy.stats import qmc  # Slow to import, and small problems never need it.
+
+    size = count // REPLICATES
+    uniform = np.concatenate(
+        [qmc.Sobol(dimension + 1, rng=seed).random(size) for seed in range(REPLICATES)]
+    )
+    uniform += 2.0**-31  # The centers of the cells, so that none is 0.
+    points = special.ndtri(uniform[:, 1:]) * np.sqrt(dof / special.chdtri(dof, uniform[:, :1]))
+    log_density = (
+        special.gammaln((dof + dimension) / 2)
+        - special.gammaln(dof / 2)
+        - dimension / 2 * np.log(dof * np.pi)
+        - (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
+    )
+    return Sobol(points, -log_density - np.log(count), dof)
+
+
+def fine_rule(dimension: int) -> Rule:
+    """A generous rule, for expectations under a density that is known in closed form."""
+    if dimension > 3:
+        return sobol(dimension, 2**15, 8.0)
+    count, a, b = ((4097, 8.0, 40.0), (129, 4.5, 12.0), (41, 3.2, 4.0))[dimension - 1]
+    return Product((count,) * dimension, 1.5, a, b)

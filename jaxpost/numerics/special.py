@@ -1,0 +1,104 @@
+"""Special functions in forms that do not cancel.
+
+Log-gamma is split as `x log x - x + stirling(x)`. In a divergence the first part turns into
+`log_gap`, and the second is small however large the shape is.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_SHIFT = 8.0
+# B(2k) / (2k (2k - 1)): at arguments from 8 the next term is below 1e-15.
+_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_NEAR = 0.01
+
+
+def _horner(coefficients: Sequence[float], x: Array) -> Array:
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+def log_gap(excess: Array, ratio: Array) -> Array:
+    """`ratio - 1 - log(ratio)`, given also `excess = ratio - 1` without rounding."""
+    near = jnp.abs(excess) < _NEAR
+    small = jnp.where(near, excess, 0.0)
+    series = small**2 * _horner([(-1) ** k / (k + 2) for k in range(7)], small)
+    return jnp.where(near, series, excess - jnp.log(ratio))
+
+
+def _shifted(x: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """Where to shift, the shifted argument, and x (x + 1) ... (x + 7) with two derivatives."""
+    shift = x < _SHIFT
+    small = jnp.where(shift, x, 1.0)
+    # Pairing the factors as (x + k) (x + 7 - k) leaves a quartic in q.
+    q, dq = small * (small + 7), 2 * small + 7
+    product = q * _horner((720, 252, 28, 1), q)
+    slope = _horner((720, 504, 84, 4), q)
+    curvature = _horner((504, 168, 12), q) * dq**2 + 2 * slope
+    return shift, jnp.where(shift, x + _SHIFT, x), product, slope * dq, curvature
+
+
+@jax.custom_jvp
+def stirling(x: Array) -> Array:
+    """`lgamma(x) - x log x + x`."""
+    shift, z, product, _, _ = _shifted(x)
+    log_z, inverse = jnp.log(z), 1 / z
+    moved = _SHIFT * (log_z - 1) + x * jnp.log(z / x) - jnp.log(product)
+    series = inverse * _horner(_SERIES, inverse**2)
+    return (math.log(2 * math.pi) - log_z) / 2 + series + jnp.where(shift, moved, 0.0)
+
+
+@jax.custom_jvp
+def stirling_slope(x: Array) -> Array:
+    """`digamma(x) - log x`."""
+    shift, z, product, slope, _ = _shifted(x)
+    inverse = 1 / z
+    series = _horner([-(2 * k + 1) * c for k, c in enumerate(_SERIES)], inverse**2)
+    moved = jnp.log(z / x) - slope / product
+    return inverse * (inverse * series - 0.5) + jnp.where(shift, moved, 0.0)
+
+
+def stirling_curvature(x: Array) -> Array:
+    """`trigamma(x) - 1 / x`."""
+    shift, z, product, slope, curvature = _shifted(x)
+    inverse = 1 / z
+    series = _horner([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_SERIES)], inverse**2)
+    moved = (slope**2 - curvature * product) / product**2 - _SHIFT * inverse / x
+    return inverse**2 * (inverse * series + 0.5) + jnp.where(shift, moved, 0.0)
+
+
+stirling.defjvps(lambda tangent, _, x: tangent * stirling_slope(x))
+stirling_slope.defjvps(lambda tangent, _, x: tangent * stirling_curvature(x))
+
+
+def log_gamma(x: Array) -> Array:
+    """Several times faster than XLA's, and so are its derivatives."""
+    return x * (jnp.log(x) - 1) + stirling(x)
+
+
+def stirling_gap(x: Array, y: Array, step: Array) -> Array:
+    """How far `stirling(y)` lies above its tangent at x, given `step = y - x` without rounding."""
+    near = jnp.abs(step) < _NEAR * x
+    small = jnp.where(near, step, 0.0)
+    # Taylor's remainder, the integral of (1 - v) f''(x + v step), by two-point Gauss-Jacobi.
+    root = math.sqrt(6)
+    remainder = small**2 * sum(
+        (9 - sign * root) / 36 * stirling_curvature(x + (4 + sign * root) / 10 * small)
+        for sign in (-1, 1)
+    )
+    return jnp.where(near, remainder, stirling(y) - stirling(x) - step * stirling_slope(x))
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """`log(1 + exp(x))` to an absolute 1e-16, at a third of the cost of `jax.nn.softplus`."""
+    return jnp.maximum(x, 0.0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))

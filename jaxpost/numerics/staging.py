@@ -1,0 +1,82 @@
+"""Turn a user's function into a pytree: a hashable program and the values that it captured.
+
+`jit` caches on a function's identity, so it recompiles for every new closure and goes stale when
+an old closure's variables change. Tracing afresh and caching on the program does neither.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxpost.numerics.boundary import namespace
+from jaxpost.numerics.module import Module, static
+
+
+class _Program:
+    """A jaxpr without captured values, equal to any other that computes the same thing."""
+
+    def __init__(self, jaxpr: core.Jaxpr, outputs: Any) -> None:
+        self.jaxpr, self.outputs = jaxpr, outputs
+        inputs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in jaxpr.invars]  # type: ignore[attr-defined]
+        text = jax.jit(lambda *xs: self(*xs), keep_unused=True).lower(*inputs).as_text()
+        # The text does not say which Python function a callback calls.
+        self.key = (id(self) if "callback" in text else hashlib.sha256(text.encode()).digest(),)
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.outputs.unflatten(jax.core.eval_jaxpr(self.jaxpr, [], *inputs))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Program) and (self.key, self.outputs) == (
+            other.key,
+            other.outputs,
+        )
+
+
+class Staged(Module):
+    """A function of one float64 vector, as it behaved when it was staged."""
+
+    captured: list[Any]
+    program: _Program = static()
+    cost: int = static()
+    """The size of the largest array that one evaluation makes: about the rows of data."""
+
+    def __call__(self, x: jax.Array) -> Any:
+        return self.program(*self.captured, x)
+
+
+def stage(fn: Callable[[jax.Array], Any], size: int) -> Staged:
+    with jax.enable_x64(True):
+        vector = jax.ShapeDtypeStruct((size,), jnp.float64)
+        closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(vector)
+        jaxpr = closed.jaxpr
+        names = list(jaxpr.constvars)
+        values = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+
+        def lift(atom: Any) -> Any:
+            if not isinstance(atom, core.Literal) or atom.aval.dtype != np.float64:  # type: ignore[attr-defined]
+                return atom
+            names.append(core.Var(atom.aval))
+            values.append(namespace(atom.val).asarray(atom.val, np.float64))
+            return names[-1]
+
+        # A captured Python number is a literal. Constant exponents stay, as XLA simplifies them.
+        equations = [
+            eqn if eqn.primitive.name == "pow" else eqn.replace(invars=list(map(lift, eqn.invars)))
+            for eqn in jaxpr.eqns
+        ]
+        lifted = jaxpr.replace(constvars=[], invars=names + list(jaxpr.invars), eqns=equations)
+        return Staged(values, _Program(lifted, jax.tree.structure(shapes)), _largest(jaxpr))
+
+
+def _largest(jaxpr: core.Jaxpr) -> int:
+    sizes = [math.prod(getattr(v.aval, "shape", ())) for eqn in jaxpr.eqns for v in eqn.outvars]
+    return max([1, *sizes, *map(_largest, core.subjaxprs(jaxpr))])

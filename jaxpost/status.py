@@ -1,0 +1,132 @@
+"""Failure as data: one code for each batch member, and the message that it becomes eagerly."""
+
+import enum
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.errors import JaxpostError
+
+
+class Status(enum.IntEnum):
+    """Why a batch member has no answer. `Status(code).message` gives the cause and the fix."""
+
+    OK = 0
+    INVALID_RADIUS = enum.auto()
+    INVALID_WEIGHT = enum.auto()
+    INVALID_DENSITY = enum.auto()
+    IMPROPER = enum.auto()
+    DISJOINT = enum.auto()
+    INFEASIBLE = enum.auto()
+    INFINITE_R_STAR = enum.auto()
+    DIFFERENT_GRIDS = enum.auto()
+    CUT_OFF = enum.auto()
+    MULTIMODAL = enum.auto()
+    INACCURATE = enum.auto()
+    FEW_DRAWS = enum.auto()
+    NOT_CONVERGED = enum.auto()
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "Solved.",
+    Status.INVALID_RADIUS: (
+        "The radius r is negative or NaN, or its fraction is outside [0, 1]. "
+        "Give r >= 0, or a fraction from 0 to 1."
+    ),
+    Status.INVALID_WEIGHT: "A weight (eta or a0) is NaN or outside [0, 1]. Give one from 0 to 1.",
+    Status.INVALID_DENSITY: (
+        "A density is invalid: a parameter or value is missing (NaN) or out of range (an sd, "
+        "shape or rate must be positive, a covariance symmetric and positive definite), or a log "
+        "density is not finite at `init`. Check the parameters, the data and `init`."
+    ),
+    Status.IMPROPER: (
+        "A density or posterior is improper: its integral is not finite. "
+        "Use a proper prior, add data, or declare the bounds with `support=`."
+    ),
+    Status.DISJOINT: (
+        "The densities have disjoint supports, so no density is within a finite divergence of "
+        "both. Check `support=`."
+    ),
+    Status.INFEASIBLE: (
+        "The radius r is infeasible: g is zero on part of the support of h, so no solution is "
+        "nearer to h than -log h(support of g). Raise r to at least `path(g, h).r_min`."
+    ),
+    Status.INFINITE_R_STAR: "r* is infinite, so a fraction of it has no meaning. Give r instead.",
+    Status.DIFFERENT_GRIDS: (
+        "The grids have different nodes or weights, or a continuous density is paired with a "
+        "discrete one. Give both densities on the same grid."
+    ),
+    Status.CUT_OFF: (
+        "The grid cuts off mass: a density is not negligible at its end. Widen the grid or, "
+        "if that end is a true bound, declare it with `support=(low, high)`."
+    ),
+    Status.MULTIMODAL: (
+        "A density has more modes than starting points. Give a point near each mode in `starts=`."
+    ),
+    Status.INACCURATE: (
+        "The quadrature did not reach its tolerance. If the density jumps to zero or is NaN "
+        "somewhere, declare its bounds with `support=`; if it has several modes, give `starts=`. "
+        "Otherwise loosen `tol` or, under jit, vmap or grad, raise `level`."
+    ),
+    Status.FEW_DRAWS: (
+        "The draws cannot support this solution: the effective sample size is too small or the "
+        "Pareto k of the weights is above 0.7. Give draws from both g and h, more draws, or a "
+        "radius nearer to the density that was sampled."
+    ),
+    Status.NOT_CONVERGED: (
+        "The search did not converge. Check that the log density is finite and deterministic."
+    ),
+}
+
+
+def unless(condition: ArrayLike, status: Status) -> Array:
+    """`status` where the condition fails, and OK elsewhere."""
+    return jnp.where(condition, np.int32(Status.OK), np.int32(status))
+
+
+def first(*statuses: ArrayLike) -> Array:
+    """The first failure among the statuses, for each member."""
+    found = jnp.asarray(statuses[-1], jnp.int32)
+    for status in reversed(statuses[:-1]):
+        found = jnp.where(status != 0, status, found)
+    return found
+
+
+def worst(statuses: Array, axis: int | None = None) -> Array:
+    """The most basic failure along an axis: an improper density before an unmet tolerance."""
+    beyond = np.int32(len(Status))
+    return jnp.min(jnp.where(statuses == 0, beyond, statuses), axis) % beyond
+
+
+def void(value: Array, status: Array, *inputs: Array) -> Array:
+    """Make failed members NaN, in value and in their gradient with respect to `inputs` too."""
+    failed = status != 0
+    # `where(failed, nan, value)` would have a gradient of zero; a product passes the NaN on.
+    link = sum(jnp.where(failed, x, 0.0) for x in inputs)
+    return (value + link) * jnp.where(failed, jnp.nan, 1.0)
+
+
+def raise_on_failure(
+    status: ArrayLike,
+    explain: Callable[[Status, tuple[int, ...]], str | None] = lambda status, member: None,
+) -> None:
+    """Raise for the first failed member. `explain` may know more than the general message."""
+    codes = np.asarray(status)
+    if not codes.any():
+        return
+    member = tuple(map(int, np.argwhere(codes)[0]))
+    cause = Status(int(codes[member]))
+    message = explain(cause, member) or cause.message
+    if codes.size > 1:
+        message += (
+            f" (Member {list(member)}; {np.count_nonzero(codes)} of {codes.size} failed. "
+            "`throw=False` keeps the others.)"
+        )
+    raise JaxpostError(message)
