@@ -53,11 +53,11 @@ class Path(Module):
     ) -> Solution:
         """The solution at radii `r`, or at a `fraction` of r*."""
         name, values = radius_argument(r, fraction)
-        return self._run(_at_radius if name == "r" else _at_fraction, name, values, throw)[0]
+        return self._run(QUESTIONS[name], name, values, throw)[0]
 
     def at(self, eta: ArrayLike, *, throw: bool | None = None) -> Solution:
         """The solution whose exponent is `eta`, with the radius that gives it."""
-        return self._run(_at_eta, "eta", real(eta, "eta"), throw)[0]
+        return self._run(QUESTIONS["eta"], "eta", real(eta, "eta"), throw)[0]
 
     def _run(
         self, question: Callable[..., Any], name: str | None, values: Array, throw: bool | None
@@ -67,7 +67,7 @@ class Path(Module):
         shape = common_shape(**shapes)
 
         def run(effort: Effort | None) -> tuple[tuple[Any, Array], Array, Array]:
-            answer, status, *report = _answer(question, terms, effort, values)
+            answer, status, *report = ask(question, _segments(terms, effort), values)
             return (answer, status), *report
 
         answer, status = refine(run, terms, self._accuracy)
@@ -153,28 +153,25 @@ def _segment(effort: Effort | None, center: Term, target: Term) -> Segment:
     return family.segment(*jnp.eye(2))
 
 
-def _compute(
-    question: Callable[..., Any], terms: tuple[Term, Term], effort: Effort | None, values: Array
-) -> tuple[Any, ...]:
-    """The answer and its status, then what `refine` needs to know."""
+@entry
+def _segments(terms: tuple[Term, Term], effort: Effort | None) -> Segment:
     shapes = [term.batch_shape for term in terms]
     cost = 0 if effort is None else effort.cost
-    segment = map_batch(functools.partial(_segment, effort), terms, shapes, cost)
+    return map_batch(functools.partial(_segment, effort), terms, shapes, cost)
+
+
+@functools.partial(entry, static_argnums=0)
+def ask(question: Callable[..., Any], segment: Segment, values: Array) -> tuple[Any, ...]:
+    """The answer and its status, then the statuses and errors that `refine` needs.
+
+    It is compiled apart from the segment, which a new shape of radii then leaves alone.
+    """
     answer, status, error = question(segment, values)
-    return answer, status, *report(segment, status, error, effort)
-
-
-def report(segment: Segment, status: Array, error: Array, effort: Effort | None) -> tuple[Any, Any]:
-    """The statuses and errors that decide whether to try harder."""
-    if effort is None:
-        return None, None
+    if not segment.cost:
+        return answer, status, None, None
     ends = segment.ends
-    far = jnp.where(ends.status == 0, ends.far_status, 0)
-    statuses = jnp.concatenate([status.ravel(), far.ravel()])
-    return statuses, jnp.concatenate([error.ravel(), ends.error.ravel()])
-
-
-_answer = entry(_compute, static_argnums=0)
+    statuses = jnp.append(status, jnp.where(ends.status == 0, ends.far_status, 0))
+    return answer, status, statuses, jnp.append(error, ends.error)
 
 
 def _reporting(at: Callable[[Segment, Array], Solution]) -> Callable[..., Any]:
@@ -185,7 +182,7 @@ def _reporting(at: Callable[[Segment, Array], Solution]) -> Callable[..., Any]:
     return question
 
 
-_at_radius, _at_fraction, _at_eta = map(_reporting, (at_radius, at_fraction, at_eta))
+QUESTIONS = {"r": _reporting(at_radius), "fraction": _reporting(at_fraction), "eta": _reporting(at_eta)}
 
 
 def _r_star(segment: Segment, _: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,19 @@
+"""Tests run as users start out, in float32 mode. Those that trace ask for the `x64` fixture."""
+
+import os
+
+# Compilation is nearly all of the suite's time, and optimized code would not repay it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+import jax
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
