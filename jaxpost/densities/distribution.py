@@ -12,8 +12,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jaxpost.densities.term import Term
-from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
+from jaxpost.numerics.boundary import checked, common_shape, computed, entry, lazy
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import Module
@@ -69,17 +68,17 @@ class Distribution(Module, abc.ABC):
 
     def quantile(self, q: ArrayLike) -> Any:
         """The quantile of each coordinate. `q` broadcasts against the batch."""
-        q = _probability(q, "q")
+        q = checked(q, "q", 0, 1)
         common_shape(q=np.shape(q), **{"the density": self.batch_shape})
         return _quantile(self, q)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of each coordinate's equal-tailed interval."""
-        return _interval(self, _probability(level, "level"))
+        return _interval(self, checked(level, "level", 0, 1))
 
     def wald_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The interval of a normal approximation at the mode. It is not the posterior's."""
-        return _wald_interval(self.mode, self.wald_sd, _probability(level, "level"))
+        return _wald_interval(self.mode, self.wald_sd, checked(level, "level", 0, 1))
 
     def log_prob(self, x: Any) -> Array:
         """The normalized joint log density."""
@@ -124,13 +123,18 @@ class Distribution(Module, abc.ABC):
     def _box(self) -> Box | None:
         return None
 
-    def _marginal_cdf(self) -> Callable[[Array], Array]:
-        """`_cdf` for many calls, with the work that they share done once."""
-        return self._cdf
+    def _marginals(self) -> Any:
+        """Something with the same `_cdf`, in which the work that many calls share is done."""
+        return self
 
-    def _log_density(self) -> Callable[[Array], Array]:
-        """Likewise for `_log_prob`."""
-        return self._log_prob
+    def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """Draws, followed by any parameters that were integrated out."""
+        return self._sample(key, shape)
+
+    def _sample_picks(self, key: Array, shape: tuple[int, ...], picks: Array) -> Array:
+        """A draw for each of `picks`, from that member along the last batch axis."""
+        draws = self._sample_jointly(key, shape)
+        return jnp.take_along_axis(draws, picks[..., None, None], -2)[..., 0, :]
 
     def _term(self) -> Term:
         """The density as an engine's input."""
@@ -183,13 +187,6 @@ def average(fn: Callable[[Array], Any], points: Array, mass: Array) -> Any:
     """The weighted mean of `fn`, which may be undefined at points without mass."""
     points = jnp.where(mass[:, None] > 1e-200, points, points[jnp.argmax(mass)])
     return jax.tree.map(lambda y: jnp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
-
-
-def _probability(value: ArrayLike, name: str) -> Array:
-    checked = real(value, name)
-    if not is_traced() and not np.all((checked >= 0) & (checked <= 1)):
-        raise JaxpostError(f"{name} must be a probability from 0 to 1, not {value}.")
-    return checked
 
 
 @entry

@@ -32,6 +32,15 @@ class Parametric(Distribution):
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         """Map roughly standard normal points to the support; give their log density in z too."""
 
+    def _sample_picks(self, key: Array, shape: tuple[int, ...], picks: Array) -> Array:
+        def pick(leaf: Array) -> Array:
+            event = leaf.shape[len(self.batch_shape) :]
+            index = picks.reshape(picks.shape + (1,) * (1 + len(event)))
+            leaf = leaf.reshape((1,) * len(shape) + leaf.shape)
+            return jnp.take_along_axis(leaf, index, picks.ndim).squeeze(picks.ndim)
+
+        return jax.tree.map(pick, self)._sample_jointly(key, ())
+
     def _expect(self, fn: Staged) -> Any:
         rule = fine_rule(self._freedom)
 

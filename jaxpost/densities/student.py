@@ -80,10 +80,14 @@ class StudentT(Parametric):
         return kernel.log_scale + constant - drop
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self._sample_jointly(key, shape)[..., :-1]
+
+    def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
         normal_key, gamma_key = jax.random.split(key)
-        ratio = self.precision._mean_and_sd()[0] / self.precision._sample(gamma_key, shape)
+        sigma = jax.lax.rsqrt(self.precision._sample(gamma_key, shape))
         deviation = self.normal._sample(normal_key, shape) - self.normal.mean
-        return self.normal.mean + deviation * jnp.sqrt(ratio)
+        deviation *= sigma * jnp.sqrt(self.precision._mean_and_sd()[0])
+        return jnp.concatenate([self.normal.mean + deviation, sigma], -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         points = self.normal._from_standard(z)[0]
@@ -115,6 +119,14 @@ class NormalGammaKernel(Kernel):
         center = self.gaussian.starts[0]
         variance = -2 * self.gaussian.log_value(center) / self.power
         return jnp.append(center, jnp.where(variance > 0, jnp.sqrt(variance), 1.0))[None]
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> int:
+        return self.gaussian.cost
 
     @classmethod
     def conjugates(cls, kernels: Sequence["NormalGammaKernel"]) -> Sequence["_NormalGamma"]:

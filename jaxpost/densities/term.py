@@ -171,6 +171,14 @@ class Independent(Term):
         return jax.tree.map(lambda *xs: jnp.concatenate(xs), *map(box_of, self.parts))
 
     @property
+    def starts(self) -> Array:
+        firsts = [jnp.zeros(p.layout.size) if p.starts is None else p.starts[0] for p in self.parts]
+        return jnp.concatenate(firsts)[None]
+
+    def is_valid(self) -> Array:
+        return jnp.all(jnp.stack([part.is_valid() for part in self.parts]))
+
+    @property
     def smooth(self) -> bool:
         return all(part.smooth for part in self.parts)
 

@@ -18,10 +18,11 @@ from jaxpost.engines.nodes import evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.engines.placed import Placed, metropolis, scatter
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import reshape_batch, take
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.laplace import Peak, climb, distinct, explore, polish, take
+from jaxpost.numerics.laplace import Peak, climb, distinct, explore, polish
 from jaxpost.numerics.quadrature import Product, Rule, Sobol
-from jaxpost.status import Status, first, unless, worst
+from jaxpost.status import Status, first, unless
 
 
 class Adaptive(Numerical):
@@ -32,6 +33,8 @@ class Adaptive(Numerical):
     @classmethod
     def of(cls, terms: Sequence[Term], effort: Effort) -> "Adaptive":
         known = [term.starts for term in terms if term.starts is not None]
+        if all(term.smooth for term in terms):  # With one mode, one start is enough.
+            known = [starts[:1] for starts in known[:1]]
         starts = jnp.concatenate(known) if known else jnp.zeros((1, terms[0].layout.size))
         status = first(*(unless(term.is_valid(), Status.INVALID_DENSITY) for term in terms))
         return cls(status, tuple(terms), effort, hold(starts))
@@ -91,18 +94,22 @@ class Adaptive(Numerical):
         if not self.effort.shared:
             return family
         peaks, statuses = jax.lax.map(hold(family)._peaks, anchors)
-        # An improper anchor is no place for nodes, and nodes elsewhere would hide it.
+        # Nodes that follow the mode can cope with an improper anchor or a changing support.
         same = jax.vmap(lambda w: _same_box(self.box(w), self.box(anchors[0])))(anchors).all()
-        status = first(worst(statuses), unless(same, Status.INACCURATE))
-        peaks = jax.tree.map(lambda x: x[:, 0], peaks)
+        status = unless(same & ~statuses.any(), Status.INACCURATE)
+        peaks = reshape_batch(peaks, peaks.height.shape, (peaks.height.size,))
         return family.replace(shared=family._place(peaks, anchors, status))
+
+    def estimate(self, weights: Array) -> Array:
+        peaks, status = hold(self)._peaks(hold(weights))
+        return jnp.where(status == 0, (peaks.height + peaks.log_volume).max(), jnp.nan)
 
     def nodes(self, weights: Array) -> Placed:
         if self.shared is not None:
             return self.shared
         return _follow(self, weights)
 
-    def _released(self, weights: Array, jacobian: bool = True) -> Callable[[Array], Array]:
+    def released(self, weights: Array, jacobian: bool = True) -> Callable[[Array], Array]:
         """The log density of z; without the Jacobian, that of x as a function of z."""
         box = self.box(weights)
         if box is None:
@@ -121,17 +128,14 @@ class Adaptive(Numerical):
         return jnp.where(jnp.isfinite(starts), starts, 0.0)
 
     def _explore(self, weights: Array) -> tuple[Array, Array]:
-        log_density, box = self._released(weights), self.box(weights)
+        log_density, box = self.released(weights), self.box(weights)
         peaks = explore(log_density, self._released_starts(weights))
         peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
         return peaks.center if box is None else box.constrain(peaks.center), missed
 
     def _peaks(self, weights: Array) -> tuple[Peak, Array]:
-        log_density, starts = self._released(weights), self._released_starts(weights)
+        log_density, starts = self.released(weights), self._released_starts(weights)
         unit, missed = jnp.eye(self.layout.size), jnp.array(False)
-        if self.smooth:
-            heights = jnp.nan_to_num(jax.vmap(log_density)(starts), nan=-jnp.inf)
-            starts = starts[jnp.argmax(heights)][None] if len(starts) > 1 else starts
         peaks = jax.lax.map(lambda z: climb(log_density, z, unit, smooth=self.smooth), starts)
         if not self.smooth:
             peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
@@ -202,9 +206,9 @@ class Adaptive(Numerical):
     def mode(self, weights: Array) -> tuple[Array, Array]:
         peak, box = self.laplace(weights), self.box(weights)
         if box is not None:
-            log_height = hold(self)._released(hold(weights), jacobian=False)
+            log_height = hold(self).released(hold(weights), jacobian=False)
             peak = climb(log_height, peak.center, peak.scale, smooth=False)
-        mode, covariance = polish(self._released(weights, jacobian=False), peak)
+        mode, covariance = polish(self.released(weights, jacobian=False), peak)
         if box is None:
             return mode, covariance
         slope = jnp.exp(box.log_slope(mode))
@@ -218,7 +222,7 @@ class Adaptive(Numerical):
         node_key, move_key = jax.random.split(key)
         z = jax.random.choice(node_key, nodes.released, (count,), p=nodes.normalize(weights)[1])
         cost = sum(term.cost for term in self.terms)
-        z = metropolis(family._released(weights), z, nodes.peaks, move_key, cost)
+        z = metropolis(family.released(weights), z, nodes.peaks, move_key, cost)
         return z if box is None else box.constrain(z)
 
 

@@ -27,6 +27,8 @@ class Accuracy(NamedTuple):
 
     tol: float | None = None
     level: int | None = None
+    share: bool = True
+    """Whether to try one set of nodes for all weights first."""
 
 
 def is_closed_form(terms: Sequence[Term]) -> bool:
@@ -46,7 +48,7 @@ def combine(terms: Sequence[Any], effort: Effort | None) -> Family:
 
 def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> Effort | None:
     """The effort to start with, or None if these terms need no adaptive quadrature."""
-    tol, level = accuracy
+    tol, level, share = accuracy
     if tol is not None and not (isinstance(tol, int | float) and tol > 0):
         raise JaxpostError(f"tol must be a positive number, not {tol!r}.")
     if level is not None and not (isinstance(level, int) and level >= 0):
@@ -58,7 +60,8 @@ def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> E
         )
     if is_closed_form(terms) or any(isinstance(term, Tabulated | Sampled) for term in terms):
         return None
-    return Effort.first(terms, tol, level, final=final)
+    effort = Effort.first(terms, tol, level, final=final)
+    return effort if share else effort.replace(shared=False)
 
 
 def refine(

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.numerics.module import Module
+from jaxpost.status import Status
 
 # Up to this many points, evaluating each is cheaper than building a table.
 TABLE_FROM = 24
@@ -72,6 +73,11 @@ class Engine(Module):
         return 1e-11
 
     @property
+    def tolerance(self) -> float:
+        """The largest error that is not a failure."""
+        return jnp.inf
+
+    @property
     def follows(self) -> bool:
         """Whether nodes move with the weights, which makes results as rough as their error."""
         return False
@@ -118,12 +124,21 @@ class Family(Engine, abc.ABC):
     def batch_shape(self) -> tuple[int, ...]:
         return jnp.shape(self.status)
 
+    def anchors(self, line: Line) -> Array:
+        """The weights to `cover` for a whole line."""
+        return line.at(jnp.array([0.0, 1.0]), jnp.array([1.0, 0.0]))
+
     def cover(self, anchors: Array) -> "Family":
         """Get ready for weights near and between the rows of `anchors`."""
         return self
 
     @abc.abstractmethod
     def measure(self, weights: Array) -> Measure: ...
+
+    def estimate(self, weights: Array) -> Array:
+        """The log-normalizer up to a constant, quickly and roughly. NaN if it is infinite."""
+        measure = self.measure(weights)
+        return jnp.where(measure.status == Status.IMPROPER, jnp.nan, measure.log_normalizer)
 
     @abc.abstractmethod
     def segment(self, center: Array, target: Array) -> Segment: ...

@@ -29,11 +29,6 @@ class Numerical(Family):
         """Nodes on which the member at these weights can be integrated."""
 
     @property
-    def tolerance(self) -> float:
-        """The largest error that is not a failure."""
-        return jnp.inf
-
-    @property
     def smooth_quantiles(self) -> bool:
         """Whether quantiles move smoothly enough with the weights to be tabulated."""
         return True
@@ -60,10 +55,6 @@ class Numerical(Family):
 
     def segment(self, center: Array, target: Array) -> "NodeSegment":
         return NodeSegment.of(self.cover(self.anchors(Line(center, target))), center, target)
-
-    def anchors(self, line: Line) -> Array:
-        """The weights to `cover` for a whole line."""
-        return line.at(jnp.array([0.0, 1.0]), jnp.array([1.0, 0.0]))
 
     def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
         return Tilted(pad_batch(self, self.batch_shape, weights.ndim - 1), weights, along)

@@ -17,6 +17,7 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import Nest, blocked_map, map_batch, reshape_batch, sweep
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.module import Module
 from jaxpost.numerics.staging import Staged
 
 if TYPE_CHECKING:
@@ -135,9 +136,8 @@ class Tilted(Distribution):
 
         return jnp.clip(self._at(cdf, x, slack=3), -1e-300, 1 + 1e-15)
 
-    def _marginal_cdf(self) -> Callable[[Array], Array]:
-        marginals = self._each(lambda family, weights, _: family.marginals(weights))
-        return lambda x: sweep(Marginals.cdf, marginals, self.batch_shape, x, x.shape[:-1])
+    def _marginals(self) -> "_BatchOfMarginals":
+        return _BatchOfMarginals(self._each(lambda family, weights, _: family.marginals(weights)))
 
     def _quantile(self, q: Array) -> Array:
         def quantile(family: "Numerical", weights: Array, q: Array) -> tuple[Array, Array]:
@@ -150,25 +150,17 @@ class Tilted(Distribution):
         return self._at(quantile, q, slack=50)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._log_density()(x)
-
-    def _log_density(self) -> Callable[[Array], Array]:
         def log_normalizer(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
             return family.measure(weights).log_normalizer, jnp.ones(())
-
-        log_normalizers = self._summarize(log_normalizer)
 
         def kernels(family: "Numerical", given: tuple[Array, Array]) -> Array:
             cost = sum(term.cost for term in family.terms)
             return blocked_map(lambda one: family.log_kernel(*one), given, cost)
 
-        def log_density(x: Array) -> Array:
-            shape = jnp.broadcast_shapes(self.batch_shape, x.shape[:-1])
-            given = tuple(jnp.broadcast_to(y, shape + y.shape[-1:]) for y in (self.weights, x))
-            values = sweep(kernels, self.family, self.family.batch_shape, given, shape)
-            return jnp.where(jnp.isnan(x).any(-1), jnp.nan, values - log_normalizers)
-
-        return log_density
+        shape = jnp.broadcast_shapes(self.batch_shape, x.shape[:-1])
+        given = tuple(jnp.broadcast_to(y, shape + y.shape[-1:]) for y in (self.weights, x))
+        values = sweep(kernels, self.family, self.family.batch_shape, given, shape)
+        return jnp.where(jnp.isnan(x).any(-1), jnp.nan, values - self._summarize(log_normalizer))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         def draw(family: "Numerical", weights: Array, key: Array) -> Array:
@@ -198,6 +190,14 @@ class Tilted(Distribution):
     def _term(self) -> Term:
         shapes = [self.family.batch_shape, self.batch_shape]
         return map_batch(lambda family, w: family.term(w), [self.family, self.weights], shapes)
+
+
+class _BatchOfMarginals(Module):
+    marginals: Marginals
+
+    def _cdf(self, x: Array) -> Array:
+        batch = self.marginals.curves.discrete.shape[:-1]
+        return sweep(Marginals.cdf, self.marginals, batch, x, x.shape[:-1])
 
 
 def _unstack(pair: Array) -> tuple[Array, Array]:

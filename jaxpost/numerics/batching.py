@@ -39,6 +39,10 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
     return jax.tree.map(lambda y: y.reshape(blocks * size, *y.shape[2:])[:count], ys)
 
 
+def take(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
 def reshape_batch(tree: Any, old: Shape, new: Shape) -> Any:
     return jax.tree.map(lambda x: jnp.reshape(x, new + jnp.shape(x)[len(old) :]), tree)
 

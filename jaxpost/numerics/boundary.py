@@ -85,6 +85,20 @@ def real(value: Any, name: str) -> Any:
         ) from None
 
 
+def checked(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
+    """`real`, for a value that must lie in a range. If it is traced, it is NaN outside."""
+    array = real(value, name)
+    inside = (array >= low) & (array <= high)
+    if has_tracers(array):
+        return array * jnp.where(inside, 1.0, jnp.nan)
+    if not inside.all():
+        bad = array[~inside][0]
+        allowed = f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
+        problem = "is missing (NaN)" if np.isnan(bad) else f"must be {allowed}, not {bad:g}"
+        raise JaxpostError(f"{name} {problem}.")
+    return array
+
+
 def namespace(*arrays: Any) -> Any:
     """NumPy for concrete arrays, which JAX could round to float32, and `jax.numpy` for tracers."""
     return jnp if has_tracers(arrays) else np

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.numerics.batching import take
+
 LogDensity = Callable[[Array], Array]
 
 _MAX_STEPS = 150
@@ -147,10 +149,6 @@ def distinct(fn: LogDensity, peaks: Peak, count: int, negligible: float) -> tupl
 
     rank, kept = jax.lax.scan(keep, rank, length=count)
     return kept, jnp.any(rank > -jnp.inf) & best.found
-
-
-def take(peaks: Peak, index: Array | int) -> Peak:
-    return jax.tree.map(lambda x: x[index], peaks)
 
 
 def choose(condition: Array, first: Peak, second: Peak) -> Peak:

@@ -22,7 +22,7 @@ from jaxpost.numerics.batching import map_batch, sweep
 from jaxpost.numerics.boundary import common_shape, entry, is_traced, lazy, real
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.module import Module, static
-from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star
+from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star, report
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 
 
@@ -167,11 +167,7 @@ def ask(question: Callable[..., Any], segment: Segment, values: Array) -> tuple[
     It is compiled apart from the segment, which a new shape of radii then leaves alone.
     """
     answer, status, error = question(segment, values)
-    if not segment.cost:
-        return answer, status, None, None
-    ends = segment.ends
-    statuses = jnp.append(status, jnp.where(ends.status == 0, ends.far_status, 0))
-    return answer, status, statuses, jnp.append(error, ends.error)
+    return answer, status, *(report(segment, status, error) if segment.cost else (None, None))
 
 
 def _reporting(at: Callable[[Segment, Array], Solution]) -> Callable[..., Any]:
@@ -180,9 +176,6 @@ def _reporting(at: Callable[[Segment, Array], Solution]) -> Callable[..., Any]:
         return solution, solution.status, solution.error
 
     return question
-
-
-QUESTIONS = {"r": _reporting(at_radius), "fraction": _reporting(at_fraction), "eta": _reporting(at_eta)}
 
 
 def _r_star(segment: Segment, _: Array) -> tuple[Array, Array, Array]:
@@ -211,3 +204,11 @@ def _overlap(segment: Segment, eta: Array) -> tuple[Array, Array, Array]:
         return void(value[:, 0], status, eta), status, error
 
     return sweep(members, segment, segment.batch_shape, eta, eta.shape, segment.cost)
+
+
+QUESTIONS = {
+    "r": _reporting(at_radius),
+    "fraction": _reporting(at_fraction),
+    "eta": _reporting(at_eta),
+    "r_star": _r_star,
+}

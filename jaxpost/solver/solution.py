@@ -84,6 +84,9 @@ class Solution(Module):
         """The solution f itself."""
         return self._segment.posterior(self._t, self.eta)
 
+    def report(self) -> tuple[Array, Array]:
+        return report(self._segment, self.status, self.error)
+
     def __repr__(self) -> str:
         return f"Solution(eta={self.eta}, r={self.r}, ok={self.ok})"
 
@@ -91,6 +94,13 @@ class Solution(Module):
 def r_star(segment: Segment) -> Array:
     ends = segment.ends
     return void(ends.r_star, first(ends.status, ends.far_status))
+
+
+def report(segment: Segment, status: Array, error: Array) -> tuple[Array, Array]:
+    """The statuses and errors that decide whether the engine should try harder."""
+    ends = segment.ends
+    far_status = jnp.where(ends.status == 0, ends.far_status, 0)
+    return jnp.append(status, far_status), jnp.append(error, ends.error)
 
 
 def at_radius(segment: Segment, r: Array) -> Solution:

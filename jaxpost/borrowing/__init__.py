@@ -1,0 +1,1 @@
+"""`borrow`, and the fit that it returns."""

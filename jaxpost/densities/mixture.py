@@ -1,0 +1,155 @@
+"""Finite mixtures, which are the posteriors of rules that average over weights."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.term import Term
+from jaxpost.numerics.autodiff import hold, value_and_slope
+from jaxpost.numerics.batching import broadcast_batch, map_batch, take
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.laplace import climb, polish
+from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.module import static
+from jaxpost.numerics.newton import invert
+from jaxpost.numerics.staging import Staged
+
+
+class Mixture(Distribution):
+    """A mixture over the last batch axis of `components`, with the given `probabilities`."""
+
+    probabilities: Array
+    components: Distribution
+
+    @property
+    def layout(self) -> Layout:
+        return self.components.layout
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.probabilities.shape[:-1]
+
+    def __repr__(self) -> str:
+        return f"Mixture(batch_shape={self.batch_shape}, {self.probabilities.shape[-1]} components)"
+
+    def _mix(self, values: Array, event_ndim: int = 1) -> Array:
+        shares = self.probabilities.reshape(self.probabilities.shape + (1,) * event_ndim)
+        return (shares * jnp.where(shares == 0, jnp.nan_to_num(values, posinf=0.0), values)).sum(
+            -1 - event_ndim
+        )
+
+    def _is_valid(self) -> Array:
+        return ~jnp.isnan(self.probabilities).any(-1)
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        means, sds = self.components._mean_and_sd()
+        mean = self._mix(means)
+        return mean, jnp.sqrt(self._mix(sds**2 + (means - mean[..., None, :]) ** 2))
+
+    def _cov(self) -> Array:
+        means = self.components._mean_and_sd()[0]
+        gaps = means - self._mix(means)[..., None, :]
+        return self._mix(self.components._cov() + gaps[..., None] * gaps[..., None, :], 2)
+
+    def _cdf(self, x: Array) -> Array:
+        return self._mix(self.components._cdf(x[..., None, :]))
+
+    def _quantile(self, q: Array) -> Array:
+        # The quantile lies between those of the components, whose spread sets the units.
+        inside = (q > 0) & (q < 1)
+        each = hold(self.components._quantile(q[..., None, :]))
+        each = jnp.where(self.probabilities[..., None] > 0, each, jnp.nan)
+        low, high = jnp.nanmin(each, -2), jnp.nanmax(each, -2)
+        start = hold(self._mix(each))
+        slope = value_and_slope(hold(self)._cdf, start)[1]
+        unit = jnp.minimum(jnp.minimum(q, 1 - q) / slope, high - low) + 1e-9 * jnp.abs(start)
+        unit = hold(jnp.where(inside & (unit > 0), unit, 1e-9))
+
+        def excess(given: tuple[Mixture, Any, Array], u: Array) -> Array:
+            mixture, marginals, q = given
+            value = mixture._mix(marginals._cdf((start + unit * u)[..., None, :])) - q
+            return jnp.where(inside, value, u)
+
+        given = (self, self.components._marginals(), q)
+        bounds = {"low": (low - start) / unit - 1e-3, "high": (high - start) / unit + 1e-3}
+        root = invert(excess, given, jnp.zeros_like(start), **bounds)
+        return jnp.where(inside, start + unit * root, jnp.where(q > 0, high, low))
+
+    def _log_prob(self, x: Array) -> Array:
+        return _log_sum(self.components._log_prob(x[..., None, :]), self.probabilities)
+
+    def _mode_and_wald_sd(self) -> tuple[Array, Array]:
+        def laplace(term: _MixtureTerm, modes: Array, sds: Array) -> tuple[Array, Array]:
+            fixed = hold(term)
+            best = jnp.argmax(jnp.nan_to_num(jax.vmap(fixed.log_value)(modes), nan=-jnp.inf))
+            scale = jnp.diag(jnp.nan_to_num(sds[best], nan=1.0))
+            mode, cov = polish(
+                term.log_value, climb(fixed.log_value, modes[best], scale, smooth=False)
+            )
+            return mode, jnp.sqrt(jnp.diag(cov))
+
+        own = self.components.batch_shape[:-1]
+        trees = [self._term(), *hold(self.components._mode_and_wald_sd())]
+        return map_batch(laplace, trees, [self.batch_shape, own, own])
+
+    def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return self._sample_jointly(key, shape)[..., : self.layout.size]
+
+    def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
+        pick_key, draw_key = jax.random.split(key)
+        picks = jax.random.categorical(
+            pick_key, jnp.log(self.probabilities), shape=shape + self.batch_shape
+        )
+        return self.components._sample_picks(draw_key, shape, picks)
+
+    def _expect(self, fn: Staged) -> Any:
+        ndim = len(self.components.batch_shape)
+        return jax.tree.map(lambda y: self._mix(y, y.ndim - ndim), self.components._expect(fn))
+
+    def _term(self) -> "_MixtureTerm":
+        shape = self.probabilities.shape
+        parts = broadcast_batch(self.components._term(), self.components.batch_shape, shape)
+        return _MixtureTerm(self.probabilities, parts, self.layout)
+
+
+class _MixtureTerm(Term):
+    probabilities: Array
+    parts: Any
+    event: Layout = static()
+
+    def log_value(self, x: Array) -> Array:
+        return _log_sum(jax.vmap(lambda part: part.log_value(x))(self.parts), self.probabilities)
+
+    @property
+    def layout(self) -> Layout:
+        return self.event
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.probabilities.shape[:-1]
+
+    @property
+    def bounded(self) -> bool:
+        return self.parts.bounded
+
+    @property
+    def box(self) -> Box | None:
+        return take(self.parts, 0).box
+
+    @property
+    def starts(self) -> Array:
+        heaviest = jax.lax.top_k(self.probabilities, 2)[1]
+        return jnp.concatenate([take(self.parts, index).starts for index in heaviest])
+
+    @property
+    def cost(self) -> int:
+        return self.probabilities.shape[-1] * max(self.parts.cost, 1)
+
+
+def _log_sum(log_values: Array, probabilities: Array) -> Array:
+    present = probabilities > 0
+    log_shares = jnp.log(jnp.where(present, probabilities, 1.0))
+    return jax.nn.logsumexp(jnp.where(present, log_values + log_shares, -jnp.inf), -1)

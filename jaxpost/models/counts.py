@@ -1,0 +1,194 @@
+"""Models of events: proportions and rates."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln, xlogy
+
+from jaxpost.densities.beta import Beta, BetaKernel, Dirichlet
+from jaxpost.densities.gamma import Gamma, GammaKernel
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.models.model import Description, Model
+from jaxpost.models.summary import Summary, SummaryModel, amount, require
+from jaxpost.numerics.boundary import checked, entry
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.rules.rule import Studies
+
+_IMPROPER = (
+    "The posterior is improper: the prior is improper, and {lack} to make up for that. "
+    "Use a proper prior, such as {fix}."
+)
+
+
+class _Events(SummaryModel):
+    prior: Any
+
+    def prior_term(self) -> Term:
+        return as_term(self.prior, "The prior")
+
+
+class Binomial(_Events):
+    """A probability. A study is 0/1 observations, or `{"events", "n"}`. The prior is Beta(1, 1)."""
+
+    keys, size_key = ("events", "n"), "n"
+
+    def __init__(self, prior: Any = None) -> None:
+        self._set(prior=Beta(1, 1) if prior is None else prior)
+
+    def describe(self) -> Description:
+        why = _IMPROPER.format(lack="the data lack either events or non-events", fix="Beta(1, 1)")
+        return Description(("probability",), (f"The prior is {self.prior}.",), lambda _: why)
+
+    def summarize(self, observations: Array, label: str) -> Summary:
+        binary = (observations == 0) | (observations == 1)
+        events = require(observations, binary, f"The {label} must be 0 or 1, or {{'events', 'n'}}.")
+        return {"events": events.sum(-1), "n": events.shape[-1]}
+
+    def check(self, summary: Summary, label: str) -> Summary:
+        events, n = (
+            checked(summary[key], f"'{key}' in the {label}", 0, 1e300) for key in self.keys
+        )
+        return {
+            "events": require(events, events <= n, f"The {label} has more events than n."),
+            "n": n,
+        }
+
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        return _multinomial((summary["events"], summary["n"] - summary["events"]), SCALAR)
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        return jax.random.binomial(key, amount(like, "n"), parameters[..., 0])
+
+
+class _Rate(_Events):
+    keys = ("events", "exposure")
+
+    def describe(self) -> Description:
+        why = _IMPROPER.format(lack="there are no events or no exposure", fix="Gamma(0.5, 0.001)")
+        return Description(("rate",), (f"The prior is {self.prior}.",), lambda _: why)
+
+    def check(self, summary: Summary, label: str) -> Summary:
+        events, exposure = (
+            checked(summary[key], f"'{key}' in the {label}", 0, 1e300) for key in self.keys
+        )
+        possible = (exposure > 0) | (events == 0)
+        return {
+            "events": require(events, possible, f"The {label} has events but no exposure."),
+            "exposure": exposure,
+        }
+
+
+class Poisson(_Rate):
+    """A rate. A study is counts, each with one unit of exposure, or `{"events", "exposure"}`.
+
+    The prior is Jeffreys's, Gamma(0.5, 0).
+    """
+
+    size_key = "exposure"
+
+    def __init__(self, prior: Any = None) -> None:
+        self._set(prior=Gamma(0.5, 0) if prior is None else prior)
+
+    def summarize(self, observations: Array, label: str) -> Summary:
+        whole = (observations >= 0) & (observations % 1 == 0)
+        counts = require(observations, whole, f"The {label} must be counts: 0, 1, 2 and so on.")
+        return {"events": counts.sum(-1), "exposure": counts.shape[-1]}
+
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        return _poisson(summary["events"], summary["exposure"])
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        return jax.random.poisson(key, amount(like, "exposure") * parameters[..., 0])
+
+
+class Exponential(_Rate):
+    """A hazard. A study is event times, or `{"events", "exposure"}`, which allows censoring.
+
+    The prior is 1 / rate, Gamma(0, 0).
+    """
+
+    size_key = "events"
+
+    def __init__(self, prior: Any = None) -> None:
+        self._set(prior=Gamma(0, 0) if prior is None else prior)
+
+    def summarize(self, observations: Array, label: str) -> Summary:
+        times = checked(observations, f"A time in the {label}", 0)
+        return {"events": times.shape[-1], "exposure": times.sum(-1)}
+
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        return GammaKernel(0 * summary["events"], summary["events"] + 1, summary["exposure"])
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        """The time until the given number of `events`."""
+        return (
+            jax.random.gamma(key, amount(like, "events"), parameters.shape[:-1])
+            / parameters[..., 0]
+        )
+
+
+class Multinomial(Model):
+    """The probabilities of several categories. The prior is a `Dirichlet`, uniform by default.
+
+    A study is a count for each category along a last axis, or a mapping from category to count.
+    """
+
+    prior: Any = None
+
+    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+        given = {label: study for label, study in data.items() if study is not None}
+        named = [study for study in given.values() if isinstance(study, Mapping)]
+        categories = tuple(dict.fromkeys(name for study in named for name in study))
+        counts = {label: _counts(study, categories, label) for label, study in given.items()}
+        if len(sizes := {study.shape[-1] for study in counts.values()}) != 1:
+            raise JaxpostError(
+                f"Every study needs the same categories, but they have {sorted(sizes)}."
+            )
+        none = np.zeros(sizes.pop())
+        prior = as_term(Dirichlet(none + 1) if self.prior is None else self.prior, "The prior")
+        studies = [counts.get(label, none) for label in data]
+        current, *historical, pin = map(_categorical, [*studies, none])
+        names = tuple(map(str, categories)) or tuple(f"probability[{k}]" for k in range(len(none)))
+        subjects = tuple(study.sum(-1) for study in studies[1:])
+        return Studies(prior, current, tuple(historical), pin, subjects), Description(
+            names, coding=categories
+        )
+
+    def term(self, data: Any, description: Description) -> Term:
+        return _categorical(_counts(data, description.coding, "new data"))
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        return jax.random.multinomial(key, amount(like, "n"), parameters)
+
+
+def _counts(study: Any, categories: Sequence[Any], label: str) -> Array:
+    if isinstance(study, Mapping):
+        if unknown := set(study) - set(categories):
+            raise JaxpostError(f"The {label} has categories that no study had: {unknown}.")
+        study = [study.get(name, 0) for name in categories]
+    counts = checked(study, f"A count in the {label}", 0, 1e300)
+    if counts.ndim == 0:
+        raise JaxpostError(f"The {label} must have a count for each category.")
+    return counts
+
+
+def _categorical(counts: Array) -> BetaKernel:
+    size = counts.shape[-1]
+    return _multinomial(tuple(counts[..., k] for k in range(size)), Layout.array(size))
+
+
+@functools.partial(entry, static_argnums=1)
+def _multinomial(counts: tuple[Array, ...], layout: Layout) -> BetaKernel:
+    orderings = gammaln(sum(counts) + 1) - sum(gammaln(count + 1) for count in counts)
+    return BetaKernel(orderings, tuple(count + 1 for count in counts), layout)
+
+
+@entry
+def _poisson(events: Array, exposure: Array) -> GammaKernel:
+    return GammaKernel(xlogy(events, exposure) - gammaln(events + 1), events + 1, exposure)

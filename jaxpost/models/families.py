@@ -1,0 +1,169 @@
+"""Regression families: the likelihood of the rows, given their linear predictors."""
+
+import abc
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln, log_ndtr, ndtr
+
+from jaxpost.numerics.module import Module
+from jaxpost.numerics.special import softplus, stirling
+from jaxpost.tables.rows import Outcome, Rows
+
+
+class Family(Module, abc.ABC):
+    """`eta` is the linear predictor, offset included. `shape` is a positive parameter, if any."""
+
+    outcome: ClassVar[Outcome]
+    ratio: ClassVar[str | None] = None
+    """What the exponential of a coefficient is called."""
+    shape_name: ClassVar[str | None] = None
+
+    @abc.abstractmethod
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        """Of each row, apart from `constant`."""
+
+    @abc.abstractmethod
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        """Outcomes; for survival, times without censoring."""
+
+    def constant(self, rows: Rows) -> Array:
+        return jnp.zeros_like(rows.y)
+
+    def typical(self, rows: Rows) -> Array:
+        """A linear predictor, less the offset, that suits the whole study."""
+        return jnp.zeros(())
+
+
+def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
+    total = rows.weight @ (exposure * jnp.exp(rows.offset))
+    return jnp.log((rows.weight @ events + 0.5) / jnp.where(total > 0, total, 1.0))
+
+
+class Logit(Family):
+    outcome, ratio = "binary", "odds ratio"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        return rows.y * eta - rows.trials * softplus(eta)
+
+    def probability(self, eta: Array) -> Array:
+        return jax.nn.sigmoid(eta)
+
+    def constant(self, rows: Rows) -> Array:
+        return gammaln(rows.trials + 1) - gammaln(rows.y + 1) - gammaln(rows.trials - rows.y + 1)
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        return jax.random.binomial(key, rows.trials, self.probability(eta))
+
+
+class Probit(Logit):
+    ratio = None  # type: ignore[assignment]
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        smaller = log_ndtr(-jnp.where(eta > 0, eta, -eta))
+        larger = jnp.log1p(-jnp.exp(smaller))
+        likelier = jnp.where(eta > 0, rows.y, rows.trials - rows.y)
+        return likelier * larger + (rows.trials - likelier) * smaller
+
+    def probability(self, eta: Array) -> Array:
+        return ndtr(eta)
+
+
+class Poisson(Family):
+    outcome, ratio = "count", "rate ratio"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        return rows.y * eta - jnp.exp(eta)
+
+    def constant(self, rows: Rows) -> Array:
+        return -gammaln(rows.y + 1)
+
+    def typical(self, rows: Rows) -> Array:
+        return _log_rate(rows.y, rows.trials, rows)
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        return jax.random.poisson(key, jnp.exp(eta)) * 1.0
+
+
+class NegativeBinomial(Poisson):
+    """The variance is `mean + mean² / size`."""
+
+    shape_name = "size"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        # log Γ(y + size) - log Γ(size) - y log size, in a form that tends to 0 as the size grows.
+        total = rows.y + shape
+        rising = total * jnp.log1p(rows.y / shape) - rows.y + stirling(total) - stirling(shape)
+        return rising + rows.y * eta - total * jax.nn.softplus(eta - jnp.log(shape))
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        gamma_key, count_key = jax.random.split(key)
+        frailty = jax.random.loggamma(gamma_key, shape, eta.shape) - jnp.log(shape)
+        return super().simulate(count_key, rows, eta + frailty, shape)
+
+
+class Gamma(Family):
+    """With a log link."""
+
+    outcome, ratio, shape_name = "positive", "mean ratio", "shape"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        residual = jnp.log(rows.y) - eta
+        return shape * (1 + residual - jnp.exp(residual)) - stirling(shape)
+
+    def constant(self, rows: Rows) -> Array:
+        return -jnp.log(rows.y)
+
+    def typical(self, rows: Rows) -> Array:
+        return (
+            rows.weight @ (jnp.log(rows.y) - rows.offset) / jnp.maximum(rows.weight.sum(), 1e-300)
+        )
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        return jnp.exp(eta) * jax.random.gamma(key, shape, eta.shape) / shape
+
+
+class Exponential(Family):
+    """The hazard is `exp(eta)`."""
+
+    outcome, ratio = "survival", "hazard ratio"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        return rows.event * eta - rows.y * jnp.exp(eta)
+
+    def typical(self, rows: Rows) -> Array:
+        return _log_rate(rows.event, rows.y, rows)
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        return jax.random.exponential(key, eta.shape) * jnp.exp(-eta)
+
+
+class Weibull(Exponential):
+    """The cumulative hazard is `exp(eta) time^shape`."""
+
+    shape_name = "shape"
+
+    def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        log_time = jnp.log(jnp.where(rows.y > 0, rows.y, 1.0))
+        log_cumulative = eta + shape * log_time
+        log_hazard = log_cumulative + jnp.log(shape) - log_time
+        return rows.event * log_hazard - (rows.y > 0) * jnp.exp(log_cumulative)
+
+    def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
+        return super().simulate(key, rows, eta, shape) ** (1 / shape)
+
+
+FAMILIES: dict[str, Family] = {
+    "binomial": Logit(),
+    "logit": Logit(),
+    "logistic": Logit(),
+    "probit": Probit(),
+    "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+    "gamma": Gamma(),
+    "exponential": Exponential(),
+    "weibull": Weibull(),
+    "piecewise_exponential": Exponential(),
+}

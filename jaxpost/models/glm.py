@@ -1,0 +1,90 @@
+"""The terms of a generalized linear model."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.gamma import POSITIVE
+from jaxpost.densities.normal import LOG_2PI
+from jaxpost.densities.term import Term
+from jaxpost.models.families import Family
+from jaxpost.numerics.boundary import has_tracers
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.module import static
+from jaxpost.tables.rows import Rows
+
+LOG_SHAPE_SD = 2.5
+
+
+class RowLikelihood(Term):
+    """The weighted log-likelihood of a study: a function of the coefficients, then any shape."""
+
+    family: Family
+    rows: Rows
+    normalized: bool = static(default=False)
+    """Whether it includes the constants that only a predictive density needs."""
+
+    def log_value(self, x: Array) -> Array:
+        rows = self.rows
+        eta = rows.x @ x[: rows.x.shape[-1]] + rows.offset
+        value = self.family.log_likelihood(rows, eta, x[-1]) @ rows.weight
+        return value + self.family.constant(rows) @ rows.weight if self.normalized else value
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.rows.x.shape[-1] + bool(self.family.shape_name))
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.rows.y.shape[:-1]
+
+    @property
+    def box(self) -> Box | None:
+        low = np.append(np.full(self.rows.x.shape[-1], -np.inf), 0.0)
+        return Box(low, np.inf) if self.family.shape_name else None
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> int:
+        return self.rows.y.shape[-1]
+
+
+class ShapePrior(Term):
+    """Log-normal around 1. A flat prior would leave a negative binomial's posterior improper."""
+
+    def log_value(self, x: Array) -> Array:
+        log_x = jnp.log(x[0])
+        return -((log_x / LOG_SHAPE_SD) ** 2 + LOG_2PI) / 2 - log_x - math.log(LOG_SHAPE_SD)
+
+    @property
+    def box(self) -> Box:
+        return POSITIVE
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+
+def compact(rows: Rows) -> Rows:
+    """Merge equal rows, and pad to one of a few lengths so that new data seldom recompile."""
+    if has_tracers(rows):
+        return rows
+    table = np.column_stack(rows[:-1])[rows.weight > 0]
+    weight = rows.weight[rows.weight > 0]
+    # Sorting by a random projection brings equal rows together, far faster than a full sort.
+    order = np.argsort((table * np.random.default_rng(0).random(table.shape[1])).sum(1))
+    table, weight = table[order], weight[order]
+    is_new = np.append(True, (table[1:] != table[:-1]).any(1))[: len(table)]
+    table, weight = table[is_new], np.bincount(np.cumsum(is_new) - 1, weight)
+    step = max(32, 2 ** (len(table).bit_length() - 3))
+    spare = max(step - len(table), -len(table) % step)
+    harmless = np.append(np.zeros(rows.x.shape[1]), [1.0, 1.0, 1.0, 0.0])
+    table = np.vstack([table, np.tile(harmless, (spare, 1))])
+    columns = (np.ascontiguousarray(column) for column in table[:, -4:].T)
+    return Rows(np.ascontiguousarray(table[:, :-4]), *columns, np.append(weight, np.zeros(spare)))

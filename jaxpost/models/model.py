@@ -1,0 +1,59 @@
+"""What every model does."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.module import Module
+from jaxpost.rules.rule import Studies
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Description:
+    """What a fit needs to know of its model and data, apart from the numbers."""
+
+    names: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
+    explain: Callable[[np.ndarray], str | None] = lambda present: None
+    """Why the posterior of the studies marked as present, the current one first, is improper."""
+    coding: Any = None
+    """How a formula's columns were coded."""
+    model: Any = None
+    """The model with whatever the data settled, such as the breaks of a hazard, filled in."""
+
+
+class Model(Module, abc.ABC):
+    """Subclasses implement `read`. To predict they also implement `term` and `simulate`."""
+
+    @abc.abstractmethod
+    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+        """The terms of the studies, which are keyed by a label for messages.
+
+        The first is the current study. `None` stands for a study without subjects.
+        """
+
+    def split(self, historical: Any) -> Sequence[Any] | None:
+        """The studies in the `historical` argument, or None if it is one study."""
+        several = isinstance(historical, list) and not any(
+            np.ndim(x) == 0 and not isinstance(x, Mapping) for x in historical
+        )
+        return historical if several else None
+
+    def as_prior(self, density: Any, studies: Studies) -> Term:
+        """A user's density as a term on this model's whole parameter."""
+        return as_term(density, "The prior")
+
+    def term(self, data: Any, description: Description) -> Term:
+        """The likelihood of new data, with all its constants."""
+        raise JaxpostError(f"A {type(self).__name__} model does not predict.")
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        """Outcomes for each row of `parameters`, whose last axis is the flat parameter."""
+        raise JaxpostError(f"A {type(self).__name__} model does not simulate.")

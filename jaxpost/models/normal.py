@@ -1,0 +1,178 @@
+"""Models of a mean."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.normal import LOG_2PI, NormalKernel
+from jaxpost.densities.student import NormalGammaKernel
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.models.model import Description
+from jaxpost.models.noise import Noise
+from jaxpost.models.summary import Summary, SummaryModel, amount, require
+from jaxpost.numerics.boundary import checked, entry, namespace
+from jaxpost.numerics.layout import SCALAR
+from jaxpost.rules.rule import Studies
+
+_FLAT = NormalKernel(*np.zeros(3))
+
+
+class Normal(SummaryModel):
+    """A mean. A study is observations, or `{"n", "mean", "sd"}`; a known σ needs no `sd`.
+
+    Args:
+        sigma: `None` for one unknown σ that the studies share; a number; a pair
+            `(historical, current)`; or `"plug-in"` for each study's own sample sd.
+        prior: `"flat"` or a density. With a density and an unknown σ there is no closed form,
+            and σ becomes the posterior's second coordinate.
+        precision_prior: a `Gamma` for an unknown 1/σ². The default is Gamma(0, 0).
+    """
+
+    noise: Noise
+    prior: Any
+    keys, size_key = ("n", "mean", "sd"), "n"
+
+    def __init__(
+        self, sigma: Any = None, *, prior: Any = "flat", precision_prior: Any = None
+    ) -> None:
+        self._set(noise=Noise(sigma, precision_prior), prior=flat_as_none(prior))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return self.keys[:2] if self.noise.kind == "known" else self.keys
+
+    def describe(self) -> Description:
+        names = ("mean", "sigma") if self.noise.kind == "unknown" and self.prior else ("mean",)
+        why = (
+            "The posterior is improper: a flat prior needs one observation, and an unknown σ "
+            "needs two that differ. Add data, or give `sigma` or a proper prior."
+        )
+        return Description(
+            names, (f"The prior is {self.prior or 'flat'}.", str(self.noise)), lambda _: why
+        )
+
+    def summarize(self, observations: Array, label: str) -> Summary:
+        n = observations.shape[-1]
+        mean = observations.sum(-1) / max(n, 1)
+        squares = ((observations - mean[..., None]) ** 2).sum(-1)
+        return {"n": n, "mean": mean, "sd": (squares / max(n - 1, 1)) ** 0.5}
+
+    def check(self, summary: Summary, label: str) -> Summary:
+        n = checked(summary["n"], f"'n' in the {label}", 0, 1e300)
+        xp = namespace(summary)
+        # An empty study has no mean, and one observation has no sd.
+        mean = checked(
+            xp.where(n > 0, summary["mean"], 0.0), f"'mean' in the {label}", -1e300, 1e300
+        )
+        result = {"n": n, "mean": mean}
+        if "sd" in summary:
+            sd = xp.where(n > (self.noise.kind != "plug-in"), summary["sd"], 0.0)
+            result["sd"] = checked(sd, f"'sd' in the {label}", 0, 1e300)
+        if self.noise.kind == "plug-in":
+            message = (
+                f"The {label} has no positive sd to plug in. Give `sigma`, or leave it unknown."
+            )
+            result["sd"] = require(xp.where(n > 0, sd, 1.0), (n == 0) | (sd > 0), message)
+        return result
+
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        return _likelihood(summary, self.noise.sigma(study, summary.get("sd")))
+
+    def summary(self, data: Any, label: str) -> Summary:
+        return super().summary({"n": 0, "mean": 0, "sd": 0} if data is None else data, label)
+
+    def prior_term(self) -> Term:
+        if self.noise.kind == "unknown" and self.prior is None:
+            return self.noise.conjugate_prior(
+                GaussianKernel(np.zeros(()), np.zeros((1, 1)), np.zeros(1)), 0, SCALAR
+            )
+        return _FLAT if self.prior is None else self.as_prior(self.prior, None)
+
+    def as_prior(self, density: Any, studies: Studies | None) -> Term:
+        return self.noise.with_sigma(as_term(density, "The prior"))
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        """The mean of `n` new observations."""
+        given = like.get("sd") if isinstance(like, Mapping) else None
+        sigma = parameters[..., 1] if self.noise.kind == "unknown" else self.noise.sigma(0, given)
+        noise = jax.random.normal(key, parameters.shape[:-1])
+        return parameters[..., 0] + sigma * noise / jnp.sqrt(amount(like, "n"))
+
+
+class Estimate(SummaryModel):
+    """An effect that each study estimates with a normal error: `{"estimate", "se"}`.
+
+    A study may also give its subjects as `"n"`; otherwise it counts as one subject.
+    """
+
+    prior: Any
+    keys, size_key = ("estimate", "se", "n"), "n"
+
+    def __init__(self, prior: Any = "flat") -> None:
+        self._set(prior=flat_as_none(prior))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return self.keys[:2]
+
+    def describe(self) -> Description:
+        return Description(("effect",), (f"The prior is {self.prior or 'flat'}.",))
+
+    def summarize(self, observations: Array, label: str) -> Summary:
+        raise JaxpostError(f"The {label} must be a mapping of 'estimate' and 'se'.")
+
+    def summary(self, data: Any, label: str) -> Summary:
+        return super().summary({"estimate": 0, "se": 1, "n": 0} if data is None else data, label)
+
+    def check(self, summary: Summary, label: str) -> Summary:
+        se = summary["se"]
+        return {
+            "estimate": checked(summary["estimate"], f"'estimate' in the {label}", -1e300, 1e300),
+            "se": require(
+                se, (se > 0) & (se < np.inf), f"'se' in the {label} must be a positive number."
+            ),
+            "n": checked(summary.get("n", 1 + 0 * se), f"'n' in the {label}", 0),
+        }
+
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        as_mean = {"n": (summary["n"] > 0) + 0 * summary["n"], "mean": summary["estimate"]}
+        return _likelihood(as_mean, summary["se"])
+
+    def prior_term(self) -> Term:
+        return _FLAT if self.prior is None else as_term(self.prior, "The prior")
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        return parameters[..., 0] + amount(like, "se") * jax.random.normal(
+            key, parameters.shape[:-1]
+        )
+
+
+def flat_as_none(prior: Any) -> Any:
+    if isinstance(prior, str) and prior != "flat":
+        raise JaxpostError(f"The prior of a mean must be 'flat' or a density, not {prior!r}.")
+    return None if isinstance(prior, str) else prior
+
+
+@entry
+def _likelihood(summary: Summary, sigma: Array | None) -> Term:
+    n, mean = summary["n"], summary["mean"]
+    if sigma is None:
+        root = jnp.sqrt(n)
+        squares = jnp.maximum(n - 1, 0.0) * summary["sd"] ** 2
+        gaussian = GaussianKernel(-squares / 2, root[..., None, None], (root * mean)[..., None])
+        return NormalGammaKernel(-n * LOG_2PI / 2, gaussian, n, SCALAR)
+    if "sd" in summary:
+        log_scale = -n * (jnp.log(sigma) + LOG_2PI / 2)
+        log_scale -= jnp.maximum(n - 1, 0.0) * (summary["sd"] / sigma) ** 2 / 2
+    else:  # Then the data are the mean alone.
+        log_scale = (
+            jnp.where(n > 0, jnp.log(jnp.where(n > 0, n, 1.0) / sigma**2) - LOG_2PI, 0.0) / 2
+        )
+    return NormalKernel(*jnp.broadcast_arrays(log_scale, mean, n / sigma**2))

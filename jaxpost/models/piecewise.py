@@ -1,0 +1,66 @@
+"""A piecewise exponential model is an exponential one with a row for each interval at risk."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import checked, namespace
+from jaxpost.tables.rows import Rows
+
+
+def choose_breaks(breaks: Any, studies: Sequence[Rows]) -> np.ndarray:
+    """The given times at which the hazard changes, or quantiles of the events' times."""
+    if not isinstance(breaks, int):
+        times = np.atleast_1d(checked(breaks, "A break", 0, 1e300))
+        if times.ndim != 1 or np.any(np.diff(times) <= 0):
+            raise JaxpostError(
+                f"breaks must be increasing times or a number of intervals, not {breaks}."
+            )
+        return times[times > 0]
+    if breaks < 1:
+        raise JaxpostError(f"breaks must be at least 1 interval, not {breaks}.")
+    # The current study decides if it can, so that it informs every interval without borrowing.
+    for chosen in (studies[:1], studies):
+        times = np.concatenate([rows.y[(rows.event > 0) & (rows.weight > 0)] for rows in chosen])
+        if len(times):
+            cuts = np.unique(np.quantile(times, np.arange(1, breaks) / breaks, method="lower"))
+            return cuts[(cuts > 0) & (cuts < times.max())]
+    return np.zeros(0)
+
+
+def interval_names(breaks: np.ndarray) -> tuple[str, ...]:
+    edges = [0, *breaks, np.inf]
+    return tuple(f"log hazard({a:.4g}, {b:.4g}]" for a, b in itertools.pairwise(edges))
+
+
+def split_rows(rows: Rows, breaks: np.ndarray) -> Rows:
+    """Columns for the intervals come first. Intervals that a subject never reaches weigh 0."""
+    xp, count = namespace(rows), len(breaks) + 1
+    starts, ends = np.append(0.0, breaks), np.append(breaks, np.inf)
+    time = rows.y[:, None]
+    reached = (time > starts) | (starts == 0)
+    x = xp.hstack([np.tile(np.eye(count), (len(time), 1)), xp.repeat(rows.x, count, 0)])
+    return Rows(
+        x,
+        (xp.clip(time, starts, ends) - starts).ravel(),
+        xp.repeat(rows.trials, count),
+        (rows.event[:, None] * (time <= ends)).ravel(),
+        xp.repeat(rows.offset, count),
+        (rows.weight[:, None] * reached).ravel(),
+    )
+
+
+def simulate_times(key: Array, log_hazards: Array, eta: Array, breaks: np.ndarray) -> Array:
+    """Invert the cumulative hazard. `log_hazards` has the intervals where `eta` has the rows."""
+    hazards = jnp.exp(log_hazards)[..., None, :]
+    widths = np.diff(np.append(0.0, breaks))
+    before = jnp.cumsum(hazards[..., :-1] * widths, -1)
+    before = jnp.concatenate([jnp.zeros_like(hazards[..., :1]), before], -1)
+    goal = (jax.random.exponential(key, eta.shape) * jnp.exp(-eta))[..., None]
+    return jnp.clip((goal - before) / hazards, 0.0, np.append(widths, np.inf)).sum(-1)

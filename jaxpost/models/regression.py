@@ -1,0 +1,318 @@
+"""Regression and survival models from a formula."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.normal import NormalKernel
+from jaxpost.densities.student import NormalGammaKernel
+from jaxpost.densities.term import Flat, Independent, Term
+from jaxpost.errors import JaxpostError
+from jaxpost.models import piecewise
+from jaxpost.models.families import FAMILIES, Family
+from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, ShapePrior, compact
+from jaxpost.models.least_squares import LeastSquares
+from jaxpost.models.model import Description, Model
+from jaxpost.models.noise import Noise
+from jaxpost.models.summary import require
+from jaxpost.models.weak_prior import WIDTH, spread, weak_prior
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.boundary import entry, namespace
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.module import static
+from jaxpost.rules.rule import Studies
+from jaxpost.tables import identification
+from jaxpost.tables.rows import Outcome, Rows
+
+
+class Regression(Model):
+    """A regression on data frames, or on mappings of columns. The studies share all parameters.
+
+    Args:
+        formula: such as `"y ~ x + site"`, `"cbind(events, others) ~ x"`,
+            `"count ~ x + offset(log(time))"` or `"Surv(time, event) ~ x"`.
+        family: `"gaussian"`, `"binomial"` (logistic), `"probit"`, `"poisson"`,
+            `"negative_binomial"`, `"gamma"`, `"exponential"`, `"weibull"` or
+            `"piecewise_exponential"`.
+        sigma: for a gaussian family, as in `Normal`.
+        prior: of the coefficients: `"flat"`; `"weak"`, which is normal and scaled to the current
+            data; a density of the vector; or a scalar density, for each coefficient.
+        weights: a column that multiplies each row's log-likelihood, such as propensity weights.
+        control: `{column: value}` for a treatment column: its reference level, and its value in
+            a historical study that lacks it.
+        event: which of a binary outcome's two labels is the event.
+        dropna: whether to drop rows with missing values. Otherwise they are an error.
+        breaks: for a piecewise exponential family, the times at which the hazard changes, or a
+            number of intervals with equally many current events in each.
+        precision_prior: as in `Normal`.
+    """
+
+    formula: str = static()
+    family: str = static()
+    noise: Noise
+    prior_kind: str = static()
+    prior: Any
+    breaks: int | tuple[float, ...] = static()
+    reading: tuple[tuple[str, Any], ...] = static()
+
+    def __init__(
+        self,
+        formula: str,
+        family: str = "gaussian",
+        sigma: Any = None,
+        prior: Any = "flat",
+        *,
+        weights: str | None = None,
+        control: Mapping[str, Any] | None = None,
+        event: Any = None,
+        dropna: bool = False,
+        breaks: int | Sequence[float] = 5,
+        precision_prior: Any = None,
+    ) -> None:
+        family = str(family).strip().lower().replace("-", "_").replace(" ", "_")
+        if family != "gaussian" and family not in FAMILIES:
+            raise JaxpostError(
+                f"Unknown family {family!r}. Choose from gaussian, {', '.join(FAMILIES)}."
+            )
+        if family != "gaussian" and not (sigma is None and precision_prior is None):
+            raise JaxpostError(f"The {family} family has no sigma. Leave it out.")
+        if isinstance(prior, str) and prior not in ("flat", "weak"):
+            raise JaxpostError(f"prior must be 'flat', 'weak' or a density, not {prior!r}.")
+        control_items = tuple((control or {}).items())
+        self._set(
+            formula=formula,
+            family=family,
+            noise=Noise(sigma, precision_prior),
+            prior_kind=prior if isinstance(prior, str) else "density",
+            prior=None if isinstance(prior, str) else prior,
+            breaks=breaks if isinstance(breaks, int) else tuple(np.ravel(breaks).tolist()),
+            reading=(
+                ("weights", weights),
+                ("control", control_items),
+                ("event", event),
+                ("dropna", dropna),
+            ),
+        )
+
+    def __repr__(self) -> str:
+        return f"Regression({self.formula!r}, family={self.family!r}, prior={self.prior or self.prior_kind!r})"
+
+    @property
+    def glm(self) -> Family | None:
+        """The family, unless it is gaussian."""
+        return FAMILIES.get(self.family)
+
+    @property
+    def outcome(self) -> Outcome:
+        return "real" if self.glm is None else self.glm.outcome
+
+    def encode(self, data: Mapping[str, Any]) -> tuple[Any, list[Rows]]:
+        """The coding of the formula's columns over these studies, and each one's rows."""
+        from jaxpost.tables.formula import encode  # It loads pandas.
+
+        options = dict(self.reading) | {"control": dict(dict(self.reading)["control"])}
+        given = {label: table for label, table in data.items() if table is not None}
+        coding, encoded = encode(self.formula, given, outcome=self.outcome, **options)
+        rows = dict(zip(given, encoded, strict=True))
+        return coding, [rows.get(label, take(encoded[0], slice(0))) for label in data]
+
+    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+        coding, rows = self.encode(data)
+        studies, description = self.from_rows(rows, coding.names, list(data))
+        notes = (*description.assumptions, *coding.assumptions)
+        return studies, dataclasses.replace(description, assumptions=notes, coding=coding)
+
+    def from_rows(
+        self, studies: Sequence[Rows], columns: Sequence[str], labels: Sequence[str] = ()
+    ) -> tuple[Studies, Description]:
+        """`read` for coded studies, the current one first. That one's rows may be traced."""
+        labels = labels or ["current data", *["historical data"] * (len(studies) - 1)]
+        sizes = tuple((rows.weight * rows.trials).sum() for rows in studies[1:])
+        names, baselines, model = tuple(columns), int(tuple(columns[:1]) == ("Intercept",)), self
+        if self.family == "piecewise_exponential":
+            breaks = piecewise.choose_breaks(self.breaks, studies)
+            model = self.replace(breaks=tuple(breaks.tolist()))
+            studies = [model._split(rows, columns) for rows in studies]
+            names, baselines = piecewise.interval_names(breaks) + names[baselines:], len(breaks) + 1
+        current, *historical = map(self._likelihood, studies, range(len(studies)), labels)
+        free = np.zeros((0, len(names)))
+        if self.prior_kind == "flat":
+            free = identification.null_space(
+                np.vstack([rows.x[rows.weight > 0] for rows in studies[1:]])
+            ).T
+        prior = self._prior(studies, baselines)
+        terms = Studies(
+            prior, current, tuple(historical), self._pin(free, current), sizes, pinned=len(free) > 0
+        )
+
+        def explain(present: np.ndarray) -> str | None:
+            chosen = list(itertools.compress(studies, present))
+            return (
+                identification.explain(chosen, names, self.outcome)
+                if self.prior_kind == "flat"
+                else None
+            )
+
+        shape = (
+            self.glm.shape_name
+            if self.glm
+            else "sigma"
+            if self.noise.kind == "unknown" and self.prior
+            else None
+        )
+        notes = self._assumptions()
+        return terms, Description(names + (shape,) * bool(shape), notes, explain, model=model)
+
+    def _split(self, rows: Rows, columns: Sequence[str]) -> Rows:
+        slopes = rows.x[:, int(tuple(columns[:1]) == ("Intercept",)) :]
+        return piecewise.split_rows(rows._replace(x=slopes), np.array(self.breaks))
+
+    def _likelihood(self, rows: Rows, study: int, label: str) -> Term:
+        if self.family == "weibull":
+            message = f"The {label} has an event at time 0, which no Weibull allows. Give it a small positive time."
+            rows = rows._replace(
+                y=require(rows.y, (rows.y > 0) | (rows.event * rows.weight == 0), message)
+            )
+        if self.glm is not None:
+            return RowLikelihood(self.glm, compact(rows))
+        squares, estimate = LeastSquares.of(rows), None
+        if self.noise.kind == "plug-in":
+            xp = namespace(squares)
+            estimate = xp.where(squares.n > 0, squares.residual_sd(), 1.0)
+            message = f"The {label} has too few rows, or too perfect a fit, for a plug-in σ. Give `sigma`."
+            estimate = require(estimate, estimate > 0, message)
+        sigma = self.noise.sigma(study, estimate)
+        if np.ndim(sigma):
+            raise JaxpostError(
+                "A regression takes one sigma for each side. Use `jax.vmap` for a sweep."
+            )
+        return squares.term(sigma)
+
+    def _prior(self, studies: Sequence[Rows], baselines: int) -> Term:
+        size = studies[0].x.shape[-1]
+        if self.prior_kind == "density":
+            return self._complete(_on_each(as_term(self.prior, "The prior"), size))
+        if self.glm is not None:
+            flat = self.prior_kind == "flat"
+            return self._complete(
+                Flat(Layout.array(size))
+                if flat
+                else _weak(self.glm, list(map(compact, studies)), baselines)
+            )
+        gaussian, rank = GaussianKernel(np.zeros(()), np.zeros((size, size)), np.zeros(size)), 0
+        if self.prior_kind == "weak":
+            sigma = (
+                LeastSquares.of(studies[0]).residual_sd() if self.noise.kind == "unknown" else 1.0
+            )
+            gaussian, rank = _weak_gaussian(list(map(compact, studies)), sigma, baselines), size
+        if self.noise.kind == "unknown":
+            return self.noise.conjugate_prior(gaussian, rank, gaussian.layout)
+        return gaussian
+
+    def _complete(self, coefficients: Term) -> Term:
+        """Add the prior of the family's other parameter, if it has one."""
+        if self.glm is None:
+            return self.noise.with_sigma(coefficients)
+        return Independent((coefficients, ShapePrior())) if self.glm.shape_name else coefficients
+
+    def _pin(self, directions: np.ndarray, like: Term) -> Term:
+        count, size = directions.shape
+        if isinstance(like, NormalGammaKernel | GaussianKernel):
+            rows = np.vstack([directions, np.zeros((size - count, size))])
+            squares = LeastSquares(rows, np.zeros(size), np.float64(count))
+            return squares.term(None if isinstance(like, NormalGammaKernel) else 1.0)
+        rows = np.pad(directions, [(0, 0), (0, like.layout.size - size)])
+        return GaussianKernel(np.zeros(()), rows, np.zeros(count)) if count else Flat(like.layout)
+
+    def _assumptions(self) -> tuple[str, ...]:
+        prior = {
+            "flat": "flat",
+            "weak": f"weak: normal, with an sd of {WIDTH} for each sd of a column in the current data",
+            "density": f"{self.prior}",
+        }[self.prior_kind]
+        notes = [f"The prior of the coefficients is {prior}."]
+        if self.glm is None:
+            notes.append(str(self.noise))
+        elif self.glm.shape_name:
+            notes.append(
+                f"The log of the {self.glm.shape_name} has a normal prior with mean 0 and sd {LOG_SHAPE_SD}."
+            )
+        return tuple(notes)
+
+    def as_prior(self, density: Any, studies: Studies) -> Term:
+        extra = bool(self.glm.shape_name) if self.glm else self.noise.kind == "unknown"
+        return self._complete(
+            _on_each(as_term(density, "The prior"), studies.current.layout.size - extra)
+        )
+
+    def term(self, data: Any, description: Description) -> Term:
+        coding = description.coding
+        rows = coding.rows(data)
+        if self.family == "piecewise_exponential":
+            rows = self._split(rows, coding.names)
+        term = self._likelihood(rows, 0, "new data")
+        return term.replace(normalized=True) if isinstance(term, RowLikelihood) else term
+
+    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+        """An outcome for each row of the table `like`, or of coded `Rows`."""
+        if not isinstance(rows := like, Rows):
+            x, offset = description.coding.matrix(like)
+            rows = Rows(x, *np.ones((3, len(x))), offset, np.ones(len(x)))
+        size = rows.x.shape[-1]
+        if self.family == "piecewise_exponential":
+            count = len(np.array(self.breaks)) + 1
+            slopes = rows.x[:, size - (parameters.shape[-1] - count) :]
+            eta = parameters[..., count:] @ slopes.T + rows.offset
+            return piecewise.simulate_times(
+                key, parameters[..., :count], eta, np.array(self.breaks)
+            )
+        eta, last = parameters[..., :size] @ rows.x.T + rows.offset, parameters[..., -1:]
+        if self.glm is not None:
+            return self.glm.simulate(key, rows, eta, last)
+        sigma = last if self.noise.kind == "unknown" else self.noise.sigma(0, None)
+        return eta + sigma * jax.random.normal(key, eta.shape)
+
+
+def _on_each(prior: Term, size: int) -> Term:
+    """A density of the coefficients. A scalar one, or a batch of one for each, is repeated."""
+    if prior.layout == Layout.array(size) and prior.batch_shape == ():
+        return prior
+    if prior.layout != SCALAR or prior.batch_shape not in ((), (size,)):
+        raise JaxpostError(
+            f"The prior is for a parameter {prior.layout}, with batch shape {prior.batch_shape}, "
+            f"but the model has {size} coefficients. Give a density of them all, or a scalar one."
+        )
+    if isinstance(prior, NormalKernel):
+        return _diagonal(prior, size)
+    return Independent(tuple(take(prior, k) if prior.batch_shape else prior for k in range(size)))
+
+
+@functools.partial(entry, static_argnums=1)
+def _diagonal(prior: NormalKernel, size: int) -> GaussianKernel:
+    log_scale, mean, precision = (jnp.broadcast_to(x, size) for x in jax.tree.leaves(prior))
+    return GaussianKernel(
+        log_scale.sum(), jnp.diag(jnp.sqrt(precision)), jnp.sqrt(precision) * mean
+    )
+
+
+@functools.partial(entry, static_argnums=2)
+def _weak(family: Family, studies: Sequence[Rows], baselines: int) -> GaussianKernel:
+    return weak_prior(studies, baselines, family.typical(studies[0]), jnp.ones(()))
+
+
+@functools.partial(entry, static_argnums=2)
+def _weak_gaussian(studies: Sequence[Rows], sigma: Array, baselines: int) -> GaussianKernel:
+    """In units of `sigma`, the rough size of a σ that will scale the prior."""
+    rows = studies[0]
+    mean, sd = spread(rows.y - rows.offset, rows.weight, centered=baselines > 0)
+    sd = jnp.where(sd > 0, sd, 1.0)
+    return weak_prior(studies, baselines, mean, jnp.where(sigma > 0, sd / sigma, 1.0))

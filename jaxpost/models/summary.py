@@ -1,0 +1,122 @@
+"""Models whose data come down to a few numbers for each study."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.models.model import Description, Model
+from jaxpost.numerics.boundary import broadcast_reals, checked, has_tracers, namespace, real
+from jaxpost.rules.rule import Studies
+
+Summary = dict[str, Any]
+
+
+class SummaryModel(Model):
+    """A study is a mapping of summaries, or its observations along a last axis. Both may be
+    batched and traced. A table of summaries with a row for each study is a list of studies.
+    """
+
+    keys: ClassVar[tuple[str, ...]]
+    """The names of the summaries."""
+    size_key: ClassVar[str]
+    """The summary that counts the subjects."""
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return self.keys
+
+    @abc.abstractmethod
+    def summarize(self, observations: Array, label: str) -> Summary: ...
+
+    @abc.abstractmethod
+    def check(self, summary: Summary, label: str) -> Summary:
+        """Refuse impossible summaries, with `require`."""
+
+    @abc.abstractmethod
+    def likelihood(self, summary: Summary, study: int) -> Term:
+        """The term of the current study, numbered 0, or of a historical one."""
+
+    @abc.abstractmethod
+    def prior_term(self) -> Term: ...
+
+    @abc.abstractmethod
+    def describe(self) -> Description: ...
+
+    def split(self, historical: Any) -> Sequence[Any] | None:
+        if set(self.required) <= set(getattr(historical, "columns", ())):
+            columns = {
+                key: np.asarray(historical[key]) for key in self.keys if key in historical.columns
+            }
+            return [
+                {key: column[row] for key, column in columns.items()}
+                for row in range(len(historical))
+            ]
+        return super().split(historical)
+
+    def summary(self, data: Any, label: str) -> Summary:
+        """One study's checked summaries, as arrays of one shape."""
+        if data is None:
+            return dict.fromkeys(self.keys, np.zeros(()))
+        if hasattr(data, "columns"):
+            data = self._from_table(data, label)
+        if not isinstance(data, Mapping):
+            observations = real(data, f"The {label}")
+            if observations.ndim == 0:
+                raise JaxpostError(
+                    f"The {label} must be observations, or a mapping of {self.keys}."
+                )
+            finite = namespace(observations).isfinite(observations)
+            data = self.summarize(
+                require(
+                    observations,
+                    finite,
+                    f"The {label} has missing or infinite values. Remove them first.",
+                ),
+                label,
+            )
+        elif not set(self.required) <= set(data) <= set(self.keys):
+            raise JaxpostError(
+                f"The {label} has the keys {tuple(data)}, but needs {self.required}."
+            )
+        return self.check(broadcast_reals(**data), label)
+
+    def _from_table(self, table: Any, label: str) -> Any:
+        if (rows := self.split(table)) is not None and len(rows) == 1:
+            return rows[0]
+        if len(table.columns) != 1:
+            raise JaxpostError(
+                f"The {label} is a table of {len(table.columns)} columns. Give the one column "
+                f"of observations, or one row of {self.required}."
+            )
+        return np.asarray(table)[:, 0]
+
+    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+        summaries = [self.summary(study, label) for label, study in data.items()]
+        current, *historical = (self.likelihood(s, index) for index, s in enumerate(summaries))
+        pin = self.likelihood(self.summary(None, ""), 0)
+        sizes = tuple(summary[self.size_key] for summary in summaries[1:])
+        return Studies(self.prior_term(), current, tuple(historical), pin, sizes), self.describe()
+
+    def term(self, data: Any, description: Description) -> Term:
+        return self.likelihood(self.summary(data, "new data"), 0)
+
+
+def require(value: Any, condition: Any, message: str) -> Any:
+    """The value. If the condition fails: an error, or NaN where the condition is traced."""
+    if has_tracers(condition):
+        return value * namespace(condition).where(condition, 1.0, np.nan)
+    if not np.all(condition):
+        raise JaxpostError(message)
+    return value
+
+
+def amount(like: Any, key: str) -> Any:
+    """The size of a future study: a number, or the `key` of a mapping. The default is 1."""
+    return checked(
+        1.0 if like is None else like[key] if isinstance(like, Mapping) else like, key, 0
+    )

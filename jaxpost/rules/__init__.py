@@ -1,0 +1,27 @@
+"""Rules choose how much each historical study counts. Every rule works on every model."""
+
+from jaxpost.rules.calibration import (
+    fraction_by_size,
+    fraction_by_variance,
+    mcculloch_bias,
+    mcculloch_radius,
+)
+from jaxpost.rules.empirical_bayes import EmpiricalBayes
+from jaxpost.rules.fixed import Fixed
+from jaxpost.rules.normalized import Normalized
+from jaxpost.rules.radius import Radius
+from jaxpost.rules.robust_mixture import RobustMixture
+from jaxpost.rules.rule import Rule
+
+__all__ = [
+    "EmpiricalBayes",
+    "Fixed",
+    "Normalized",
+    "Radius",
+    "RobustMixture",
+    "Rule",
+    "fraction_by_size",
+    "fraction_by_variance",
+    "mcculloch_bias",
+    "mcculloch_radius",
+]

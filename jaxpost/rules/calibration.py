@@ -1,0 +1,39 @@
+"""Ways to pick a radius, from Bhattacharya (2009) and McCulloch (1989)."""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.numerics.boundary import checked, namespace
+
+
+def fraction_by_size(n_historical: ArrayLike, n_current: ArrayLike, p: ArrayLike = 1.0) -> Array:
+    """The first rule of thumb: r / r* = p n_current / (n_historical + n_current).
+
+    A larger radius borrows more, so this borrows more as the current study grows.
+    """
+    return _share(checked(n_current, "n_current", 0), checked(n_historical, "n_historical", 0), p)
+
+
+def fraction_by_variance(historical: ArrayLike, current: ArrayLike, p: ArrayLike = 1.0) -> Array:
+    """The second rule of thumb: r / r* = p historical / (historical + current), of variances.
+
+    A larger radius borrows more, so this borrows more as the historical data get noisier.
+    """
+    return _share(checked(historical, "A variance", 0), checked(current, "A variance", 0), p)
+
+
+def mcculloch_bias(r: ArrayLike) -> Array:
+    """The chance of heads of a coin whose divergence from a fair one is r."""
+    radius = checked(r, "r", 0)
+    xp = namespace(radius)
+    return (1 + xp.sqrt(-xp.expm1(-2 * radius))) / 2
+
+
+def mcculloch_radius(bias: ArrayLike) -> Array:
+    """The inverse of `mcculloch_bias`."""
+    heads = checked(bias, "bias", 0, 1)
+    return -namespace(heads).log1p(-((2 * heads - 1) ** 2)) / 2
+
+
+def _share(part: Array, rest: Array, p: ArrayLike) -> Array:
+    return checked(p, "p", 0, 1) * part / (part + rest)

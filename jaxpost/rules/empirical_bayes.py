@@ -1,0 +1,106 @@
+"""The weights under which the current data are most probable."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Family
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import map_batch
+from jaxpost.rules.evidence import Evidence
+from jaxpost.rules.rule import Choice, Rule, Studies
+from jaxpost.status import Status, first, unless, void
+
+# The search is over angles u with a0 = sin²(u), in which the ends 0 and 1 are ordinary points.
+_FIRST_TRIES = np.arcsin(np.sqrt([0.9, 0.3, 0.04, 0.002]))
+_MAX_STEPS = 100
+
+
+class EmpiricalBayes(Rule):
+    """Choose each study's a0 to maximize the marginal likelihood of the current data."""
+
+    lets_engine_share = False
+
+    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
+        count = len(studies.historical)
+
+        def choose_one(evidence: Evidence) -> tuple[Family, Array, Array, Array]:
+            evidence = evidence.cover(studies.weights(jnp.array([[0.01], [1.0]])))
+
+            def height(evidence: Evidence, angles: Array) -> tuple[Array, tuple[Array, Array]]:
+                value, error, status = evidence.measure(studies.weights(jnp.sin(angles) ** 2))
+                return value, (error, status)
+
+            best = _maximize(
+                functools.partial(height, hold(evidence)), count, evidence.posterior.precision
+            )
+            angles = jax.lax.custom_root(
+                lambda u: jax.grad(height, 1, has_aux=True)(evidence, u)[0],
+                best.angles,
+                lambda _, u: u,
+                lambda linear, y: jnp.linalg.pinv(jax.jacfwd(linear)(y), rtol=1e-10) @ y,
+            )
+            a0 = jnp.sin(angles) ** 2
+            a0 = jnp.where((a0 < 1e-15) | (a0 > 1 - 1e-15), jnp.round(a0), a0)
+            status = first(best.status, unless(best.done, Status.NOT_CONVERGED))
+            return evidence.posterior, void(studies.weights(a0), status), status, best.error
+
+        evidence = Evidence.of(studies, effort)
+        family, weights, status, error = map_batch(
+            choose_one, [evidence], [evidence.batch_shape], evidence.cost
+        )
+        return Choice.single(family.posterior(weights), studies, weights, status, error)
+
+
+class _Best(NamedTuple):
+    angles: Array
+    value: Array
+    step: Array
+    error: Array
+    status: Array
+    done: Array
+
+
+def _maximize(height: Callable[[Array], Any], count: int, precision: float) -> _Best:
+    """Newton's method with step halving, after a few tries along the diagonal.
+
+    Each pass of the loop evaluates `height` once, because that may place two sets of nodes.
+    """
+
+    def slope_of(angles: Array) -> tuple[Array, Any]:
+        (value, extra), slope = jax.value_and_grad(height, has_aux=True)(angles)
+        return slope, (value, slope, extra)
+
+    def advance(state: tuple[_Best, Array]) -> tuple[_Best, Array]:
+        best, index = state
+        trying = index < len(_FIRST_TRIES)
+        angles = jnp.where(trying, jnp.asarray(_FIRST_TRIES)[index], best.angles + best.step)
+        hessian, (value, slope, (error, status)) = jax.jacfwd(slope_of, has_aux=True)(angles)
+        bends, axes = jnp.linalg.eigh(-hessian)
+        floor = 1e-9 * jnp.abs(bends).max() + 1e-10
+        step = axes @ (slope @ axes / jnp.maximum(jnp.abs(bends), floor))
+        step /= jnp.maximum(jnp.abs(step).max() / 0.5, 1.0)
+        noise = jnp.where(
+            trying, 0.0, 1e-14 * (100 + jnp.abs(value)) + jnp.minimum(error, precision)
+        )
+        usable = jnp.isfinite(step).all() & ((status == 0) | (status == Status.INACCURATE))
+        better = (usable & (value > best.value - noise)) | (index == 0)
+        new = _Best(angles, jnp.where(usable, value, -jnp.inf), step, error, status, best.done)
+        best = jax.tree.map(
+            lambda x, y: jnp.where(better, x, y),
+            new,
+            best._replace(step=jnp.where(trying, 1, 0.4) * best.step),
+        )
+        small = ~(jnp.abs(best.step).max() > precision**0.75) & (index >= len(_FIRST_TRIES) - 1)
+        return best._replace(done=small), index + 1
+
+    zeros = jnp.zeros(count)
+    start = _Best(zeros, jnp.array(-jnp.inf), zeros, jnp.zeros(()), jnp.int32(0), jnp.array(False))
+    best, _ = jax.lax.while_loop(lambda s: ~s[0].done & (s[1] < _MAX_STEPS), advance, (start, 0))
+    return best._replace(angles=best.angles + best.step)

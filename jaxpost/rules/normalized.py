@@ -1,0 +1,187 @@
+"""The normalized power prior: a0 is a parameter, with a prior of its own."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.beta import Beta
+from jaxpost.densities.foreign import translate
+from jaxpost.densities.mixture import Mixture
+from jaxpost.densities.term import Term
+from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.blend import blend
+from jaxpost.engines.effort import Effort
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.module import static
+from jaxpost.numerics.quadrature import Product, sobol
+from jaxpost.numerics.quadrature import Rule as Quadrature
+from jaxpost.rules.evidence import Evidence
+from jaxpost.rules.rule import HISTORY, Choice, Rule, Studies
+from jaxpost.status import Status, first, unless, void
+
+# Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
+_ANCHORS = np.array([-5.0, -3.0, -1.6, -0.4, 1.5])
+
+
+class Normalized(Rule):
+    """The power prior divided by its integral at each a0, averaged over a0's posterior.
+
+    `fit.a0` is the posterior mean, and `fit.a0_posterior` the posterior. An improper initial prior
+    is normalized over the parameters that history informs, for the a0 in `fit.a0_range`.
+
+    Args:
+        prior: a `Beta` for each study's a0. With a list of studies, the last axis of its
+            parameters indexes them.
+    """
+
+    prior: Beta
+    lets_engine_share = False
+
+    def __init__(self, prior: Any = None) -> None:
+        prior = Beta(1, 1) if prior is None else translate(prior)
+        if not isinstance(prior, Beta):
+            raise JaxpostError(f"The prior of a0 must be a Beta distribution, not {prior!r:.60}.")
+        self._set(prior=prior)
+
+    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
+        return {"the prior of a0": studies.per_study(self.prior.a, "the prior of a0").shape[:-1]}
+
+    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
+        count = len(studies.historical)
+        evidence = Evidence.of(studies, effort and effort.replace(shared=True))
+        prior = jax.tree.map(lambda x: studies.per_study(x, "the prior of a0"), self.prior)
+        prior = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], count)), prior)
+        rule, tolerance = _quadrature(count, effort)
+        layout = Layout.array(count) if studies.listed else SCALAR
+
+        def choose_one(evidence: Evidence, prior: Beta) -> tuple[Any, ...]:
+            # Several studies can make up for one another, so only a lone one has a floor.
+            low = evidence.lowest(studies) if count == 1 else jnp.zeros(())
+            density = WeightDensity(evidence, prior, low, layout)
+            center, spread = hold(density).locate(rough=isinstance(evidence.prior, Adaptive))
+            anchors = density.weights(center + _ANCHORS[:, None] * spread)
+            density = density.replace(evidence=evidence.cover(anchors))
+            z, log_weights = rule.nodes()
+            logits = center + spread * z
+            weights = density.weights(logits)
+            value, errors, statuses = blocked_map(
+                density.evidence.measure, weights, density.evidence.cost
+            )
+            usable = jnp.isfinite(value) & (statuses != Status.IMPROPER)
+            log_mass = value + density.log_prior(logits) + log_weights
+            mass = jax.nn.softmax(jnp.where(usable, log_mass, -jnp.inf))
+            share, a0 = hold((mass, weights[:, HISTORY].T))
+            own_error = rule.error(share * (a0 - (a0 @ share)[:, None])).max()
+            engine_error = share @ jnp.where(share > 0, errors, 0.0) / 2
+            heaviest = statuses[jnp.argmax(jnp.nan_to_num(share))]
+            status = first(
+                unless(prior._is_valid().all(), Status.INVALID_DENSITY),
+                jnp.where(heaviest == Status.INACCURATE, 0, heaviest),
+                unless(own_error <= tolerance, Status.INACCURATE),
+                unless(engine_error <= evidence.prior.tolerance, Status.INACCURATE),
+            )
+            # Components without mass get harmless weights.
+            weights = jnp.where(share[:, None] > 0, weights, 1.0)
+            return density, weights, mass, status, own_error + engine_error
+
+        shapes = [evidence.batch_shape, prior.batch_shape[:-1]]
+        cost = rule.count * max(evidence.cost, 32)
+        density, weights, mass, status, error = map_batch(
+            choose_one, [evidence, prior], shapes, cost
+        )
+        family = density.evidence.posterior
+        if isinstance(family, Adaptive):
+            family, measure = map_batch(blend, [family, weights, mass], [status.shape] * 3, cost)
+            status, error = first(status, measure.status), jnp.maximum(error, measure.error)
+            posterior = family.posterior(void(jnp.ones(1), status[..., None]))
+        else:
+            family = reshape_batch(family, status.shape, (*status.shape, 1))
+            posterior = Mixture(void(mass, status[..., None]), family.posterior(weights))
+        mass = void(mass, status[..., None])
+        a0 = (mass[..., None] * weights[..., HISTORY]).sum(-2)
+        return Choice(posterior, a0, status, error, studies.terms, weights, mass, density)
+
+
+class WeightDensity(Term):
+    """The unnormalized posterior of a0."""
+
+    evidence: Evidence
+    prior: Beta
+    low: Array
+    event: Layout = static()
+
+    def log_value(self, x: Array) -> Array:
+        value, _, status = self.evidence.measure(jnp.concatenate([jnp.ones(2), x]))
+        value += self.prior._log_prob(x[:, None]).sum()
+        return jnp.where(status == Status.IMPROPER, -jnp.inf, value)
+
+    @property
+    def layout(self) -> Layout:
+        return self.event
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return jnp.shape(self.low)
+
+    @property
+    def box(self) -> Box:
+        return Box(self.low, 1.0)
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> int:
+        return max(self.evidence.cost, 1)
+
+    def weights(self, logits: Array) -> Array:
+        return jnp.concatenate([jnp.ones((len(logits), 2)), self.box.constrain(logits)], -1)
+
+    def log_prior(self, logits: Array) -> Array:
+        """The log prior density of the logits, without forming 1 - a0."""
+        log_a0 = jnp.logaddexp(jnp.log(self.low), jnp.log1p(-self.low) + jax.nn.log_sigmoid(logits))
+        powers = (self.prior.a - 1) * log_a0 + self.prior.b * jax.nn.log_sigmoid(-logits)
+        return (powers + jax.nn.log_sigmoid(logits)).sum(-1)
+
+    def locate(self, *, rough: bool) -> tuple[Array, Array]:
+        """The mean and sd of the logits, by matching moments from the prior's onward."""
+        size = self.layout.size
+        rule = (
+            Product((25,), 2.0, 2.5, 0.5) if size == 1 else sobol(size, 128 if rough else 2048, 3.0)
+        )
+        z, log_weights = rule.nodes()
+
+        def match(moments: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+            center, spread = moments
+            logits = center + spread * z
+            value = blocked_map(self.evidence.estimate, self.weights(logits), self.evidence.cost)
+            log_mass = value + self.log_prior(logits) + log_weights
+            mass = jax.nn.softmax(jnp.where(jnp.isfinite(log_mass), log_mass, -jnp.inf))
+            mean = mass @ logits
+            # If few nodes hold the mass, their spread is too small to believe.
+            variance = mass @ (logits - mean) ** 2 + (mass @ mass) * (spread / 2) ** 2
+            return (
+                jnp.where(jnp.isnan(mean), center, mean),
+                jnp.where(jnp.isnan(mean), spread, jnp.sqrt(variance)),
+            ), None
+
+        mean, sd = self.prior._line.mean_and_sd()
+        return jax.lax.scan(match, (mean[:, 0], sd[:, 0]), length=2 if rough else 4)[0]
+
+
+def _quadrature(count: int, effort: Effort | None) -> tuple[Quadrature, float]:
+    """The rule for the logits of a0, and the error that it may make in their means."""
+    coarse = effort is not None and effort.tolerance > 1e-5
+    if count == 1:
+        return Product((33 if coarse else 129,), 1.0, 3.6, 0.6), 1e-3 if coarse else 1e-6
+    if count == 2:
+        return Product((25 if coarse else 49,) * 2, 1.0, 3.2, 0.5), 2e-3
+    return sobol(count, 2**11 if coarse else 2**14, 5.0), 0.01 if count <= 6 else 0.03

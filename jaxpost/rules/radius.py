@@ -1,0 +1,114 @@
+"""Borrow as much as a Kullback-Leibler radius allows."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Line, Segment
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.boundary import checked
+from jaxpost.numerics.module import static
+from jaxpost.rules.rule import Choice, Rule, Studies, family_of
+from jaxpost.solver.path import radius_argument
+from jaxpost.solver.solution import at_fraction, at_radius
+
+# The exponents of the current and of the historical likelihood.
+_POSTERIORS = {"current": (1.0, 0.0), "historical": (0.0, 1.0), "pooled": (1.0, 1.0)}
+WHOLE_PATH = np.linspace(0, 1, 11) ** 2
+
+
+class Radius(Rule):
+    """The posterior nearest to the target among those within r of the center.
+
+    The default is a power prior whose a0 falls as the studies conflict, and that never moves
+    the posterior more than r from that of the current data alone.
+
+    Args:
+        r: radii of any shape. With neither `r` nor `fraction`, eleven points of the whole path.
+        center: `"current"`, `"historical"`, `"pooled"`, or a weight a0 for each study.
+        target: likewise.
+        fraction: the radius as a fraction of r*. It acts like a fixed weight, and does not
+            bound what history can do.
+    """
+
+    value: Array
+    given_as: str = static()
+    a0_at_ends: tuple[Any, Any]
+    names: tuple[str | None, str | None] = static()
+
+    def __init__(
+        self,
+        r: ArrayLike | None = None,
+        center: str | ArrayLike = "current",
+        target: str | ArrayLike = "pooled",
+        *,
+        fraction: ArrayLike | None = None,
+    ) -> None:
+        given_as, value = radius_argument(
+            r, WHOLE_PATH if r is None and fraction is None else fraction
+        )
+        names, a0 = zip(_end("center", center), _end("target", target), strict=True)
+        self._set(value=value, given_as=given_as, a0_at_ends=a0, names=names)
+
+    @property
+    def center(self) -> Any:
+        return self.names[0] or self.a0_at_ends[0]
+
+    @property
+    def target(self) -> Any:
+        return self.names[1] or self.a0_at_ends[1]
+
+    def __repr__(self) -> str:
+        return (
+            f"Radius({self.given_as}={self.value}, center={self.center!r}, target={self.target!r})"
+        )
+
+    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
+        ends = zip(("center", "target"), self.a0_at_ends, strict=True)
+        shapes = {name: studies.per_study(a0, name).shape[:-1] for name, a0 in ends}
+        return {self.given_as: self.value.shape} | shapes
+
+    def line(self, studies: Studies) -> Line:
+        """The weights of the center and of the target."""
+        return Line(
+            *(
+                studies.weights(
+                    studies.per_study(jnp.asarray(a0), "a0"), _POSTERIORS[name or "pooled"][0]
+                )
+                for name, a0 in zip(self.names, self.a0_at_ends, strict=True)
+            )
+        )
+
+    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
+        line = self.line(studies)
+        at = at_radius if self.given_as == "r" else at_fraction
+        solution = at(segments(studies, effort, line), self.value)
+        t, eta = solution._t[..., None], solution.eta[..., None]
+        weights = jnp.where(
+            line.start == line.end, line.start + 0 * t, eta * line.start + t * line.end
+        )
+        posterior = solution._segment.posterior(solution._t, solution.eta)
+        return Choice.single(posterior, studies, weights, solution.status, solution.error, solution)
+
+
+def segments(studies: Studies, effort: Effort | None, line: Line) -> Segment:
+    family = family_of(studies.terms, effort)
+    shapes = [family.batch_shape, line.start.shape[:-1], line.end.shape[:-1]]
+    cost = effort.cost if effort else 0
+    return map_batch(lambda family, *ends: family.segment(*ends), [family, *line], shapes, cost)
+
+
+def _end(role: str, given: str | ArrayLike) -> tuple[str | None, Any]:
+    if not isinstance(given, str):
+        return None, checked(given, f"The {role}'s a0", 0, 1)
+    if given not in _POSTERIORS:
+        raise JaxpostError(
+            f"{role} must be 'current', 'historical', 'pooled' or a weight for each study, "
+            f"not {given!r}."
+        )
+    return given, np.array(_POSTERIORS[given][1])

@@ -1,0 +1,153 @@
+"""What a rule is given, and what it gives back."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.term import Term
+from jaxpost.engines.combine import Accuracy, combine, refine
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Family
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.module import Module, static
+from jaxpost.solver.solution import Solution
+
+# Weights are the prior's, the current study's, and then history's.
+HISTORY = slice(2, None)
+
+
+class Studies(Module):
+    """A model's terms. A posterior is prior × current^w × historical^a0."""
+
+    prior: Term
+    current: Term
+    historical: tuple[Term, ...]
+    pin: Term
+    """Stands in for the current study when the power prior is normalized.
+
+    It is proper in the directions that neither history nor the prior informs and constant in
+    the others, so that the integral runs over the informed ones only.
+    """
+    sizes: tuple[Array, ...]
+    """The subjects in each historical study."""
+    listed: bool = static(default=False)
+    """Whether history came as a list, so that weights have an axis for the studies."""
+    pinned: bool = static(default=False)
+    """Whether there are such directions."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.prior, self.current, *self.historical
+
+    @property
+    def prior_terms(self) -> tuple[Term, ...]:
+        return self.prior, self.pin, *self.historical
+
+    def per_study(self, values: Array, name: str) -> Array:
+        """A user's weights with a last axis for the studies, of size 1 if they are all alike."""
+        if not self.listed or values.ndim == 0:
+            return values[..., None]
+        if values.shape[-1] not in (1, len(self.historical)):
+            raise JaxpostError(
+                f"{name} has shape {values.shape}, but its last axis must hold a weight for each "
+                f"of the {len(self.historical)} studies. For a sweep of one weight, use {name}[:, None]."
+            )
+        return values
+
+    def weights(self, a0: Array, current: float = 1.0) -> Array:
+        """The weights of `terms`."""
+        batch = a0.shape[:-1]
+        leading = jnp.broadcast_to(jnp.array([1.0, current]), (*batch, 2))
+        return jnp.concatenate([leading, jnp.broadcast_to(a0, (*batch, len(self.historical)))], -1)
+
+
+class Choice(Module):
+    """A batch of posteriors, each a mixture over weights. Most rules choose just one set."""
+
+    posterior: Distribution
+    a0: Array
+    """Shape (*batch, study): the posterior mean of each study's weight."""
+    status: Array
+    error: Array
+    terms: tuple[Term, ...]
+    weights: Array
+    """Shape (*batch, component, term)."""
+    probabilities: Array
+    detail: Any = None
+    """Whatever else the rule found."""
+
+    @classmethod
+    def single(
+        cls,
+        posterior: Distribution,
+        studies: Studies,
+        weights: Array,
+        status: Array,
+        error: Array,
+        solution: Solution | None = None,
+    ) -> "Choice":
+        one = jnp.ones((*status.shape, 1))
+        chosen = weights[..., None, :]
+        return cls(
+            posterior, weights[..., HISTORY], status, error, studies.terms, chosen, one, solution
+        )
+
+    def report(self) -> tuple[Array, Array]:
+        """The statuses and errors that decide whether the engine should try harder."""
+        return (
+            self.detail.report() if isinstance(self.detail, Solution) else (self.status, self.error)
+        )
+
+
+class Rule(Module, abc.ABC):
+    """Subclasses implement `choose`, which is traced. Their fields are batchable leaves."""
+
+    lets_engine_share: ClassVar[bool] = True
+    """False if the rule decides for itself where one set of nodes is to serve many weights."""
+
+    @abc.abstractmethod
+    def choose(self, studies: Studies, effort: Effort | None) -> Choice: ...
+
+    def apply(self, studies: Studies, accuracy: Accuracy) -> Choice:
+        """`choose`, compiled, with as much effort as the accuracy takes."""
+        accuracy = accuracy._replace(share=self.lets_engine_share)
+        return refine(functools.partial(_choose, self, studies), self.terms(studies), accuracy)
+
+    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
+        """The batch shape of each setting, by name."""
+        return {}
+
+    def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "Rule":
+        """Turn any density among the settings into a term, before tracing."""
+        return self
+
+    def terms(self, studies: Studies) -> tuple[Term, ...]:
+        """The terms that decide which engine is needed."""
+        return studies.terms
+
+
+@entry
+def _choose(rule: Rule, studies: Studies, effort: Effort | None) -> tuple[Choice, Any, Any]:
+    choice = rule.choose(studies, effort)
+    return choice, *(choice.report() if effort else (None, None))
+
+
+def family_of(
+    terms: Sequence[Term], effort: Effort | None, anchors: Callable[[Family], Array] | None = None
+) -> Family:
+    """The batch of families of a batch of terms, each ready for its `anchors`."""
+
+    def build(*terms: Term) -> Family:
+        family = combine(terms, effort)
+        return family if anchors is None else family.cover(anchors(family))
+
+    return map_batch(
+        build, terms, [term.batch_shape for term in terms], effort.cost if effort else 0
+    )

@@ -1,0 +1,97 @@
+"""The default vague prior of a robust mixture: as much information as one subject holds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.beta import BetaKernel
+from jaxpost.densities.gamma import GammaKernel
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.normal import NormalKernel
+from jaxpost.densities.student import NormalGammaKernel
+from jaxpost.densities.term import Term
+from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.effort import Effort
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.laplace import polish, slope_and_curvature
+from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.module import static
+
+
+def unit_information(
+    effort: Effort | None, size: Array, prior: Any, pin: Any, *history: Any
+) -> tuple[Term, float]:
+    """A term for one member, and the weight that the initial prior keeps beside it."""
+    share, zero = 1 / jnp.where(size > 0, size, 1.0), jnp.zeros(())
+    shares = [share] * len(history)
+    match history[0]:
+        case BetaKernel(shapes=shapes, event=event):
+            return BetaKernel(zero, (zero + 1,) * len(shapes), event), 0.0
+        case GammaKernel():
+            # One event, at the historical rate. Half an event keeps that rate above 0.
+            pooled = GammaKernel.product(history, [zero + 1] * len(history))
+            rate = jnp.where(size > 0, pooled.rate / (pooled.shape - 0.5), 1.0)
+            return GammaKernel(zero, zero + 1, rate), 0.0
+        case NormalKernel():
+            return NormalKernel.product(history, shares), 1.0
+        case GaussianKernel():
+            return _average(history, share), 1.0
+        case NormalGammaKernel(event=event):
+            # Each coefficient that needs integrating out takes up one power of σ.
+            taken = (
+                prior.power - 1 + pin.power if isinstance(prior, NormalGammaKernel) else event.size
+            )
+            power = 1 + jnp.maximum(event.size - taken, 0.0)
+            return NormalGammaKernel(
+                zero, _average([k.gaussian for k in history], share), power, event
+            ), 1.0
+    if effort is None:
+        raise JaxpostError("This model has no unit-information prior here. Give `vague=`.")
+    return _at_mode(Adaptive.of([prior, pin, *history], effort), share), 1.0
+
+
+def _average(kernels: Sequence[GaussianKernel], share: Array) -> GaussianKernel:
+    rows = jnp.concatenate([kernel.rows for kernel in kernels]) * jnp.sqrt(share)
+    targets = jnp.concatenate([kernel.targets for kernel in kernels]) * jnp.sqrt(share)
+    return GaussianKernel(jnp.zeros(()), rows, targets)
+
+
+def _at_mode(family: Adaptive, share: Array) -> Term:
+    """A normal factor in released coordinates, with one subject's share of history's curvature."""
+    ones = jnp.ones(len(family.terms))
+    box, peak = family.box(ones), family.laplace(ones)
+    center = polish(family.released(ones), peak)[0]
+    history = family.released(ones.at[:2].set(0.0), jacobian=False)
+    curvature = slope_and_curvature(history, center, peak.scale)[1]
+    return _Curvature(center, jnp.linalg.inv(peak.scale), share * curvature, box, family.layout)
+
+
+class _Curvature(Term):
+    center: Array
+    whitener: Array
+    precision: Array
+    support: Box | None
+    event: Layout = static()
+
+    def log_value(self, x: Array) -> Array:
+        u = self.whitener @ ((x if self.support is None else self.support.release(x)) - self.center)
+        return -u @ self.precision @ u / 2
+
+    @property
+    def layout(self) -> Layout:
+        return self.event
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.center.shape[:-1]
+
+    @property
+    def box(self) -> Box | None:
+        return self.support
+
+    @property
+    def smooth(self) -> bool:
+        return True
