@@ -1,0 +1,5 @@
+"""`python -m jaxpost`."""
+
+from jaxpost.cli import main
+
+main()

@@ -1,0 +1,22 @@
+"""The `jaxpost` command. A subcommand imports JAX only once it runs, so `--help` is quick."""
+
+import typer
+
+from jaxpost.cli.demo import demo
+from jaxpost.cli.fit import fit
+from jaxpost.cli.running import command
+
+app = typer.Typer(
+    help="How much should earlier data count? Borrow from it, and see how much the answer moves.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for function in (demo, fit):
+    app.command()(command(function))
+
+
+def main() -> None:
+    app(prog_name="jaxpost")

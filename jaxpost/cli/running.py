@@ -1,0 +1,79 @@
+"""What every subcommand shares: the compilation cache, progress, and a user's mistakes."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import ParamSpec
+
+import typer
+
+from jaxpost.errors import JaxpostError
+
+P = ParamSpec("P")
+
+
+def command(function: Callable[P, None]) -> Callable[P, None]:
+    """Run with the cache, and turn a `JaxpostError` into a message and an exit status of 1."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        use_private_cache()
+        try:
+            function(*args, **kwargs)
+        except JaxpostError as error:
+            tell(f"Error: {error}")
+            raise typer.Exit(1) from None
+
+    return run
+
+
+def tell(message: str) -> None:
+    """Say something on stderr, which leaves stdout to the results."""
+    from jaxpost.report.section import printable
+
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress(message: str) -> Iterator[Callable[[str], None]]:
+    """A spinner and a clock on a terminal's stderr. Call the result to change the message."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as display:
+        task = display.add_task(message)
+        yield lambda text: display.update(task, description=text)
+
+
+def use_private_cache() -> None:
+    """Keep compiled programs between runs, unless the user has set up JAX's cache."""
+    import jax
+    import platformdirs
+
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    folder = platformdirs.user_cache_path("jaxpost")
+    with contextlib.suppress(OSError):  # A read-only home only makes later runs slower.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private(folder):
+            tell(f"Not using the cache {folder}, which others can reach. Delete it to start anew.")
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _is_private(folder: Path) -> bool:
+    """A cache holds code that gets run. Windows keeps a user's own folders private by itself."""
+    status = folder.stat()
+    return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
