@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import os
+import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import ParamSpec
 
 import typer
 
 from jaxpost.errors import JaxpostError
+from jaxpost.report.section import printable
 
 P = ParamSpec("P")
 
@@ -30,10 +32,24 @@ def command(function: Callable[P, None]) -> Callable[P, None]:
     return run
 
 
+def command_line() -> str:
+    """The running command, quoted for a shell."""
+    return shlex.join(["jaxpost", *sys.argv[1:]])
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, a file that cannot be made or that would replace another."""
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if os.path.isdir(path) or not os.path.isdir(path.parent):
+            raise JaxpostError(f"{path}: give the name of a file, in a folder that exists.")
+        if path.resolve() in taken:
+            raise JaxpostError(f"{path}: is an input or another output. Choose a new name.")
+        taken.add(path.resolve())
+
+
 def tell(message: str) -> None:
     """Say something on stderr, which leaves stdout to the results."""
-    from jaxpost.report.section import printable
-
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 

@@ -3,8 +3,11 @@
 import dataclasses
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+_NUMBER = re.compile(r"([<>] )?-?[\d.,]+(e[-+]\d+|%)?|-?∞|–|")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,12 +19,14 @@ class Section:
             unless they are given as text.
         notes: sentences that go under the table.
         plots: by caption, functions that draw on Matplotlib axes. Only a page calls them.
+        command: a command line, which only a page shows.
     """
 
     title: str
     table: Any = None
     notes: Sequence[str] = ()
     plots: Mapping[str, Callable[[Any], object]] = dataclasses.field(default_factory=dict)
+    command: str | None = None
 
     def columns(self) -> list["Column"]:
         given = {} if self.table is None else self.table
@@ -35,7 +40,7 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        return all(cell.lstrip("-<> ")[:1] in "0123456789∞–" for cell in self.cells)
+        return all(map(_NUMBER.fullmatch, self.cells))
 
 
 def printable(text: object) -> str:
