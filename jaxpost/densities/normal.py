@@ -91,6 +91,12 @@ class NormalKernel(Kernel, Conjugate):
         shift = t * other.precision * variance * (other.mean - self.mean)
         return (log_gap(excess, self.precision * variance) + self.precision * shift**2) / 2
 
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        # Written out, this shares its one division with `divergence`; autodiff makes several.
+        variance = 1 / (eta * self.precision + t * other.precision)
+        pace = self.precision * other.precision * variance * (other.mean - self.mean)
+        return ((other.precision - self.precision) * variance) ** 2 / 2 + variance * pace**2
+
     def log_integral(self) -> Array:
         return self.log_scale + (LOG_2PI - jnp.log(self.precision)) / 2
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.engines.family import Ends, Family, Line, Measure, Probe, Segment
+from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import sweep
 from jaxpost.status import Status, first, unless
 
@@ -53,8 +54,8 @@ class ClosedSegment(Segment):
         status = first(status, unless(center.is_proper() & target.is_proper(), Status.IMPROPER))
         r_star = center.divergence(target, one, zero)
         r_star = jnp.where(r_star < 1e-28, 0.0, r_star)
-        variance = center.variance(target, zero, one)
-        return cls(Ends(zero, r_star, r_star, variance, status, status, zero), center, target)
+        near, far = (hold(center).variance(hold(target), t, 1 - t) for t in (zero, one))
+        return cls(Ends(zero, r_star, r_star, near, far, status, status, zero), center, target)
 
     @property
     def cost(self) -> int:
@@ -62,7 +63,7 @@ class ClosedSegment(Segment):
 
     def probe(self, t: Array, eta: Array) -> Probe:
         divergence = self.center.divergence(self.target, t, eta)
-        variance = self.center.variance(self.target, t, eta)
+        variance = hold(self.center).variance(*hold((self.target, t, eta)))
         return Probe(divergence, variance, jnp.zeros(()), jnp.int32(Status.OK))
 
     def objective(self, t: Array, eta: Array) -> Array:

@@ -27,7 +27,7 @@ class Probe(NamedTuple):
     divergence: Array
     """KL(f‖h), less the smallest feasible radius."""
     variance: Array
-    """K″(t). The slope of the divergence is t times this."""
+    """K″(t). The slope of the divergence is t times this. It may carry no derivatives."""
     error: Array
     """Of the η that this divergence implies."""
     status: Array
@@ -43,6 +43,8 @@ class Ends(NamedTuple):
     """KL(g‖h). It exceeds `r_min + span` if h is zero somewhere that g is not."""
     variance: Array
     """K″(0)."""
+    far_variance: Array
+    """K″(1)."""
     status: Array
     far_status: Array
     """Whether the target's end is known. Small radii may have an answer when it is not."""

@@ -220,6 +220,7 @@ class NodeSegment(Segment):
             span,
             jnp.where(escapes, jnp.inf, r_min + span),
             variance[0],
+            variance[1],
             first(family.status, own, common, fatal),
             far_status,
             jnp.maximum(far_error, error[0] / 2),

@@ -10,7 +10,7 @@ from jaxpost.engines.family import TABLE_FROM, Engine
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.chebyshev import Sample, Table, tabulate
-from jaxpost.status import Status, first, unless, worst
+from jaxpost.status import Status, first, unless
 
 
 def is_worth_a_table(engine: Engine, count: int) -> bool:
@@ -41,7 +41,5 @@ def along(
         samples = blocked_map(lambda point: fn(parameters, *point), (t, eta), engine.cost)
         return samples.values, *samples.extra
     table = table_of(lambda given, x: fn(given, x, 1 - x), parameters, engine, t)
-    values = table(t)
-    errors, statuses = table.around(table.panel_of(t), t)
-    status = first(worst(statuses, -1), unless(~jnp.isnan(values).any(-1), Status.NOT_CONVERGED))
-    return values, errors.max(-1), status
+    values, errors, statuses = table(t)
+    return values, errors, first(statuses, unless(~jnp.isnan(values).any(-1), Status.NOT_CONVERGED))

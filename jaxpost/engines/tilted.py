@@ -80,7 +80,7 @@ class Tilted(Distribution):
                 noise = family.tolerance / 10 if family.follows else 0.0
                 return Sample(value.ravel(), scale * family.precision, scale * noise)
 
-            values = table_of(sample, (*given, shared), family, t)(t)
+            values = table_of(sample, (*given, shared), family, t)(t)[0]
             return values.reshape(len(t), *shapes[0])
 
         return sweep(members, (family, line), family.batch_shape, t, self.batch_shape, family.cost)

@@ -23,20 +23,30 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
     count = len(jax.tree.leaves(xs)[0])
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
-    blocks = -(-count // max(1, BLOCK_ELEMENTS // max(cost, 1)))
-    if blocks <= 1:
+    blocks, size = _blocks(count, cost)
+    if size == count:
         return jax.vmap(fn)(xs)
-    if blocks == count:
+    if size == 1:
         return jax.lax.map(jax.checkpoint(fn), xs)
-    # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
-    size = -(-count // blocks)
 
+    # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
     def fold(x: Array) -> Array:
         padding = [(0, blocks * size - count)] + [(0, 0)] * (x.ndim - 1)
         return jnp.pad(x, padding, mode="edge").reshape(blocks, size, *x.shape[1:])
 
     ys = jax.lax.map(jax.checkpoint(jax.vmap(fn)), jax.tree.map(fold, xs))
     return jax.tree.map(lambda y: y.reshape(blocks * size, *y.shape[2:])[:count], ys)
+
+
+def _blocks(count: int, cost: int) -> tuple[int, int]:
+    """How many blocks, and their size."""
+    fewest = -(-count // max(1, BLOCK_ELEMENTS // max(cost, 1)))
+    # XLA vectorizes a loop that it shares between cores only if the shares are equal.
+    multiple = 16 if count // fewest >= 4096 else 1
+    for blocks in range(fewest, 2 * fewest):
+        if count % (blocks * multiple) == 0:
+            return blocks, count // blocks
+    return fewest, -(-count // (fewest * multiple)) * multiple
 
 
 def take(tree: Any, index: Any) -> Any:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxpost.numerics.autodiff import hold, value_and_slope
 
 _MAX_STEPS = 120
-_FIRST_REACH = 8.0
+FIRST_REACH = 8.0
 
 
 def newton(
@@ -21,6 +21,7 @@ def newton(
     tolerance: float,
     low: ArrayLike = -jnp.inf,
     high: ArrayLike = jnp.inf,
+    last: ArrayLike = FIRST_REACH,
     extra: Any = None,
 ) -> tuple[Array, Array, Any]:
     """Find, elementwise, where an increasing function is zero. Not differentiable.
@@ -30,6 +31,7 @@ def newton(
         start: the first guess, in units where 1 is a moderate step.
         tolerance: stop after a Newton step this short, which leaves about its square as the
             error. Bisection goes on until that square.
+        last: the length of the step that led to `start`, if there was one.
 
     Returns:
         The root, an estimate of its error, and the `extra` of the last evaluation.
@@ -46,7 +48,7 @@ def newton(
         bracketed = jnp.isfinite(high - low)
         step = jnp.where(value == 0, 0.0, -value / slope)
         # Inside a bracket, steps must shrink, or Newton could cycle. Outside, they may double.
-        reach = jnp.where(bracketed, 0.9 * last, jnp.maximum(2 * last, _FIRST_REACH))
+        reach = jnp.where(bracketed, 0.9 * last, jnp.maximum(2 * last, FIRST_REACH))
         trusted = (low <= x + step) & (x + step <= high) & (jnp.abs(step) <= reach)
         fallback = jnp.where(bracketed, (low + high) / 2 - x, jnp.where(value < 0, reach, -reach))
         step = jnp.where(trusted, step, fallback)
@@ -58,7 +60,7 @@ def newton(
         x, last = jnp.where(moving, x + step, x), jnp.where(moving, size, last)
         return count + 1, x, low, high, last, extra
 
-    filled = (jnp.full_like(start, value) for value in (low, high, _FIRST_REACH))
+    filled = (jnp.full_like(start, value) for value in (low, high, last))
     _, root, _, _, last, extra = jax.lax.while_loop(unfinished, advance, (0, start, *filled, extra))
     return root, last**2, extra
 

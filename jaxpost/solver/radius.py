@@ -4,21 +4,25 @@ The dual's gradient is `r - KL(f‖h)`, and its curvature is a multiple of K″,
 steps on the dual, taken in coordinates where it is nearly linear.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.engines.family import Segment
+from jaxpost.engines.family import Ends, Probe, Segment
 from jaxpost.engines.tables import is_worth_a_table, table_of
 from jaxpost.numerics.autodiff import hold, value_and_slope
 from jaxpost.numerics.batching import blocked_map
-from jaxpost.numerics.chebyshev import Sample, Table
-from jaxpost.numerics.newton import implicit, newton
+from jaxpost.numerics.chebyshev import Panel, Sample
+from jaxpost.numerics.newton import FIRST_REACH, implicit, newton
 from jaxpost.status import Status, first, unless, worst
 
-_EPSILON = 2e-16
+_ROUNDING = 1e-15
+_HURRIED_STEPS = 4
+# The temporaries of one closed-form search. In blocks they are reused, and not paged in afresh.
+CLOSED_FORM_COST = 30
 
 
 class Point(NamedTuple):
@@ -45,7 +49,9 @@ def locate(segment: Segment, radii: Array) -> Point:
     if is_worth_a_table(segment, len(radii)):
         found = _look_up(segment, goal, inside)
     else:
-        found = blocked_map(lambda pair: _search(segment, *pair), (goal, inside), segment.cost)
+        found = blocked_map(
+            lambda pair: _search(segment, *pair), (goal, inside), segment.cost or CLOSED_FORM_COST
+        )
     return Point(
         jnp.where(inside, found.t, at_target),
         jnp.where(inside, found.eta, ~at_target),
@@ -54,8 +60,7 @@ def locate(segment: Segment, radii: Array) -> Point:
     )
 
 
-def _split(log_odds: Array) -> tuple[Array, Array]:
-    odds = jnp.exp(jnp.minimum(log_odds, 700.0))
+def _split(odds: Array) -> tuple[Array, Array]:
     eta = 1 / (1 + odds)
     return odds * eta, eta
 
@@ -65,39 +70,69 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
 
     That is a line of slope 1 near both ends, and all along it for normals that are far apart.
     """
-    fixed, fixed_goal = hold((segment, goal))
-    reach = jax.lax.rsqrt(fixed.ends.span)
-    goal_odds = fixed_goal / (1 - fixed_goal * reach)
+    fixed, aim = hold((segment, goal))
+    # Dividing by a square root would become XLA's rsqrt, which keeps a loop from vectorizing.
+    top = jnp.sqrt(jnp.minimum(fixed.ends.span, 1e100))
 
-    def evaluate(log_odds: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
-        t, eta = _split(log_odds)
+    def compare(t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
+        """The odds of s / s* over those of the goal, and that slope, each as two factors."""
         probe = fixed.probe(t, eta)
         s = jnp.sqrt(probe.divergence)
-        room = 1 - s * reach
-        value = jnp.where(room > 0, jnp.log(s / (room * goal_odds)), jnp.inf)
-        value = jnp.where(wanted & (jnp.abs(s - fixed_goal) > 4 * _EPSILON * s), value, 0.0)
-        slope = t**2 * eta * probe.variance / (2 * probe.divergence * room)
-        value = jnp.where(jnp.isnan(s) & wanted, jnp.nan, value)
-        return value, slope, (probe.error, probe.status) if segment.cost else None
+        rise, run = t**2 * eta * probe.variance * top, 2 * probe.divergence * (top - s)
+        return s * (top - aim), aim * (top - s), rise, run, probe
 
-    pace = jnp.clip(
-        jnp.sqrt(fixed.ends.variance / 2),
-        1e-4 / jnp.where(reach > 0, reach, 1.0),
-        1e4 / jnp.where(reach > 0, reach, 1.0),
-    )
-    start = jnp.where(wanted, jnp.log(goal_odds / pace), 0.0)
+    def evaluate(shift: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
+        above, below, rise, run, probe = compare(*_split(odds * jnp.exp(shift)))
+        value = jnp.where(below <= 0, jnp.inf, jnp.log(above / below))
+        value = jnp.where(~wanted | (jnp.abs(above - below) < _ROUNDING * aim * top), 0.0, value)
+        return value, rise / run, (probe.error, probe.status) if segment.cost else None
+
+    def hurry(odds: Array) -> Array:
+        """The same step with no safeguard, and with its log and exp as rational functions."""
+        above, below, rise, run, _ = compare(*_split(odds))
+        scale, step = rise * (above + below), run * (above - below)
+        return odds * (scale - step) / (scale + step)
+
+    odds, last = _first_guess(fixed.ends, aim, top), jnp.array(FIRST_REACH)
+    if not segment.cost:
+        odds, last = _hurry(hurry, odds, lambda before, after: jnp.abs(after - before) / after)
     extra = (jnp.zeros(()), jnp.int32(Status.OK)) if segment.cost else None
-    tolerance = segment.precision**0.5
-    root, error, extra = newton(evaluate, start, tolerance=tolerance, extra=extra)
+    tolerance = max(segment.precision, 1e-9) ** 0.5
+    odds, last = jnp.where(wanted, odds, 1.0), jnp.where(wanted, last, 0.0)
+    root, error, extra = newton(
+        evaluate, jnp.zeros(()), tolerance=tolerance, last=last, extra=extra
+    )
     probe_error, status = extra or (0.0, Status.OK)
     status = first(status, unless(error <= 1.001 * tolerance**2, Status.NOT_CONVERGED))
 
-    def residual(log_odds: Array) -> Array:
-        gap = segment.probe(*_split(log_odds)).divergence - goal**2
-        return gap + jnp.where(wanted, 0.0, log_odds)
+    def residual(shift: Array) -> Array:
+        gap = segment.probe(*_split(odds * jnp.exp(shift))).divergence - goal**2
+        return gap + jnp.where(wanted, 0.0, shift)
 
-    t, eta = _split(implicit(residual, jnp.where(jnp.isnan(root), 0.0, root)))
-    return Point(t, eta, hold(probe_error + error * t * eta + 4 * _EPSILON), status)
+    t, eta = _split(odds * jnp.exp(implicit(residual, jnp.where(jnp.isnan(root), 0.0, root))))
+    return Point(t, eta, hold(probe_error + error * t * eta + _ROUNDING), status)
+
+
+def _hurry(
+    step: Callable[[Array], Array], start: Array, length: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    """A few steps without safeguards, and the length of the last; or `start` if they stray.
+
+    Each is one pass over a batch, where a safeguarded step is several, and few members need more.
+    """
+    before = jax.lax.fori_loop(0, _HURRIED_STEPS - 1, lambda _, x: step(x), start)
+    after = step(before)
+    last = length(before, after)
+    sound = (last >= 0) & (last < 1)
+    return jnp.where(sound, after, start), jnp.where(sound, last, FIRST_REACH)
+
+
+def _first_guess(ends: Ends, goal: Array, top: Array) -> Array:
+    """The odds of t. They are exact toward both ends, where K″ gives the line's intercept."""
+    share, reach = goal / top, jnp.where(jnp.isinf(ends.span), 1.0, top)
+    near = jnp.log(jnp.clip(2 * reach**2 / ends.variance, 1e-12, 1e12)) / 2
+    far = jnp.log(jnp.clip(ends.far_variance / (2 * top**2), 1e-12, 1e12))
+    return goal / (reach * (1 - share)) * jnp.exp(near + share * (far - near))
 
 
 def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
@@ -113,36 +148,34 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
             s[None], segment.precision * slope[None], noise[None], (probe.error, probe.status)
         )
 
+    def invert(panel: Panel, given: tuple[Array, Array]) -> Point:
+        goal, wanted = given
+        fixed, aim = hold((panel, goal))
+        (low, high), width = fixed.ends[:, 0], fixed.right - fixed.left
+        resolved = jnp.isfinite(fixed.truncation[0]) & wanted & (high > low)
+
+        def gap(panel: Panel, goal: Array, u: Array) -> Array:
+            return jnp.where(resolved, panel.interpolate(fixed.left + u * width)[0] - goal, u)
+
+        def evaluate(u: Array) -> tuple[Array, Array, None]:
+            value, slope = value_and_slope(lambda u: gap(fixed, aim, u), u)
+            return jnp.where(jnp.abs(value) > 2 * _ROUNDING * aim, value, 0.0), slope, None
+
+        def hurry(u: Array) -> Array:
+            value, slope, _ = evaluate(u)
+            return jnp.clip(u - value / slope, 0.0, 1.0)
+
+        start = jnp.where(resolved, (aim - low) / (high - low), 0.0)
+        start, last = _hurry(hurry, start, lambda before, after: jnp.abs(after - before))
+        root = newton(evaluate, start, tolerance=1e-5, low=-1e-9, high=1 + 1e-9, last=last)[0]
+        t = jnp.clip(
+            fixed.left + width * implicit(lambda u: gap(panel, goal, u), root), -1e-300, 1.0
+        )
+        error = fixed.error + width * jnp.where(
+            resolved, fixed.truncation[0] / evaluate(root)[1], 1.0
+        )
+        status = first(fixed.status_at(t), unless(resolved | (width < 1e-12), Status.NOT_CONVERGED))
+        return Point(t, 1 - t, error, status)
+
     table = table_of(sample, segment, segment)
-    fixed, fixed_goal = hold((table, goal))
-    degree = table.degree
-    # The points, in order, bracket each goal and give a first guess.
-    used = jnp.arange(len(fixed.left))[:, None] < fixed.count
-    heights = jax.lax.cummax(
-        jnp.where(used, jnp.nan_to_num(fixed.values[..., 0]), jnp.inf)[:, 1:].ravel()
-    )
-    cell = jnp.searchsorted(heights, fixed_goal, method="scan_unrolled")
-    cell = jnp.minimum(cell, fixed.count * degree - 1)
-    panel = cell // degree
-
-    def sides(x: Array) -> tuple[Array, Array]:
-        return x[:, :-1].ravel()[cell], x[:, 1:].ravel()[cell]
-
-    (left, right), (low, high) = sides(fixed.points), sides(fixed.values[..., 0])
-    width = right - left
-    resolved = jnp.isfinite(fixed.error[:, 0])[panel] & wanted & (high > low)
-
-    def gap(table: Table, goal: Array, u: Array) -> Array:
-        return jnp.where(resolved, table.on_panel(panel, left + u * width)[:, 0] - goal, u)
-
-    def evaluate(u: Array) -> tuple[Array, Array, None]:
-        value, slope = value_and_slope(lambda u: gap(fixed, fixed_goal, u), u)
-        return jnp.where(jnp.abs(value) > 8 * _EPSILON * fixed_goal, value, 0.0), slope, None
-
-    start = jnp.where(resolved, jnp.clip((fixed_goal - low) / (high - low), 0.0, 1.0), 0.0)
-    root, _, _ = newton(evaluate, start, tolerance=1e-4, low=-0.01, high=1.01)
-    t = jnp.clip(left + width * implicit(lambda u: gap(table, goal, u), root), -1e-300, 1.0)
-    errors, statuses = (jnp.stack(sides(x)) for x in table.extra)
-    error = errors.max(0) + width * jnp.where(resolved, fixed.error[panel, 0] / (high - low), 1.0)
-    status = first(worst(statuses, 0), unless(resolved | (width < 1e-12), Status.NOT_CONVERGED))
-    return Point(t, 1 - t, error, status)
+    return table.map(invert, jnp.nan_to_num(table.panels.ends[:, 1, 0]), goal, (goal, wanted))

@@ -14,7 +14,7 @@ from jaxpost.numerics.batching import pad_batch, sweep
 from jaxpost.numerics.boundary import computed, lazy
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.module import Module
-from jaxpost.solver.radius import Point, locate
+from jaxpost.solver.radius import CLOSED_FORM_COST, Point, locate
 from jaxpost.status import Status, first, unless, void
 
 
@@ -141,7 +141,7 @@ def at_eta(segment: Segment, eta: Array) -> Solution:
 
 
 def _sweep(fn: Callable[..., Any], segment: Segment, values: Any, shape: tuple[int, ...]) -> Any:
-    return sweep(fn, segment, segment.batch_shape, values, shape, segment.cost)
+    return sweep(fn, segment, segment.batch_shape, values, shape, segment.cost or CLOSED_FORM_COST)
 
 
 def _assemble(segment: Segment, r: Array, point: Point) -> Solution:
