@@ -41,16 +41,15 @@ def read_column(
     keys = [_key_or_none(cell) for cell in cells]
     words = {k for k in keys if isinstance(k, str)} - GAPS
     has_numbers = any(isinstance(k, float) for k in keys)
-    if kind in ("number", "flag") or has_numbers or words <= YES_NO.keys():
+    yes_no = words <= YES_NO.keys()
+    wants_numbers = has_numbers or kind in ("number", "flag")
+    if wants_numbers or yes_no:
         keys = [None if k in GAPS else k for k in keys]
-    if kind in ("number", "flag") or has_numbers:
-        if words <= YES_NO.keys() and {k for k in keys if isinstance(k, float)} <= {0, 1}:
-            keys, words = [k if k is None else YES_NO.get(k, k) for k in keys], set()
+    if wants_numbers and yes_no and {k for k in keys if isinstance(k, float)} <= {0, 1}:
+        keys, words = [k if k is None else YES_NO.get(k, k) for k in keys], set()
 
     dressed = any(_DRESSED_NUMBER.fullmatch(word) for word in words)
-    if kind == "category" or (words and kind == "flag"):
-        return _categorical(codes, cells, keys, declared, reference)
-    if words and kind == "either" and not has_numbers and not dressed:
+    if kind == "category" or (words and (kind == "flag" or not (wants_numbers or dressed))):
         return _categorical(codes, cells, keys, declared, reference)
     advice = f", or write C({name}) if the column holds categories" if kind == "either" else ""
     pool.refuse(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 import pandas as pd
 
@@ -33,12 +34,13 @@ def fill_controls(
         value = _spelt_as_in(seen, column, given)
     elif lacking:
         value = _plain_control(column, [] if cells is None else cells.dropna().unique().tolist())
-    if lacking and value is None:
-        raise lacking[0].lacks(
-            column,
-            f" If all of its rows are controls, give their value: control={{{column!r}: VALUE}} "
-            f"(--control {column}=VALUE).",
-        )
+    for study in lacking:
+        if given is None and (value is None or _may_hold_arms(study, studies[0], column)):
+            raise study.lacks(
+                column,
+                " If all of its rows are controls, give their value with "
+                f"control={{{column!r}: VALUE}} (--control {column}=VALUE).",
+            )
     filled = [
         pd.Series([value] * len(study.index)) if part is None else part
         for study, part in zip(studies, parts, strict=True)
@@ -62,6 +64,16 @@ def _spelt_as_in(cells: Sequence[object], column: str, value: object) -> object:
         if len(labels) > 1 or hint.startswith("Did"):
             raise JaxpostError(f"The control value {show(value)} is not in {show(column)}. {hint}")
     return value
+
+
+def _may_hold_arms(study: Study, current: Study, column: str) -> bool:
+    """Whether the study seems to have the column under another name, with more than one arm."""
+    own = set(map(fold, study.names)) - set(map(fold, current.names))
+    similar = {
+        *filter(_TREATMENT.fullmatch, own),
+        *get_close_matches(fold(column), own, cutoff=0.8),
+    }
+    return any(study.require(name).nunique() > 1 for name in similar)
 
 
 def _plain_control(column: str, cells: Sequence[object]) -> object:

@@ -233,6 +233,8 @@ def _evaluate(
         matrix, spec = np.asarray(result, float), result.model_spec
     except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
         reason = syntax.spell(error).splitlines()[0]
+        if isinstance(error, DataMismatchWarning):
+            reason = "A level is outside those listed, or is in none of the studies."
         raise JaxpostError(
             f"The formula cannot be computed from these data: {reason} Check the arguments of "
             "its transforms, and that arithmetic uses columns of numbers."

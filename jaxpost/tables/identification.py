@@ -1,6 +1,7 @@
 """Why a flat-prior posterior is improper, in words that name the columns."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -52,12 +53,12 @@ def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str
     n, p = data.x.shape
 
     def named(chosen: np.ndarray) -> str:
-        return listing(names[j] for j in np.flatnonzero(chosen))
+        return listing(compress(names, chosen))
 
     if (zero := ~data.x.any(axis=0)).any():
         return (
             f"No study identifies the coefficient of {named(zero)}: the column is zero in every "
-            f"row that counts. Remove the term or level, borrow from a study that has it, or {_WEAK}."
+            f"row that counts. Remove the term, borrow from a study that has it, or {_WEAK}."
         )
     too_few = (
         f"There are too few rows: {n} for the coefficients {named(~zero)}. "
@@ -94,7 +95,7 @@ def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str
     pattern = "only events or no events" if outcome == "binary" else "no events"
     return (
         f"There is separation by {named(culprits)}: the rows on one side have {pattern}, so the "
-        f"likelihood keeps rising as a coefficient grows. Remove the term, merge levels, or {_WEAK}."
+        f"likelihood has no maximum. Remove the term, merge levels, or {_WEAK}."
     )
 
 

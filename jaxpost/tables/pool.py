@@ -75,7 +75,7 @@ class Pool:
         if not bad.any():
             return
         first, count = int(bad.argmax()), int(bad.sum())
-        study = self.studies[self.study[first]]
+        study = self.studies[int(self.study[first])]
         others = f" (and {count - 1} more)" if count > 1 else ""
         row = study.index[self.position[first]]
         raise JaxpostError(f"{study.label}, row {row}{others}: {problem(first)}")

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
+# Curly quotes and full-width characters. NFKC would go too far, and read 10² as 102.
+_PLAIN = str.maketrans("‘’“”", "''\"\"") | {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 
 Key = float | str
 
@@ -19,8 +21,8 @@ def tidy(text: object) -> str:
 
 
 def fold(text: object) -> str:
-    """The text in a form where letter case, spaces and Unicode composition do not matter."""
-    return unicodedata.normalize("NFC", tidy(text)).casefold()
+    """The text in a form where letter case, spaces and typography do not matter."""
+    return unicodedata.normalize("NFC", tidy(text)).translate(_PLAIN).casefold()
 
 
 def key(cell: object) -> Key:
@@ -29,7 +31,9 @@ def key(cell: object) -> Key:
         return float(cell)
     text = fold(cell)
     signed = text.replace("−", "-")
-    return float(signed) if _NUMBER.fullmatch(signed) else _BOOLEANS.get(text, text)
+    if _NUMBER.fullmatch(signed):
+        return float(signed)
+    return _BOOLEANS.get(text, text.removesuffix(".") or text)
 
 
 def show(cell: object) -> str:

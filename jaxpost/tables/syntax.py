@@ -18,10 +18,22 @@ from formulaic.parser.types import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.spelling import fold, show, suggest
 
-_MATH = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tanh")
+_MATH: tuple[str, ...] = (
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "exp",
+    "expm1",
+    "sqrt",
+    "abs",
+    "sin",
+    "cos",
+    "tanh",
+)
 _MATH += ("floor", "ceil", "minimum", "maximum")
 _TRANSFORMS = ("I", "C", "center", "scale", "standardize", "poly", "bs", "cr", "cc", "offset")
-_CONTRASTS = ("Treatment", "Sum", "Helmert", "Poly", "Diff")
+_CONTRASTS: tuple[str, ...] = ("Treatment", "Sum", "Helmert", "Poly", "Diff")
 _CONTRASTS += tuple(f"contr.{name.lower()}" for name in _CONTRASTS)
 _FUNCTIONS = (*_MATH, *_TRANSFORMS, *_CONTRASTS, *(f"np.{name}" for name in _MATH))
 _RESPONSES = ("cbind", "Surv")
@@ -123,7 +135,7 @@ def _parse(formula: str) -> Syntax:
     for argument in arguments:
         _check(argument)
 
-    terms = Formula(rest[0], _ordering="none")
+    terms = Formula(rest[0], _ordering="none") if not re.search(r"\(\s*1\s*\|", rest[0]) else None
     if not isinstance(terms, SimpleFormula):
         raise JaxpostError("'|' is not supported. Give groups fixed effects with C(group).")
     for term in terms:
@@ -159,7 +171,7 @@ def _alias(formula: str) -> tuple[str, dict[Variable | Label, str]]:
         known = _R_SPELLINGS.get(token, token)
         if kind == "other":
             raise JaxpostError(
-                f"{show(token)} is not allowed. Name each column, in `back quotes` if it needs them."
+                f"{show(token)} is not allowed. Name each column, in `back quotes` if need be."
             )
         if kind == "string":
             text += alias(Label(token[1:-1], variable))
