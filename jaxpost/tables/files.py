@@ -1,5 +1,6 @@
 """Read an analyst's file into a data frame whose index holds the file's own row numbers."""
 
+import contextlib
 import csv
 import importlib
 import io
@@ -131,8 +132,11 @@ def _filled(rows: Iterable[tuple[int, Sequence[Any]]]) -> dict[int, Sequence[Any
 
 def _worksheet(path: Path, columns: Sequence[str], sheet: str | int | None) -> _Grid:
     def read(calamine: ModuleType) -> dict[str, _Grid]:
-        with calamine.CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-            cells = {n: book.get_sheet_by_name(n).to_python(False) for n in book.sheet_names}
+        with calamine.CalamineWorkbook.from_path(path) as book:
+            cells = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                for name in book.sheet_names
+            }
         return {name: _Grid(_filled(enumerate(rows, 1))) for name, rows in cells.items()}
 
     sheets: dict[str, _Grid] = _load("python_calamine", "excel", read)
@@ -222,7 +226,8 @@ def _check_row(number: int, row: Sequence[Any], width: int, delimiter: str | Non
         )
     if delimiter is None:
         return
-    if any("\n" in c and c.partition("\n")[2].count(delimiter) >= width - 1 for c in row):
+    quoted = row if "\n" in "".join(row) else ()
+    if any("\n" in c and c.partition("\n")[2].count(delimiter) >= width - 1 for c in quoted):
         raise JaxpostError(f"a cell that ends on row {number} holds whole rows. Close its quote.")
     if len(row) < width or any(map(tidy, row[width:])):
         raise JaxpostError(
@@ -243,6 +248,10 @@ def _convert_numbers(
         or (None if grid.delimiter == ";" else ".")
     )
     for j, (codes, cells) in distinct.items():
+        if grid.delimiter and mark == "." and "_" not in "".join(cells):  # float reads 1_2 as 12
+            with contextlib.suppress(ValueError):
+                frame.isetitem(j, cells.astype(float)[codes])  # a clean column, all at once
+                continue
         for code, cell in enumerate(cells if decimal is None else ()):
             if ambiguous_mark(cell) not in (None, mark):
                 raise JaxpostError(

@@ -77,5 +77,5 @@ class Pool:
         first, count = int(bad.argmax()), int(bad.sum())
         study = self.studies[int(self.study[first])]
         others = f" (and {count - 1} more)" if count > 1 else ""
-        row = study.index[self.position[first]]
+        row = study.index[int(self.position[first])]
         raise JaxpostError(f"{study.label}, row {row}{others}: {problem(first)}")

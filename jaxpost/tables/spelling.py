@@ -17,12 +17,12 @@ Key = float | str
 
 def tidy(text: object) -> str:
     """The text without stray spaces."""
-    return " ".join(str(text).translate(_INVISIBLE).split())
+    return " ".join(unicodedata.normalize("NFC", str(text)).translate(_INVISIBLE).split())
 
 
 def fold(text: object) -> str:
     """The text in a form where letter case, spaces and typography do not matter."""
-    return unicodedata.normalize("NFC", tidy(text)).translate(_PLAIN).casefold()
+    return tidy(text).translate(_PLAIN).casefold()
 
 
 def key(cell: object) -> Key:

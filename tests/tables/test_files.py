@@ -55,7 +55,7 @@ def test_a_single_column(read, content, values):
 
 
 def test_an_ambiguous_mark_needs_evidence_or_the_option(read):
-    with pytest.raises(JaxpostError, match=r"row 3: in '1,234'.*--decimal"):
+    with pytest.raises(JaxpostError, match=r"row 3: the mark in '1,234'.*--decimal"):
         read("y;dose\n1;2\n0;1,234\n")
     assert read("y;dose\n0;1,234\n", decimal=",")["dose"].tolist() == [1.234]
     assert read("y;dose\n0;1,234\n", decimal=".")["dose"].tolist() == [1234]
