@@ -1,6 +1,8 @@
 from . import datasets as datasets
+from . import design as design
 from . import models as models
 from . import rules as rules
+from . import zellner as zellner
 from .borrowing.borrow import borrow as borrow
 from .borrowing.fit import Fit as Fit
 from .densities.beta import Beta as Beta

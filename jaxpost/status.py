@@ -28,6 +28,14 @@ class Status(enum.IntEnum):
     INACCURATE = enum.auto()
     FEW_DRAWS = enum.auto()
     NOT_CONVERGED = enum.auto()
+    INVALID_QUALITY = enum.auto()
+    INVALID_MOMENTS = enum.auto()
+    INFEASIBLE_MOMENTS = enum.auto()
+    UNATTAINED_MOMENTS = enum.auto()
+    ROUNDED_MOMENTS = enum.auto()
+    REDUNDANT_MOMENTS = enum.auto()
+    ARBITRARY_CONSTANT = enum.auto()
+    INVALID_PROBABILITY = enum.auto()
 
     @property
     def message(self) -> str:
@@ -82,6 +90,40 @@ _MESSAGES = {
     ),
     Status.NOT_CONVERGED: (
         "The search did not converge. Check that the log density is finite and deterministic."
+    ),
+    Status.INVALID_QUALITY: (
+        "A quality weight is negative or not finite, or a discount is outside [0, 1]. Give "
+        "weights of 0 or more, and a discount from 0 to 1."
+    ),
+    Status.INVALID_MOMENTS: "A moment is NaN or infinite. Give finite moments.",
+    Status.INFEASIBLE_MOMENTS: (
+        "The moments are infeasible: no density on this support has them. They imply a negative "
+        "variance or the like, or lie beyond or on the boundary of what the support allows, where "
+        "all the mass sits on a few points. Check `support=`, and that the moments are raw (the "
+        "mean of θ², not the variance)."
+    ),
+    Status.UNATTAINED_MOMENTS: (
+        "No maximum-entropy density exists: some densities have these moments, but the entropy "
+        "keeps rising as a vanishing mass moves off to infinity, or too far out to resolve. Bound "
+        "the support, drop or add a moment, or give a prior with lighter tails."
+    ),
+    Status.ROUNDED_MOMENTS: (
+        "Rounding has erased the higher moments: the mean is too many sds from 0 for float64. "
+        "Give moments about a point near the mean, and that point as `about=`."
+    ),
+    Status.REDUNDANT_MOMENTS: (
+        "The moments are redundant: on this support one of their functions is constant, or a "
+        "combination of the others. Drop it."
+    ),
+    Status.ARBITRARY_CONSTANT: (
+        "The evidence rests on an arbitrary constant: a prior is improper, absent or known only "
+        "by draws, or the likelihoods have different weights. Use proper priors, or compare "
+        "predictive densities of new data."
+    ),
+    Status.INVALID_PROBABILITY: (
+        "The prior probabilities must be 0 or more and sum to 1, and some hypothesis must give "
+        "the data a positive, finite density. If the hypotheses leave others out, pass "
+        "`exhaustive=False`, and the sum may be less."
     ),
 }
 

@@ -1,0 +1,15 @@
+from .entropy import MaxEnt as MaxEnt
+from .entropy import maxent as maxent
+from .heights import LogHeights as LogHeights
+from .heights import log_heights as log_heights
+from .information import Balance as Balance
+from .information import balance as balance
+from .laplace import Laplace as Laplace
+from .odds import Odds as Odds
+from .odds import log_bayes_factor as log_bayes_factor
+from .odds import posterior_odds as posterior_odds
+from .output import Output as Output
+from .periods import sequential as sequential
+from .product import update as update
+from .regression import BMOM as BMOM
+from .regression import bmom as bmom

@@ -1,0 +1,128 @@
+"""The log height of a density, as a random variable under that density."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.boundary import computed, entry
+from jaxpost.numerics.module import Module
+from jaxpost.zellner.inputs import Input, map_inputs
+from jaxpost.zellner.lognormal import LogNormal
+from jaxpost.zellner.output import Output
+from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution
+
+
+class LogHeights(Module):
+    """Moments of ln g, ln π and ln l under g. Those of π and l need a rule's output.
+
+    They obey `variance = w₁² prior_variance + w₂² likelihood_variance + 2 w₁ w₂ covariance`.
+
+    Attributes:
+        moments: E ln g, E (ln g)², E (ln g)³ and E (ln g)⁴, on the last axis.
+        skewness: of ln g; NaN if g is flat.
+    """
+
+    moments: Array
+    skewness: Array
+    _means: Array
+    _covariances: Array
+
+    @property
+    def mean(self) -> Array:
+        """E ln g: the information in g, which is minus its entropy."""
+        return self._means[..., 0][()]
+
+    @property
+    def variance(self) -> Array:
+        return self._covariances[..., 0, 0][()]
+
+    @property
+    def prior_mean(self) -> Array:
+        return self._of_inputs(self._means, 1)
+
+    @property
+    def likelihood_mean(self) -> Array:
+        return self._of_inputs(self._means, 2)
+
+    @property
+    def prior_variance(self) -> Array:
+        return self._of_inputs(self._covariances, 1, 1)
+
+    @property
+    def likelihood_variance(self) -> Array:
+        return self._of_inputs(self._covariances, 2, 2)
+
+    @property
+    def covariance(self) -> Array:
+        """Of ln π and ln l."""
+        return self._of_inputs(self._covariances, 1, 2)
+
+    @computed
+    def correlation(self) -> Array:
+        """Of ln π and ln l; negative if they pull apart. For a flat prior it is 0/0, so NaN."""
+        return self.covariance / jnp.sqrt(self.prior_variance * self.likelihood_variance)
+
+    @computed
+    def lognormal_approximation(self) -> LogNormal:
+        """The maximum-entropy stand-in for the law of the height g, from the first two moments.
+
+        It is not that law: a height is bounded above, and its log is skewed.
+        """
+        return LogNormal(self.mean, jnp.sqrt(self.variance))
+
+    def _of_inputs(self, values: Array, *index: int) -> Array:
+        if self._means.shape[-1] == 1:
+            raise JaxpostError(
+                "A density alone has no prior or likelihood. Give log_heights a rule's output."
+            )
+        return values[(..., *index)][()]
+
+
+def log_heights(density: Any) -> LogHeights:
+    """The moments of the log height of a rule's output, or of any density."""
+    if not isinstance(density, Output):
+        return _log_heights(as_distribution(density, "density"), (), None)
+    constants, status = density._constants
+    density._check(status)
+    return _log_heights(density.posterior, density._inputs, constants)
+
+
+@entry
+def _log_heights(
+    density: Distribution, inputs: Sequence[Input], constants: Array | None
+) -> LogHeights:
+    def one(terms: Sequence[Term], density: Distribution, constants: Array) -> LogHeights:
+        cost = density.layout.size + sum(term.cost for term in terms)
+        heights = Heights(density, lambda x: jnp.array([term.log_value(x) for term in terms]), cost)
+        means, strays = heights.expect(lambda values: values)
+
+        def central(values: Array) -> Array:
+            offsets = values - means
+            return jnp.append(
+                jnp.outer(offsets, offsets), jnp.stack([offsets[0] ** 3, offsets[0] ** 4])
+            )
+
+        found = heights.expect(central)[0]
+        covariances = found[:-2].reshape(len(means), -1)
+        # A constant height has only rounding error for its variance.
+        varies = hold(~(jnp.diag(covariances) <= (1e-14 * (1 + jnp.abs(means))) ** 2))
+        covariances *= jnp.outer(*[jnp.where(strays, jnp.nan, varies)] * 2)
+        means = jnp.where(strays, -jnp.inf, means + jnp.append(0.0, constants))
+        mean, second, third, fourth = means[0], covariances[0, 0], found[-2] * varies[0], found[-1]
+        raw = [
+            mean,
+            mean**2 + second,
+            mean**3 + 3 * mean * second + third,
+            mean**4 + 6 * mean**2 * second + 4 * mean * third + fourth,
+        ]
+        return LogHeights(jnp.stack(raw), third / second**1.5, means, covariances)
+
+    constants = jnp.zeros(0) if constants is None else constants
+    others = (density, density.batch_shape), (constants, constants.shape[:-1])
+    return map_inputs(one, inputs, *others, cost=MEMBER_COST)

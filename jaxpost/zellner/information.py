@@ -1,0 +1,119 @@
+"""The information balance: what a rule takes in, against what a density puts out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.boundary import common_shape, entry
+from jaxpost.solver.solution import Solution
+from jaxpost.status import void
+from jaxpost.zellner.inputs import Input, map_inputs
+from jaxpost.zellner.output import Output
+from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution
+
+
+class Balance(NamedTuple):
+    """Information in nats, as expected log heights under the candidate c.
+
+    Attributes:
+        input: w₁ E ln π + w₂ E ln l.
+        output: E ln c + ln m, where m is the evidence.
+        delta: output less input. It is 0 for the rule's own density, and otherwise the divergence
+            from c to it: infinite if c has mass where the rule allows none.
+    """
+
+    input: Array
+    output: Array
+    delta: Array
+
+
+def balance(rule: Output | Solution, candidate: Any = None) -> Balance:
+    """Score a density against a rule, by integration under that density.
+
+    Args:
+        rule: the result of `update`, `maxent` or `sequential`; or of `jaxpost.solve`, whose
+            inputs are g and h with the weights 1 - η and η.
+        candidate: any density, such as a Laplace or variational approximation. Its batch
+            broadcasts against the rule's. The default is the rule's own posterior.
+    """
+    if not isinstance(rule, Output | Solution):
+        raise JaxpostError(
+            f"rule must be the result of update, maxent, sequential or solve, not {rule!r:.60}."
+        )
+    density = rule.posterior if candidate is None else as_distribution(candidate, "candidate")
+    if density.layout != rule.posterior.layout:
+        raise JaxpostError(
+            f"The candidate has a parameter {density.layout}, and the rule one "
+            f"{rule.posterior.layout}. Give them the same parameter."
+        )
+    common_shape(rule=rule.status.shape, candidate=density.batch_shape)
+    if isinstance(rule, Solution):
+        return _of_solution(rule, density)
+    return _of_output(rule._inputs, rule._weights, rule._log_integral, rule.log_evidence, density)
+
+
+@entry
+def _of_output(
+    inputs: Sequence[Input], weights: Array, total: Array, evidence: Array, density: Distribution
+) -> Balance:
+    def one(terms: Sequence[Term], given: tuple[Array, ...], density: Distribution) -> Balance:
+        weights, total, evidence = given
+        found = _weigh(density, [term.log_value for term in terms], weights, total, terms)
+        # The evidence has the constants that the terms lack.
+        return Balance(
+            found.input + (evidence - total), found.output + (evidence - total), found.delta
+        )
+
+    others = ((weights, total, evidence), total.shape), (density, density.batch_shape)
+    return map_inputs(one, inputs, *others, cost=MEMBER_COST)
+
+
+@entry
+def _of_solution(solution: Solution, density: Distribution) -> Balance:
+    def one(segment: Any, point: tuple[Array, Array], density: Distribution) -> Balance:
+        # The ends of a path are h and g cut to their common support, and rescaled.
+        cuts = jnp.stack([segment.ends.r_min, getattr(segment, "lost", 0.0)])
+        ends = [segment.posterior(jnp.array(t), jnp.array(1 - t))._log_prob for t in (0.0, 1.0)]
+        (t, eta), terms = point, getattr(getattr(segment, "family", None), "terms", ())
+        inside = segment.overlap(t, eta).log_normalizer
+        logs = [
+            lambda x, end=end, cut=cut: end(x) - cut for end, cut in zip(ends, cuts, strict=True)
+        ]
+        return _weigh(density, logs, jnp.stack([eta, t]), inside, terms)
+
+    trees = solution._segment, (solution._t, solution.eta), density
+    shapes = solution._segment.batch_shape, solution.status.shape, density.batch_shape
+    found = map_batch(one, trees, shapes, MEMBER_COST)
+    return jax.tree.map(lambda x: void(x, solution.status), found)
+
+
+def _weigh(
+    density: Distribution,
+    logs: Sequence[Callable[[Array], Array]],
+    weights: Array,
+    log_evidence: Array,
+    terms: Sequence[Term],
+) -> Balance:
+    def present(x: Array) -> Array:
+        return jnp.where(weights == 0, 0.0, jnp.stack([log(x) for log in logs]))
+
+    cost = density.layout.size + sum(term.cost for term in terms)
+    means, strays = Heights(density, present, cost).expect(lambda heights: heights)
+    own_terms = getattr(getattr(density, "family", None), "terms", ())
+    # Probabilities of points and densities between them are not on one scale.
+    apart = strays.any() | (_is_discrete(own_terms) != _is_discrete(terms))
+    taken = jnp.where(apart, -jnp.inf, weights @ means[1:])
+    given = means[0] + log_evidence
+    return Balance(taken, given, given - taken)
+
+
+def _is_discrete(terms: Sequence[Term]) -> Array:
+    return jnp.array([False, *(t.mesh.discrete for t in terms if isinstance(t, Tabulated))]).any()

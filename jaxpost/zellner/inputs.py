@@ -1,0 +1,138 @@
+"""Priors and likelihoods, as batches of terms."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpost.densities.custom import Function, as_box, stage_log_density
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.term import Conjugate, Flat, Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import Shape, map_batch, pad_batch, reshape_batch, take
+from jaxpost.numerics.boundary import entry, is_traced, namespace
+from jaxpost.numerics.layout import Layout, as_arrays
+from jaxpost.numerics.module import Module, static
+
+# A power this small flattens a term but keeps its support.
+VANISHING = 1e-300
+# Inside the unit interval, the half line and the real line alike.
+_USUAL_START = 0.5
+
+
+class Input(Module):
+    """A batch of terms. `mark` has the batch shape, which a user's function cannot tell."""
+
+    term: Any
+    mark: Any
+    absent: bool = static(default=False)
+    """Whether it stands in for no prior at all, and so is never normalized."""
+
+    @classmethod
+    def of(cls, term: Term) -> "Input":
+        return cls(term, np.zeros(term.batch_shape))
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self.mark)
+
+    def padded(self, ndim: int) -> "Input":
+        return pad_batch(self, self.shape, ndim)
+
+    def with_axis(self) -> "Input":
+        """With a last batch axis of length 1."""
+        return reshape_batch(self, self.shape, (*self.shape, 1))
+
+
+def map_inputs(
+    fn: Callable[..., Any], inputs: Sequence[Input], *others: tuple[Any, Shape], cost: int = 0
+) -> Any:
+    """`fn(terms, *others)` for each member of the broadcast batch. Others come with a shape."""
+    trees, shapes = zip(*[(given.term, given.shape) for given in inputs], *others, strict=True)
+    count = len(inputs)
+    return map_batch(lambda *one: fn(one[:count], *one[count:]), trees, shapes, cost)
+
+
+def read(
+    prior: Any, log_likelihood: Any, args: Any, each: Any, init: Any, support: Any
+) -> tuple[Input, Input]:
+    """The two inputs of a rule. No prior is a flat one."""
+    known = None if prior is None else Input.of(as_term(prior, "prior"))
+    layout = None if known is None else known.term.layout
+    likelihood = read_likelihood(log_likelihood, layout, args, each, init, support)
+    return known or Input(_flat(likelihood), np.zeros(()), absent=True), likelihood
+
+
+def is_function(given: Any) -> bool:
+    """As against a density. NumPyro's are callable too."""
+    return callable(given) and not hasattr(given, "log_prob")
+
+
+def read_likelihood(
+    given: Any, layout: Layout | None, args: Any, each: Any, init: Any = None, support: Any = None
+) -> Input:
+    """A density as it stands, or a function of a parameter with this layout.
+
+    With `each`, the function's second argument runs over its first axis, which is the batch.
+    """
+    if not is_function(given):
+        if jax.tree.leaves((args, each, init, support)):
+            raise JaxpostError(
+                "Data, `args`, `init` and `support` go with a log-likelihood function. A "
+                "likelihood given as a density already has its own."
+            )
+        return Input.of(as_term(given, "log_likelihood, unless it is a function,"))
+    if layout is None:
+        init = as_arrays(_USUAL_START if init is None else init, "init")
+        layout = Layout.of(init)
+    starts = np.zeros((0, layout.size)) if init is None else layout.ravel(init, "init")[None]
+    box, args = as_box(support, layout), args if isinstance(args, tuple) else (args,)
+
+    def term(*datum: Any) -> Function:
+        try:
+            staged = stage_log_density(given, (*datum, *args), layout)
+        except IndexError as error:
+            raise JaxpostError(
+                f"The log-likelihood cannot take a parameter {layout}: {error} Give the "
+                "parameter's shape with a prior or with `init=`."
+            ) from error
+        return Function(staged, starts, box, layout)
+
+    if each is None:
+        return Input.of(term())
+    each = _rows(each)
+    is_traced()  # The caller's trace must be in float64, and ours below hides that.
+    with jax.enable_x64(True):
+        return Input(jax.vmap(term)(each), np.zeros(len(jax.tree.leaves(each)[0])))
+
+
+def _rows(data: Any) -> Any:
+    """Arrays with one length. A list is an array, and a tuple or a dict holds several."""
+    try:
+        data = jax.tree.map(
+            lambda leaf: namespace(leaf).asarray(leaf), data, is_leaf=lambda x: type(x) is list
+        )
+        usable = all(leaf.dtype.kind in "biuf" for leaf in jax.tree.leaves(data))
+    except ValueError:
+        usable = False
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)} if usable else set()
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise JaxpostError(
+            "The data must be an array of numbers, or a tuple or dict of such arrays, with one "
+            "common first axis. Pad periods of unequal size, and pass a mask with them."
+        )
+    return data
+
+
+@entry
+def _flat(likelihood: Input) -> Any:
+    """The constant 1, in the likelihood's own family if that keeps the closed form."""
+    term = take(likelihood.term, (0,) * len(likelihood.shape))
+    if isinstance(term, Conjugate):
+        return term.product([jax.tree.map(jnp.ones_like, term)], [jnp.zeros(())])
+    if isinstance(term, GaussianKernel):
+        return jax.tree.map(jnp.zeros_like, term)
+    return Flat(term.layout)

@@ -1,0 +1,70 @@
+"""The integral of a product of powers of terms, for every batch and on every engine."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.term import Term
+from jaxpost.engines.combine import Accuracy, combine, is_closed_form, refine
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Family, Measure
+from jaxpost.engines.on_grid import OnGrid
+from jaxpost.numerics.batching import blocked_map, pad_batch, sweep
+from jaxpost.numerics.boundary import entry
+from jaxpost.status import Status, first, unless, void
+from jaxpost.zellner.inputs import VANISHING, Input, map_inputs
+
+
+class Integral(NamedTuple):
+    family: Family
+    log_value: Array
+    error: Array
+    status: Array
+
+
+def integrate(inputs: Sequence[Input], weights: Array, accuracy: Accuracy) -> Integral:
+    """log ∫ exp(Σ w T). The last axis of `weights` runs over the inputs; the others broadcast."""
+
+    def run(effort: Effort | None) -> tuple[Integral, Array, Array]:
+        found = _integrate(tuple(inputs), weights, effort)
+        return found, found.status, found.error
+
+    # The weights of a sweep can be orders of magnitude apart, too far to share nodes.
+    return refine(run, [given.term for given in inputs], accuracy._replace(share=False))
+
+
+def family_of(terms: Sequence[Term], effort: Effort | None) -> Family:
+    if any(isinstance(term, Tabulated) for term in terms):
+        # Only a path needs each term's mass off the grid, which is slow to compile.
+        return OnGrid.of(terms, [jnp.array(jnp.nan)] * len(terms))
+    return combine(terms, effort)
+
+
+@entry
+def _integrate(inputs: tuple[Input, ...], weights: Array, effort: Effort | None) -> Integral:
+    valid = jnp.all((weights >= 0) & (weights < jnp.inf), -1)
+    safe = jnp.where(valid[..., None], weights, 1.0)
+    if is_closed_form([given.term for given in inputs]):  # Its support is the family's.
+        safe -= jnp.where(safe == VANISHING, VANISHING, 0.0)
+    # Look for modes where the last term counts least, and where it counts most.
+    rows = safe.reshape(-1, len(inputs))
+    share = rows[:, -1] / jnp.maximum(rows.sum(-1), 1e-300)
+    anchors = rows[jnp.stack([share.argmin(), share.argmax()])[: len(rows)]]
+    cost = 0 if effort is None else effort.cost
+    family = map_inputs(lambda terms: family_of(terms, effort).cover(anchors), inputs, cost=cost)
+
+    def measures(member: Family, weights: Array) -> Measure:
+        return blocked_map(member.measure, weights, member.cost)
+
+    batch = family.batch_shape
+    value, error, status = sweep(measures, family, batch, safe, valid.shape, family.cost)
+    status = first(
+        unless(valid, Status.INVALID_QUALITY),
+        status,
+        unless(jnp.isfinite(value), Status.INVALID_DENSITY),
+    )
+    value = void(value, status, weights.sum(-1))
+    return Integral(pad_batch(family, batch, status.ndim), value, error, status)

@@ -1,0 +1,212 @@
+"""One maximum-entropy problem: place the nodes, solve the dual, check the answer on others."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.term import Flat, Term, box_of
+from jaxpost.engines.nodes import Nodes
+from jaxpost.numerics.autodiff import graft, hold
+from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.bounds import Box
+from jaxpost.status import Status, first, unless, void
+from jaxpost.zellner.dual import Minimum, minimize
+from jaxpost.zellner.frames import Frame, Plan, has_own_nodes, place, released
+from jaxpost.zellner.moments import MAX_NOISE, Constraints, Functions, Powers, Tilt
+
+_MAX_PASSES = 40
+_PROBES = 2.0 ** np.array(sorted(range(-60, 61), key=abs))
+
+
+class Match(NamedTuple):
+    multipliers: Array
+    log_integral: Array
+    frame: Frame
+    error: Array
+    status: Array
+
+
+class _Table(NamedTuple):
+    nodes: Nodes
+    log_base: Array
+    gaps: Array
+    status: Array
+
+
+class Problem(NamedTuple):
+    prior: Term
+    domain: Tilt
+    """The support and any starting point, as a tilt that has no multipliers yet."""
+    constraints: Constraints
+
+    @property
+    def box(self) -> Box:
+        own, given = box_of(self.prior), box_of(self.domain)
+        return Box(jnp.maximum(own.low, given.low), jnp.minimum(own.high, given.high))
+
+    @property
+    def chart(self) -> Box | None:
+        """The box whose released coordinates hold the frame."""
+        bounded = self.prior.bounded or self.domain.bounded
+        return self.box if bounded and not has_own_nodes(self.prior) else None
+
+    def tabulate(self, frame: Frame, rule: object) -> _Table:
+        family, both = place([self.prior, self.domain], frame, rule), jnp.ones(2)  # type: ignore[arg-type]
+        nodes = family.nodes(both)
+        log_base = nodes.log_mass(both)
+        return _Table(nodes, log_base, self.gaps(hold(nodes.points)), family.status)
+
+    def gaps(self, points: Array) -> Array:
+        return blocked_map(self.constraints.gaps, points, self.constraints.cost).T
+
+
+def match(problem: Problem, plan: Plan) -> Match:
+    fixed, exact = hold(problem), has_own_nodes(problem.prior)
+    constraints, box = fixed.constraints, fixed.box
+    frame, found, coarse_offset = _search(fixed, plan)
+    table = problem.tabulate(frame, plan.fine)
+    nodes, log_base, gaps, _ = hold(table)
+    live = jnp.isfinite(log_base) & jnp.all(jnp.abs(gaps) < 1e300, 0)
+    gaps = jnp.where(live, gaps, 0.0)
+
+    multipliers, tolerance = found.multipliers, plan.tolerance + 10 * found.noise
+    log_mass = jnp.where(live, log_base - (multipliers[:, None] * gaps).sum(0), -jnp.inf)
+    value = jax.nn.logsumexp(log_mass)
+    mass = jnp.exp(log_mass - value)
+    growth = value - found.value + (nodes.offset.sum() - coarse_offset)
+    sizes = jnp.sqrt(gaps**2 @ mass) if exact else jnp.abs(gaps) @ mass
+    rounding = 1e-15 * (jnp.abs(multipliers) @ sizes + jnp.abs(coarse_offset))
+    error = jnp.maximum(2 * jnp.max(jnp.abs(gaps @ mass) / sizes), jnp.abs(growth)) - rounding
+    error = jnp.maximum(error, 0.0)
+
+    if exact:
+        influence = mass * jnp.abs(gaps / sizes[:, None]).mean(0)
+        reach = _on_own_nodes(fixed, found, nodes, mass, influence)
+    else:
+        # Mass that explodes beyond Newton's nodes was held back only by where they end.
+        escapes = (growth > 1) & ~jnp.isfinite(box.high - box.low).all() & ~found.separated
+        # Powers have passed an exact test, so for them the nodes are at fault.
+        collapsed = found.independent & (found.noise > MAX_NOISE)
+        outside = (found.separated | found.draining | collapsed) & isinstance(
+            constraints, Functions
+        )
+        reach = first(
+            unless(~escapes, Status.UNATTAINED_MOMENTS), unless(~outside, Status.INFEASIBLE_MOMENTS)
+        )
+    status = first(
+        table.status,
+        unless(jnp.all(box.low < box.high), Status.DISJOINT),
+        constraints.check(box),
+        unless(live.any(), Status.INVALID_DENSITY),
+        unless(found.independent | found.separated, Status.REDUNDANT_MOMENTS),
+        reach,
+        unless(error <= tolerance, Status.INACCURATE),
+    )
+    multipliers, value = _differentiable(problem, table, mass, multipliers, found.basis, value)
+    link = problem.constraints.moments.sum()
+    value = void(value + nodes.offset.sum(), status, link)
+    return Match(void(multipliers, status, link), value, frame, error, status)
+
+
+def _on_own_nodes(
+    problem: Problem, found: Minimum, nodes: Nodes, mass: Array, influence: Array
+) -> Array:
+    """Whether a grid or draws reach far enough. `influence` is each node's share in the moments."""
+    prior, box, zero = problem.prior, problem.box, jnp.zeros(())
+    inside = ~(found.separated | found.draining)
+    if not isinstance(prior, Tabulated):
+        return first(unless(inside, Status.FEW_DRAWS), nodes.check(mass, zero))
+    low, high = (jnp.stack([axis[end] for axis in prior.mesh.axes]) for end in (0, -1))
+    whole = jnp.all((box.low >= low) & (box.high <= high))
+    return first(
+        unless(inside | whole, Status.CUT_OFF),
+        unless(inside, Status.INFEASIBLE_MOMENTS),
+        nodes.check(mass, zero),
+        nodes.check(influence, zero),
+    )
+
+
+def _search(problem: Problem, plan: Plan) -> tuple[Frame, Minimum, Array]:
+    """Solve in a frame, and move the frame to the answer, until it stays."""
+    prior, _, constraints = problem
+    chart, size = problem.chart, prior.layout.size
+    limit = jnp.inf if has_own_nodes(prior) else plan.limit
+
+    def solve(frame: Frame) -> tuple[Minimum, Nodes]:
+        nodes, log_base, gaps, _ = problem.tabulate(frame, plan.coarse)
+        log_guide = nodes.log_weights + frame.log_guide(nodes.points, chart)
+        return minimize(gaps, log_base, log_guide, limit, constraints.rounding), nodes
+
+    frame = _first_frame(problem)
+    known = isinstance(constraints, Powers) and not has_own_nodes(prior)
+    if known and (isinstance(prior, Flat) or (size == 1 and constraints.count > 1)):  # type: ignore[attr-defined]
+        found, nodes = solve(frame)
+        return frame, found, nodes.offset.sum()
+
+    def advance(state: tuple) -> tuple:  # type: ignore[type-arg]
+        frame, _, count, (_, before, _) = state
+        found, nodes = solve(frame)
+        new, moved = frame.refit(released(nodes), found.mass, constraints.moments.size + size + 1)
+        # A frame that has closed in on a point has no basis, because the targets were outside.
+        lost = ~found.independent & (before.separated | before.draining)
+        found = found._replace(separated=found.separated | lost)
+        return new, moved & ~lost, count + 1, (frame, found, nodes.offset.sum())
+
+    shapes = jax.eval_shape(lambda: solve(frame)[0])
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+    state = (frame, jnp.array(True), 0, (frame, blank, jnp.zeros(())))
+    return jax.lax.while_loop(lambda s: s[1] & (s[2] < _MAX_PASSES), advance, state)[3]
+
+
+def _first_frame(problem: Problem) -> Frame:
+    prior, _, constraints = problem
+    if has_own_nodes(prior):
+        points = prior.mesh.points() if isinstance(prior, Tabulated) else prior.points  # type: ignore[attr-defined]
+        return Frame.around(points.mean(0), points.std(0), None)
+    if not isinstance(constraints, Powers):
+        return _scout(problem)
+    mean, sd = constraints.location()
+    if constraints.count == 1:
+        room = jnp.minimum(mean - problem.box.low, problem.box.high - mean)
+        sd = jnp.where((room > 0) & (room < jnp.inf), room, 1.0)
+    return Frame.around(mean, sd, problem.chart)
+
+
+def _scout(problem: Problem) -> Frame:
+    """Go along each axis, over all orders of magnitude, to where the functions near their means."""
+    prior, domain, constraints = problem
+    box, size = problem.box, prior.layout.size
+    starts = [box.release(x[0]) for x in (domain.starts, prior.starts) if x is not None and len(x)]
+    origin = jnp.nan_to_num(starts[0], posinf=0.0, neginf=0.0) if starts else jnp.zeros(size)
+    free = jnp.isinf(box.low) & jnp.isinf(box.high)
+    signed = np.stack([_PROBES, -_PROBES], -1).ravel()
+    moves = jnp.where(free[:, None], signed, np.log(np.repeat(_PROBES, 2)))
+    points = box.constrain(origin + moves[..., None] * jnp.eye(size)[:, None])
+    gaps = jnp.abs(problem.gaps(points.reshape(-1, size)).T).reshape(size, len(signed), -1)
+    misses = jnp.nan_to_num(gaps / (gaps + jnp.abs(constraints.moments).ravel()), nan=1.0)
+    best = moves[jnp.arange(size), misses.sum(-1).argmin(-1)]
+    return Frame(origin + best, jnp.diag(jnp.where(free, jnp.abs(best), 1.0)))
+
+
+def _differentiable(
+    problem: Problem, table: _Table, mass: Array, multipliers: Array, basis: Array, value: Array
+) -> tuple[Array, Array]:
+    """The multipliers and the dual's value, with derivatives by the implicit function theorem."""
+    live, points = mass > 1e-150, table.nodes.points
+    gaps = problem.gaps(jnp.where(live[:, None], points, hold(points)[jnp.argmax(mass)]))
+
+    def dual(move: Array) -> Array:
+        log_mass = table.log_base - (multipliers + move @ basis) @ gaps
+        return jax.nn.logsumexp(jnp.where(live, log_mass, -jnp.inf))
+
+    move = jax.lax.custom_root(
+        jax.grad(dual),
+        jnp.zeros_like(multipliers),
+        lambda _, root: root,
+        lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y),
+    )
+    return multipliers + move @ basis, graft(value, dual(move))

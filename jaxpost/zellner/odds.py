@@ -1,0 +1,150 @@
+"""Bayes factors between rules, and posterior odds between hypotheses."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.densities.custom import Sampled
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, real
+from jaxpost.numerics.module import Module, static
+from jaxpost.status import Status, first, raise_on_failure, unless, void
+from jaxpost.zellner.output import Output, is_endless
+from jaxpost.zellner.product import Update
+
+
+class Odds(Module):
+    """Hypotheses weighed against the data. They run along the last axis, or the last two."""
+
+    log_marginals: Array
+    """The log density of the data under each hypothesis."""
+    log_priors: Array
+    status: Array
+    exhaustive: bool = static()
+
+    @computed
+    def log_bayes_factors(self) -> Array:
+        """At [i, j], in favor of hypothesis i against j."""
+        return _differences(self.log_marginals)
+
+    @computed
+    def log_odds(self) -> Array:
+        """At [i, j], the posterior odds of i against j: prior odds times the Bayes factor."""
+        return _differences(self.log_priors + self.log_marginals)
+
+    @computed
+    def log_evidence(self) -> Array:
+        """The log density of the data, averaged over exhaustive hypotheses."""
+        if not self.exhaustive:
+            raise JaxpostError(
+                "Hypotheses that are not exhaustive have odds, but no probabilities and no "
+                "evidence. Use `log_odds`, or add the missing hypotheses."
+            )
+        return jax.nn.logsumexp(self.log_priors + self.log_marginals, -1)
+
+    @computed
+    def log_probabilities(self) -> Array:
+        """Of exhaustive hypotheses, given the data."""
+        return self.log_priors + self.log_marginals - self.log_evidence[..., None]
+
+    @computed
+    def probabilities(self) -> Array:
+        return jnp.exp(self.log_probabilities)
+
+
+def log_bayes_factor(
+    one: Output, other: Output, log_likelihood: Any = None, args: Any = (), *, throw: bool = True
+) -> Array:
+    """The log Bayes factor in favor of one rule against another.
+
+    With `log_likelihood(θ, *args)` of new data, it is the ratio of their predictive densities,
+    which every rule has. Without, it is the ratio for the data that the rules took in. That needs
+    proper priors, and one weight for both likelihoods.
+    """
+    if not (isinstance(one, Output) and isinstance(other, Output)):
+        raise JaxpostError("Give two results of update, maxent or sequential.")
+    if log_likelihood is None:
+        return posterior_odds([one, other], throw=throw).log_bayes_factors[..., 0, 1][()]
+    common_shape(one=np.shape(one.status), other=np.shape(other.status))
+    top, bottom = (
+        out.replace(_throw=throw).log_predictive(log_likelihood, args) for out in (one, other)
+    )
+    return top - bottom
+
+
+def posterior_odds(
+    hypotheses: Sequence[Output | ArrayLike],
+    probabilities: ArrayLike | None = None,
+    *,
+    exhaustive: bool = True,
+    throw: bool = True,
+) -> Odds:
+    """Weigh hypotheses by how well each predicted the data.
+
+    Args:
+        hypotheses: for each, the result of `update` on the same data, or the log density that it
+            gave them: a `log_predictive`, or the log-likelihood of a point hypothesis.
+        probabilities: their prior probabilities, along the last axis. By default they are equal.
+        exhaustive: whether one of them must be true. If not, the probabilities may sum to less
+            than 1, and only odds follow.
+        throw: as for `jaxpost.path`.
+    """
+    count = len(hypotheses) if hasattr(hypotheses, "__len__") else 0
+    priors = real(
+        np.ones(count) / max(count, 1) if probabilities is None else probabilities, "probabilities"
+    )
+    if count < 2 or priors.shape[-1:] != (count,):
+        raise JaxpostError("Give a list of 2 or more hypotheses, and a prior probability for each.")
+    marginals = [_marginal(hypothesis) for hypothesis in hypotheses]
+    shapes = {f"hypothesis {k}": np.shape(marginal[0]) for k, marginal in enumerate(marginals)}
+    common_shape(**shapes, probabilities=priors.shape[:-1])
+    odds = _odds(marginals, priors, exhaustive)
+    if throw and not is_traced():
+        raise_on_failure(odds.status)
+    return odds
+
+
+def _marginal(hypothesis: Any) -> tuple[Array, Array, Array]:
+    """The log density of the data, its status, and the weight that their likelihood had."""
+    if not isinstance(hypothesis, Output):
+        return real(hypothesis, "A hypothesis"), np.int32(Status.OK), np.float64(1)  # type: ignore[return-value]
+    if not isinstance(hypothesis, Update):
+        raise JaxpostError(
+            "Maximum entropy has no likelihood, so it gives the data no density. Compare "
+            "predictive densities of new data: pass their log-likelihood, or `log_predictive`."
+        )
+    # A prior to a power is another prior, with its own normalizer.
+    return _normalized(hypothesis, *hypothesis._prior_total(hypothesis._weights[..., :1]))
+
+
+@entry
+def _normalized(out: Update, total: Array, status: Array) -> tuple[Array, Array, Array]:
+    known = ~is_endless(status) & (not isinstance(out._inputs[1].term, Sampled))
+    status = first(out.status, unless(known, Status.ARBITRARY_CONSTANT), status)
+    return out._log_integral - total, status, out._weights[..., 1]
+
+
+@functools.partial(entry, static_argnums=2)
+def _odds(marginals: list[tuple[Array, ...]], priors: Array, exhaustive: bool) -> Odds:
+    values, statuses, weights = zip(*marginals, strict=True)
+    value, weight = (jnp.stack(jnp.broadcast_arrays(*x), -1) for x in (values, weights))
+    log_priors, shortfall = jnp.log(priors), 1 - priors.sum(-1)
+    sound = (shortfall > -1e-6) & ((shortfall < 1e-6) | (not exhaustive))
+    sound &= jnp.isfinite(jax.nn.logsumexp(log_priors + value, -1))
+    status = first(
+        *statuses,
+        unless(jnp.all(weight == weight[..., :1], -1), Status.ARBITRARY_CONSTANT),
+        unless(sound, Status.INVALID_PROBABILITY),
+    )
+    value = void(value, status[..., None])
+    return Odds(value, jnp.broadcast_to(log_priors, value.shape), status, exhaustive)
+
+
+def _differences(values: Array) -> Array:
+    return values[..., :, None] - values[..., None, :]

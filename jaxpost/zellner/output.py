@@ -1,0 +1,155 @@
+"""What every rule returns."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.custom import Sampled
+from jaxpost.densities.distribution import Distribution
+from jaxpost.engines.combine import Accuracy
+from jaxpost.numerics.boundary import common_shape, entry, is_traced, lazy, namespace
+from jaxpost.numerics.module import Module, static
+from jaxpost.status import Status, first, raise_on_failure, unless, void
+from jaxpost.zellner.inputs import Input, read_likelihood
+from jaxpost.zellner.integral import integrate
+
+
+class Output(Module, abc.ABC):
+    """The density g ∝ π^w₁ l^w₂ that a rule puts out. Every array has the batch's shape.
+
+    For maximum entropy, l is the exponential of the moment functions, and both weights are 1.
+
+    Attributes:
+        status: a `Status` code. Where it is not 0, values and gradients are NaN.
+        error: an estimate of the quadrature's relative error.
+    """
+
+    status: Array
+    error: Array
+    _log_integral: Array
+    """Of the product of the terms as they stand, without `_constants`."""
+    _accuracy: Accuracy = static()
+    _throw: bool = static()
+
+    @property
+    def ok(self) -> Array:
+        """Whether each member has an answer."""
+        return self.status == 0
+
+    @property
+    @abc.abstractmethod
+    def posterior(self) -> Distribution:
+        """The output density."""
+
+    @lazy
+    def log_evidence(self) -> Array:
+        """log ∫ π^w₁ l^w₂, where a proper prior is normalized and an improper one is as given."""
+        constants, status = self._constants
+        value, status = _evidence(self, self._weights, constants, status)
+        self._check(status)
+        return value
+
+    def log_predictive(self, log_likelihood: Any, args: Any = (), *, each: Any = None) -> Array:
+        """The log predictive density of new data: log ∫ g(θ) p(y | θ) dθ.
+
+        Args:
+            log_likelihood: `log_likelihood(θ, *args)` of all the new data, or a density of θ that
+                equals it.
+            each: many possible data along a first axis. The function is then
+                `log_likelihood(θ, y, *args)`, and the result has a last axis for y.
+        """
+        inputs, weights, old = self._inputs, self._weights, (self._log_integral, self.status)
+        new = read_likelihood(log_likelihood, inputs[0].term.layout, args, each)
+        if each is not None:
+            inputs = tuple(given.with_axis() for given in inputs)
+            weights, old = weights[..., None, :], (old[0][..., None], old[1][..., None])
+        common_shape(**{"the output": np.shape(old[1]), "the new likelihood": new.shape})
+        xp = namespace(weights)
+        weights = xp.concatenate([weights, xp.ones_like(weights[..., :1])], -1)
+        joint = integrate([*inputs, new], weights, self._accuracy)
+        value, status = _log_ratio((joint.log_value, joint.status), old)
+        self._check(status)
+        return value
+
+    def sample_predictive(
+        self, key: Array, simulate: Callable[[Array, Any], Any], shape: int | tuple[int, ...] = ()
+    ) -> Any:
+        """Draws of new data, from `simulate(key, θ)` at draws of θ. Axes: `shape + batch + data`."""
+        parameter_key, data_key = jax.random.split(key)
+        parameters = self.posterior.sample(parameter_key, shape)
+        lead = ((shape,) if isinstance(shape, int) else tuple(shape)) + np.shape(self.status)
+
+        def draw(key: Array, parameters: Any, ok: Array) -> Any:
+            flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(lead) :]), parameters)
+            data = jax.vmap(simulate)(jax.random.split(key, math.prod(lead)), flat)
+            mask = jnp.broadcast_to(jnp.where(ok, 1.0, jnp.nan), lead).ravel()
+            return jax.tree.map(lambda y: (y.T * mask).T.reshape(lead + y.shape[1:]), data)
+
+        return entry(draw)(data_key, parameters, self.ok)
+
+    @property
+    @abc.abstractmethod
+    def _inputs(self) -> tuple[Input, ...]:
+        """π and l."""
+
+    @property
+    @abc.abstractmethod
+    def _weights(self) -> Array: ...
+
+    @lazy
+    def _constants(self) -> tuple[Array, Array]:
+        """What the two terms need added to be ln π and ln l, and whether that is known."""
+        return _normalize(self._inputs, self._weights, *self._prior_total(np.ones(1)))
+
+    def _prior_total(self, power: Any) -> tuple[Array, Array]:
+        """log ∫ π^power and its status."""
+        prior = self._inputs[0]
+        if prior.absent:
+            return np.float64(np.nan), np.int32(Status.IMPROPER)  # type: ignore[return-value]
+        total = integrate([prior], power, self._accuracy)
+        return total.log_value, total.status
+
+    def _check(self, status: Array) -> None:
+        if self._throw and not is_traced():
+            raise_on_failure(status)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(posterior={self.posterior!r}, ok={self.ok})"
+
+
+def is_endless(status: Array) -> Array:
+    """Whether a prior's status says that it has no normalizer, or none that its grid can show."""
+    return (status == Status.IMPROPER) | (status == Status.CUT_OFF)
+
+
+@entry
+def _normalize(
+    inputs: tuple[Input, ...], weights: Array, total: Array, status: Array
+) -> tuple[Array, Array]:
+    endless = is_endless(status)
+    constant = jnp.where(endless, 0.0, -total)
+    # Draws give every integral up to one factor, which cancels only if the prior's weight is 1.
+    drawn = [isinstance(given.term, Sampled) for given in inputs]
+    known = ((weights[..., 0] == 1) | (not drawn[0])) & (not drawn[1])
+    status = first(jnp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))
+    return jnp.stack([constant, jnp.zeros_like(constant)], -1), status
+
+
+@entry
+def _evidence(out: Output, weights: Array, constants: Array, status: Array) -> tuple[Array, Array]:
+    status = first(out.status, status)
+    return void(out._log_integral + (weights * constants).sum(-1), status), status
+
+
+@entry
+def _log_ratio(top: tuple[Array, Array], bottom: tuple[Array, Array]) -> tuple[Array, Array]:
+    # Data that no parameter can produce have predictive density 0, which is an answer.
+    impossible = top[1] == Status.DISJOINT
+    status = first(bottom[1], jnp.where(impossible, 0, top[1]))
+    return void(jnp.where(impossible, -jnp.inf, top[0]) - bottom[0], status), status

@@ -1,0 +1,204 @@
+"""Sequential updating: gₜ ∝ gₜ₋₁^δ lₜ.
+
+One scan finds every period's prior gₜ₋₁^δ. From there each period is Bayes' rule.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.densities.custom import Sampled
+from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.term import Conjugate, Term, box_of
+from jaxpost.engines.combine import Accuracy, first_effort, is_closed_form
+from jaxpost.engines.nodes import evaluate
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.boundary import common_shape, entry, real
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import Layout
+from jaxpost.status import Status, first, unless
+from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read
+from jaxpost.zellner.output import Output
+from jaxpost.zellner.product import multiply
+
+_NO_PERIODS = (
+    "There are no periods. Give `data` with a log-likelihood function, or densities whose last "
+    "batch axis runs over the periods."
+)
+
+
+def sequential(
+    prior: Any,
+    log_likelihood: Any,
+    data: Any = None,
+    *,
+    discount: ArrayLike = 1.0,
+    args: Any = (),
+    init: Any = None,
+    support: tuple[Any, Any] | None = None,
+    tol: float | None = None,
+    level: int | None = None,
+    throw: bool = True,
+) -> Output:
+    """Update period by period. The last batch axis of the output runs over the periods.
+
+    A period's `log_evidence` is the predictive density of its data given the periods before.
+    Each period costs the same in closed form and on a `Grid`. Otherwise it revisits the past.
+
+    Args:
+        prior: as for `update`.
+        log_likelihood: `log_likelihood(θ, datum, *args)` of one period, or densities of θ whose
+            last batch axis runs over the periods, such as `Normal(estimates, errors)`.
+        data: for a function, an array or a tuple or dict of arrays, with the periods first.
+        discount: the power δ, from 0 to 1, to which each period raises all earlier information,
+            the prior included. An array is a sweep.
+        args, init, support, tol, level, throw: as for `update`.
+    """
+    if data is None and is_function(log_likelihood):
+        raise JaxpostError(_NO_PERIODS)
+    start, periods = read(prior, log_likelihood, args, data, init, support)
+    if not periods.shape or not periods.shape[-1]:
+        raise JaxpostError(_NO_PERIODS)
+    if isinstance(start.term, Sampled):
+        raise JaxpostError(
+            "Draws wear out as periods pass. Give the prior as a Density, or on a Grid."
+        )
+    accuracy, discount = Accuracy(tol, level), real(discount, "discount")
+    first_effort([start.term, periods.term], accuracy, final=False)  # Do the parameters agree?
+    common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
+    priors, status = _priors(start, periods, discount)
+    return multiply((priors, periods), np.ones(2), accuracy, throw, status)  # type: ignore[arg-type]
+
+
+@entry
+def _priors(start: Input, periods: Input, discount: Array) -> tuple[Input, Array]:
+    def one(terms: tuple[Any], periods: Input, discount: Array) -> tuple[Input, Array]:
+        valid = (discount >= 0) & (discount <= 1)
+        # A period without a likelihood spoils all that follow.
+        sound = jnp.cumprod(jax.vmap(lambda p: p.term.is_valid())(periods)) & terms[0].is_valid()
+        status = first(unless(valid, Status.INVALID_QUALITY), unless(sound, Status.INVALID_DENSITY))
+        return Input(_accumulate(terms[0], periods.term, discount), periods.mark), status
+
+    return map_inputs(one, [start], (periods, periods.shape[:-1]), (discount, discount.shape))
+
+
+def _accumulate(prior: Any, likelihoods: Any, discount: Array) -> Term:
+    """The prior of every period, unnormalized."""
+    absorb: Callable[[Any, Any, Array], Any]
+    closed = is_closed_form([prior, likelihoods])
+    if closed and isinstance(prior, Conjugate):
+        absorb = _absorb_conjugate
+    elif closed and isinstance(prior, GaussianKernel):
+        absorb = _absorb_rows
+    elif isinstance(prior, Tabulated):
+        absorb = _absorb_on_grid
+    elif isinstance(likelihoods, Tabulated):
+        grid = take(likelihoods, 0)
+        prior, absorb = grid.replace(log_values=_on_mesh(prior, grid)), _absorb_on_grid
+    else:
+        return _Past.of(prior, likelihoods, discount)
+
+    def step(old: Term, likelihood: Term) -> tuple[Term, Term]:
+        return absorb(old, likelihood, discount), old
+
+    return jax.lax.scan(step, absorb(prior, None, discount), likelihoods)[1]
+
+
+# Each of these gives (old × new)^power up to a constant, or old^power if nothing is new.
+
+
+def _absorb_conjugate(old: Any, new: Any, power: Array) -> Conjugate:
+    factors = [old] if new is None else [old, new]
+    product = old.product(factors, [power] * len(factors))
+    return product if new is None else product.replace(log_scale=jnp.zeros(()))
+
+
+def _absorb_rows(old: GaussianKernel, new: GaussianKernel | None, power: Array) -> GaussianKernel:
+    """A square-root information filter: rotate the stacked rows into a square."""
+    size = old.layout.size
+    rows = jnp.vstack(
+        [jnp.column_stack([k.rows, k.targets]) for k in (old, new) if k is not None]
+        + [jnp.zeros((size, size + 1))]
+    )
+    rows = jnp.linalg.qr(rows[:, :size])[0].T @ rows * jnp.sqrt(power)
+    return GaussianKernel(jnp.zeros(()), rows[:, :size], rows[:, size])
+
+
+def _absorb_on_grid(old: Tabulated, new: Term | None, power: Array) -> Tabulated:
+    values = old.log_values if new is None else old.log_values + _on_mesh(new, old)
+    dead = values == -jnp.inf
+    values = jnp.where(dead, 0.0, values - (0.0 if new is None else hold(values.max())))
+    return old.replace(log_values=jnp.where(dead, -jnp.inf, power * values))
+
+
+def _on_mesh(term: Term, grid: Tabulated) -> Array:
+    return evaluate(term, grid.mesh.points()).reshape(grid.log_values.shape)
+
+
+class _Past(Term):
+    """The first prior and the likelihoods so far, each to its power."""
+
+    prior: Term
+    likelihoods: Term
+    powers: Array
+    """The prior's, and then one for each period."""
+
+    @classmethod
+    def of(cls, prior: Term, likelihoods: Term, discount: Array) -> "_Past":
+        periods = jnp.arange(len(jax.tree.leaves(likelihoods)[0]))
+
+        def before(now: Array) -> _Past:
+            ages = jnp.append(now + 1, now - periods)
+            powers = jnp.where(ages > 0, discount ** jnp.maximum(ages, 1) + VANISHING, 0.0)
+            # Stand-ins for the future keep its bad data out of this period's gradients.
+            seen = take(likelihoods, jnp.where(periods < now, periods, 0))
+            return cls(prior, seen, powers)
+
+        return jax.vmap(before)(periods)
+
+    def log_value(self, x: Array) -> Array:
+        values = jax.vmap(lambda term: term.log_value(x))(self.likelihoods)
+        values = jnp.append(self.prior.log_value(x), values)
+        finite = jnp.isfinite(values)
+        total = self.powers @ jnp.where(finite, values, 0.0)
+        return jnp.where(jnp.all(finite | (self.powers == 0)), total, -jnp.inf)
+
+    @property
+    def layout(self) -> Layout:
+        return self.prior.layout
+
+    @property
+    def bounded(self) -> bool:
+        return self.prior.bounded or self.likelihoods.bounded
+
+    @property
+    def box(self) -> Box | None:
+        if not self.bounded:
+            return None
+        own, others = box_of(self.prior), jax.vmap(box_of)(self.likelihoods)
+        seen = self.powers[1:, None] > 0
+        return Box(
+            jnp.maximum(own.low, jnp.where(seen, others.low, -jnp.inf).max(0)),
+            jnp.minimum(own.high, jnp.where(seen, others.high, jnp.inf).min(0)),
+        )
+
+    @property
+    def starts(self) -> Array | None:
+        own = self.prior.starts
+        return take(self.likelihoods, 0).starts if own is None else own
+
+    @property
+    def start_count(self) -> int:
+        return self.prior.start_count
+
+    @property
+    def cost(self) -> int:
+        return self.prior.cost + self.powers.shape[-1] * max(self.likelihoods.cost, 1)

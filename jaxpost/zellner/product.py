@@ -1,0 +1,112 @@
+"""Bayes' rule, the likelihood alone, and the quality-adjusted rule: g ∝ π^w₁ l^w₂."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.engines.combine import Accuracy
+from jaxpost.engines.family import Family
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import broadcast_reals, common_shape, computed, entry, namespace
+from jaxpost.status import Status, first, void
+from jaxpost.zellner.inputs import VANISHING, Input, read
+from jaxpost.zellner.integral import Integral, integrate
+from jaxpost.zellner.output import Output
+
+
+class Update(Output):
+    """The output of a rule that has a likelihood."""
+
+    _given: tuple[Input, ...]
+    _qualities: Array
+    _family: Family
+
+    @computed
+    def posterior(self) -> Distribution:  # type: ignore[override]
+        return self._family.posterior(void(self._qualities, self.status[..., None]))
+
+    @property
+    def _inputs(self) -> tuple[Input, ...]:
+        return self._given
+
+    @property
+    def _weights(self) -> Array:
+        return self._qualities
+
+
+def update(
+    prior: Any,
+    log_likelihood: Any,
+    weights: tuple[ArrayLike, ArrayLike] = (1, 1),
+    args: Any = (),
+    *,
+    init: Any = None,
+    support: tuple[Any, Any] | None = None,
+    tol: float | None = None,
+    level: int | None = None,
+    throw: bool = True,
+) -> Output:
+    """Combine a prior and a likelihood, each to the power of its quality.
+
+    Args:
+        prior: any density or posterior, proper or not, or `None` for the likelihood alone.
+        log_likelihood: `log_likelihood(θ, *args)`, a scalar, written in JAX. Or a density of θ
+            that equals the likelihood, such as `Normal(estimate, se)`, which gives a closed form
+            with a prior of its family.
+        weights: the qualities `(w₁, w₂)` of prior and likelihood, each 0 or more. Arrays
+            broadcast, so `(w[:, None], w)` sweeps both. A prior of weight 0 keeps its support.
+        args: data or parameters of the function.
+        init: a point where the function is finite. Without a prior, θ has its shape, and is a
+            scalar by default.
+        support: `(low, high)`, where the function is defined, if the prior does not say.
+        tol, level, throw: as for `jaxpost.path`.
+    """
+    try:
+        w1, w2 = weights
+    except (TypeError, ValueError):
+        raise JaxpostError(
+            f"weights must be a pair (w1, w2), for prior and likelihood, not {weights!r:.60}."
+        ) from None
+    w1, w2 = broadcast_reals(w1=w1, w2=w2).values()
+    xp = namespace(w1, w2)
+    qualities = xp.stack([w1 + xp.where(w1 == 0, VANISHING, 0.0), w2], -1)
+    inputs = read(prior, log_likelihood, args, None, init, support)
+    return multiply(inputs, qualities, Accuracy(tol, level), throw)
+
+
+def multiply(
+    inputs: tuple[Input, Input],
+    weights: Array,
+    accuracy: Accuracy,
+    throw: bool,
+    status: ArrayLike = Status.OK,
+) -> Update:
+    """The output for these inputs. `status` is that of whatever produced them."""
+    prior, likelihood = (given.shape for given in inputs)
+    common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
+    integral = integrate(inputs, weights, accuracy)
+    *found, family = _assemble(inputs, weights, integral, np.int32(0) + status)
+    out = Update(*found[:3], accuracy, throw, *found[3:], family)  # type: ignore[call-arg]
+    out._check(out.status)
+    return out
+
+
+@entry
+def _assemble(
+    inputs: tuple[Input, ...], weights: Array, integral: Integral, status: Array
+) -> tuple[Any, ...]:
+    status = first(status, integral.status)
+    inputs = tuple(given.padded(status.ndim) for given in inputs)
+    weights = jnp.broadcast_to(weights, (*status.shape, len(inputs)))
+    return (
+        status,
+        integral.error,
+        void(integral.log_value, status),
+        inputs,
+        weights,
+        integral.family,
+    )

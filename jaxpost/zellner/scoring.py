@@ -1,0 +1,59 @@
+"""Means of log heights under a density, which the balance and the heights both need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.densities.custom import Density
+from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.foreign import translate
+from jaxpost.densities.grid import Grid
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.module import Module, static
+from jaxpost.zellner.output import Output
+from jaxpost.zellner.product import update
+
+# Less mass than this where a term is zero is rounding, as when a node lands on a bound.
+_STRAY_MASS = 1e-12
+MEMBER_COST = 2**15
+
+
+class _Function(Module):
+    fn: Callable[[Array], Any] = static()
+    cost: int = static()
+
+    def __call__(self, x: Array) -> Any:
+        return self.fn(x)
+
+
+def as_distribution(density: Any, name: str) -> Distribution:
+    """Anything that stands for a density, normalized."""
+    density = density.posterior if isinstance(density, Output) else translate(density)
+    if isinstance(density, Distribution):
+        return density
+    if isinstance(density, Density | Grid):
+        return update(None, density).posterior
+    raise JaxpostError(
+        f"{name} must be a density whose height is known, such as Normal, Grid, Density or a "
+        f"posterior, not {density!r:.60}. Draws alone do not give it: fit a density to them."
+    )
+
+
+class Heights:
+    """The log height of one density, followed by those of other functions, under that density."""
+
+    def __init__(self, density: Distribution, others: Callable[[Array], Array], cost: int) -> None:
+        self.density, self.others, self.cost = density, others, cost
+
+    def expect(self, fn: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The mean of `fn(heights)`, and which functions are 0 where the density has mass."""
+
+        def integrand(x: Array) -> tuple[Array, Array, Array]:
+            heights = jnp.append(self.density._log_prob(x), self.others(x))
+            counts, finite = jnp.isfinite(heights[0]), jnp.isfinite(heights)
+            return counts * fn(jnp.where(finite, heights, 0.0)), counts & ~finite, counts
+
+        total, stray, mass = self.density._expect(_Function(integrand, self.cost))  # type: ignore[arg-type]
+        return total / mass * self.density._mask(), stray > _STRAY_MASS
