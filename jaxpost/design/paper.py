@@ -1,0 +1,124 @@
+"""How η depends on the sizes of the two studies: Section 4 of Bhattacharya (2009)."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost import models
+from jaxpost.borrowing.borrow import read
+from jaxpost.design.analysis import Analyzed, General
+from jaxpost.design.jobs import Job, Values, as_truth, realize, scenarios
+from jaxpost.design.regression import quickest
+from jaxpost.design.settings import (
+    check_rule, finite, named, pick, pick_rule, probability, rule_for, single, whole,
+)
+from jaxpost.design.subjects import Population, code, padded
+from jaxpost.engines.combine import Accuracy, refine
+from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Line
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import Shape
+from jaxpost.numerics.boundary import common_shape, entry
+from jaxpost.numerics.module import static
+from jaxpost.rules import Radius, Rule, fraction_by_size
+from jaxpost.rules.radius import segments
+from jaxpost.rules.rule import Studies
+from jaxpost.solver.solution import at_fraction, at_radius
+from jaxpost.status import raise_on_failure
+
+
+def eta_by_size(
+    model: models.Model,
+    historical: Any,
+    current: Any,
+    n_historical: ArrayLike,
+    n_current: ArrayLike,
+    rule: Radius | None = None,
+) -> np.ndarray:
+    """η if the studies had these sizes and the same summaries: means, rates or rows' shares.
+
+    Each likelihood is raised to the ratio of the new size to its own, which suits any model.
+
+    Args:
+        rule: the default is the paper's, with the current posterior as center, the historical one
+            as target, and `r / r* = n_current / (n_historical + n_current)`.
+    """
+    sizes = finite(n_current, "n_current", 1e-9), finite(n_historical, "n_historical", 1e-9)
+    common_shape(n_current=sizes[0].shape, n_historical=sizes[1].shape)
+    rule = _papers_rule(n_historical, n_current) if rule is None else rule
+    if not isinstance(rule, Radius):
+        raise JaxpostError(f"Only a Radius rule has an η, not {rule!r:.60}.")
+    studies = read(model, historical, current)[0]
+    own = read(model, current, current)[0].sizes[0], sum(studies.sizes)
+    if not all(np.all(size > 0) for size in own):
+        raise JaxpostError("Both studies need subjects, whose summaries are then scaled.")
+    shapes = check_rule(rule, model, studies)[1]
+    common_shape(n_current=sizes[0].shape, n_historical=sizes[1].shape, **shapes)
+    ratios = [1.0, sizes[0] / own[0]] + [sizes[1] / own[1]] * len(studies.historical)
+    solve = functools.partial(_solve, rule, studies, np.stack(np.broadcast_arrays(*ratios), -1))
+    eta, status = refine(solve, studies.terms, Accuracy(share=False))
+    raise_on_failure(status)
+    return eta
+
+
+@entry
+def _solve(rule: Radius, studies: Studies, ratios: Array, effort: Effort | None) -> tuple[Any, ...]:
+    line = Line(*(end * ratios for end in rule.line(studies)))
+    at = at_radius if rule.given_as == "r" else at_fraction
+    solution = at(segments(studies, effort, line), rule.value)
+    return (solution.eta, solution.status), solution.status, solution.error
+
+
+class TwoStudies:
+    """Both studies are simulated, to show the distribution of η and the quality of the estimate.
+
+    Simulate it with `historical=` and `current=`: each study's true parameter or, where there are
+    several, a mapping of them. Bias, error and coverage refer to the current study's.
+
+    Args:
+        model: any but `Likelihood` and `NumPyro`, which need a `Custom` trial.
+        rule: any. The default is that of `eta_by_size`.
+        parameter: the name of the one to estimate. The default is the last coefficient.
+        sigma: the true sd of one observation in a model of a mean, if it is not the model's.
+        covariates: for a regression, as in `RegressionTrial`; likewise `follow_up` and `dropout`.
+    """
+
+    def __init__(
+        self,
+        model: models.Model,
+        n_historical: ArrayLike,
+        n_current: ArrayLike,
+        rule: Rule | None = None,
+        *,
+        parameter: str | None = None,
+        sigma: float | None = None,
+        covariates: Any = None,
+        follow_up: ArrayLike | None = None,
+        dropout: float = 0.0,
+        level: float = 0.95,
+    ) -> None:
+        self._sizes = whole(n_current, "n_current", 1), whole(n_historical, "n_historical", 1)
+        common_shape(n_current=self._sizes[0].shape, n_historical=self._sizes[1].shape)
+        self._model, self._parameter = model, parameter
+        self._rule = _papers_rule(n_historical, n_current) if rule is None else rule_for(rule, {})
+        self._level = single(probability(level, "level"), "level")
+        self._source: Population | Summaries
+        if isinstance(model, models.Regression):
+            self._source, template, (history,) = code(model, None, covariates, {}, follow_up, dropout)
+            # History is a study like the current one, and so informs the same coefficients.
+            self._template = template.replace(historical=(template.current,), pinned=False, pin=template.historical[0])
+        else:
+            self._source = Summaries.of(model, sigma)
+
+    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
+        raise NotImplementedError
+
+
+def _papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:
+    return Radius(fraction=fraction_by_size(n_historical, n_current), target="historical")

@@ -1,0 +1,124 @@
+"""Simulated trials, and what they estimate."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxpost.errors import JaxpostError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Estimate(NamedTuple):
+    value: np.ndarray
+    se: np.ndarray
+    """The Monte Carlo standard error."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Simulation:
+    """Every summary has the shape of the scenarios.
+
+    Attributes:
+        values: each trial's results, with the trials along the last axis. A trial has failed if
+            its `"status"` is not 0. Then it makes no claim, and its other values are NaN.
+    """
+
+    values: dict[str, np.ndarray]
+    seed: int
+
+    @property
+    def trials(self) -> int:
+        return self.values["status"].shape[-1]
+
+    @property
+    def failed(self) -> np.ndarray:
+        """How many trials failed."""
+        return np.count_nonzero(self.values["status"], -1)
+
+    @property
+    def power(self) -> Estimate:
+        """The share of all trials, failed ones included, that made the claim."""
+        return self.mean("claim")
+
+    @property
+    def power_if_failures_claimed(self) -> Estimate:
+        return _mean(self["claim"] | (self.values["status"] != 0))
+
+    @property
+    def bias(self) -> Estimate:
+        return self.mean("error")
+
+    @property
+    def mse(self) -> Estimate:
+        return _mean(self["error"] ** 2)
+
+    @property
+    def coverage(self) -> Estimate:
+        return self.mean("covered")
+
+    @property
+    def borrowed(self) -> Estimate:
+        return self.mean("borrowed")
+
+    @property
+    def eta(self) -> Estimate:
+        return self.mean("eta")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.values:
+            raise JaxpostError(f"These trials have no {name!r}, only {', '.join(self.values)}.")
+        return self.values[name]
+
+    def mean(self, name: str) -> Estimate:
+        """Over the trials that have the value."""
+        return _mean(self[name])
+
+    def quantile(self, name: str, q: float) -> Estimate:
+        """Its error is half the distance between the quantiles one binomial sd to either side."""
+        if not (np.ndim(q) == 0 and 0 < q < 1):
+            raise JaxpostError(f"q must be one number above 0 and below 1, not {q!r:.60}.")
+
+        def three(values: np.ndarray) -> Any:
+            known = values[~np.isnan(values)]
+            step = np.sqrt(q * (1 - q) / max(len(known), 1))
+            levels = np.clip([q - step, q, q + step], 0, 1)
+            return np.quantile(known, levels) if len(known) else np.full(3, np.nan)
+
+        low, middle, high = np.moveaxis(np.apply_along_axis(three, -1, 1.0 * self[name]), -1, 0)
+        return Estimate(middle, (high - low) / 2)
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each scenario, in C order, with each estimate beside its standard error."""
+        import pandas as pd
+
+        derived = {
+            "claim": ("power", "power_if_failures_claimed"),
+            "error": ("bias", "mse"),
+            "covered": ("coverage",),
+        }
+        estimates = {
+            label: getattr(self, label)
+            for name, labels in derived.items()
+            for label in labels * (name in self.values)
+        }
+        others = sorted(self.values.keys() - {"status", "probability", *derived})
+        columns = {"trials": self.trials, "failed": np.ravel(self.failed)}
+        for label, (value, se) in (estimates | {name: self.mean(name) for name in others}).items():
+            columns |= {label: np.ravel(value), f"{label}_se": np.ravel(se)}
+        return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        power = ", power={} ± {}".format(*np.round(self.power, 4)) if "claim" in self.values else ""
+        return f"Simulation(trials={self.trials}, failed={self.failed}{power})"
+
+
+def _mean(values: np.ndarray) -> Estimate:
+    known = ~np.isnan(values)
+    count = known.sum(-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = values.sum(-1, where=known) / count
+        squares = ((values - mean[..., None]) ** 2).sum(-1, where=known)
+        return Estimate(mean, np.sqrt(squares / np.maximum(count - 1, 0) / count))
