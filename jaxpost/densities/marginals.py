@@ -11,7 +11,7 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.module import Module
 from jaxpost.numerics.newton import invert
 
-_BINS, _REACH = 384, 6.0
+_BINS, _KNEE = 384, 4.0
 # The integral over the middle interval of the quintic through six equally spaced values.
 _SIXTH_ORDER = np.array([11, -93, 802, 802, -93, 11]) / 1440
 
@@ -44,13 +44,15 @@ class Curve(Module):
         """From weighted points, binned finely enough to move a quantile by about 0.001 sd."""
         center = hold(mass @ values)
         spread = hold(mass @ jnp.abs(values - center))
-        position = hold((jnp.arcsinh((values - center) / spread) / _REACH + 1) * _BINS / 2)
-        position = jnp.clip(position, 0, _BINS - 1e-9)
+        # Bins are equal in u = z / (|z| + knee), which is from -1 to 1.
+        gaps = hold(values - center)
+        position = (gaps / (jnp.abs(gaps) + _KNEE * spread) + 1) * (_BINS / 2 - 1e-9)
         cell, share = position.astype(int), position % 1
         binned = (
             jnp.zeros(_BINS + 1).at[cell].add(mass * (1 - share)).at[cell + 1].add(mass * share)
         )
-        knots = center + spread * np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
+        u = np.linspace(-1, 1, _BINS + 1)
+        knots = center + spread * _KNEE * u / np.maximum(1 - np.abs(u), 1 / _BINS)
         return cls.of_cells(jnp.clip(knots, *hold((values.min(), values.max()))), binned)
 
     def total(self) -> "Curve":

@@ -5,13 +5,16 @@ is held constant under differentiation.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Term, box_of
+from jaxpost.engines import surrogate
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Line
 from jaxpost.engines.nodes import evaluate
@@ -25,10 +28,22 @@ from jaxpost.numerics.quadrature import Product, Rule, Sobol
 from jaxpost.status import Status, first, unless
 
 
+# Where shared nodes go along a line: closer together at the end with less data, where it bends.
+_ANCHORS = np.array([0.0, 0.05, 0.14, 0.28, 0.48, 0.72, 1.0])
+
+
+class _Chart(NamedTuple):
+    nodes: Placed
+    weights: Array
+    information: Array
+    """The covariance of the terms, which measures how far other weights are."""
+
+
 class Adaptive(Numerical):
     effort: Effort
     starts: Array
-    shared: Placed | None = None
+    shared: _Chart | None = None
+    """Nodes at a few anchors. Any weights then use the nearest set, and evaluate no term."""
 
     @classmethod
     def of(cls, terms: Sequence[Term], effort: Effort) -> "Adaptive":
@@ -48,8 +63,12 @@ class Adaptive(Numerical):
         return self.tolerance / 20
 
     @property
+    def roughness(self) -> float:
+        return 4 * self.tolerance
+
+    @property
     def follows(self) -> bool:
-        return self.shared is None
+        return True
 
     @property
     def smooth(self) -> bool:
@@ -65,7 +84,7 @@ class Adaptive(Numerical):
 
     @property
     def cost(self) -> int:
-        each = self.layout.size + self.follows * sum(term.cost for term in self.terms)
+        each = self.layout.size + (self.shared is None) * sum(term.cost for term in self.terms)
         return self.effort.rule.count * self.effort.modes * 4 * each
 
     def box(self, weights: Array) -> Box | None:
@@ -81,9 +100,11 @@ class Adaptive(Numerical):
         return ~_same_box(self.box(weights), self.box(within))
 
     def anchors(self, line: Line) -> Array:
-        if not self.effort.shared or self.effort.rule.aligned:
+        if not self.effort.shared:
             return super().anchors(line)
-        return line.at(jnp.array([0.0, 0.35, 1.0]), jnp.array([1.0, 0.65, 0.0]))
+        anchors = _ANCHORS[::3] if self.effort.surrogate else _ANCHORS
+        t = jnp.where(line.start.sum() <= line.end.sum(), anchors, 1 - anchors)
+        return line.at(t, 1 - t)
 
     def cover(self, anchors: Array) -> "Adaptive":
         family, anchors = self, hold(anchors)
@@ -93,21 +114,39 @@ class Adaptive(Numerical):
             family = self.replace(status=status, starts=starts.reshape(-1, self.layout.size))
         if not self.effort.shared:
             return family
-        peaks, statuses = jax.lax.map(hold(family)._peaks, anchors)
-        # Nodes that follow the mode can cope with an improper anchor or a changing support.
-        same = jax.vmap(lambda w: _same_box(self.box(w), self.box(anchors[0])))(anchors).all()
-        status = unless(same & ~statuses.any(), Status.INACCURATE)
-        peaks = reshape_batch(peaks, peaks.height.shape, (peaks.height.size,))
-        return family.replace(shared=family._place(peaks, anchors, status))
+
+        def chart(weights: Array) -> _Chart:
+            nodes = _follow(family, weights)
+            mass = hold(nodes.normalize(weights)[1])
+            terms = hold(jnp.where((mass > 0) & jnp.isfinite(nodes.terms), nodes.terms, 0.0))
+            deviations = terms - (terms @ mass)[:, None]
+            return _Chart(nodes, weights, (deviations * mass) @ deviations.T)
+
+        return family.replace(shared=jax.lax.map(chart, anchors))
+
+    def on(self, nodes: Placed) -> "Adaptive":
+        """The family with these nodes for all weights."""
+        count = len(self.terms)
+        chart = _Chart(nodes, jnp.ones(count), jnp.zeros((count, count)))
+        return self.replace(shared=reshape_batch(chart, (), (1,)))
 
     def estimate(self, weights: Array) -> Array:
         peaks, status = hold(self)._peaks(hold(weights))
         return jnp.where(status == 0, (peaks.height + peaks.log_volume).max(), jnp.nan)
 
     def nodes(self, weights: Array) -> Placed:
-        if self.shared is not None:
-            return self.shared
-        return _follow(self, weights)
+        if self.shared is None:
+            return _follow(self, weights)
+        steps = hold(weights) - self.shared.weights
+        distances = jnp.einsum("ak,akl,al->a", steps, self.shared.information, steps)
+        # A chart that failed says nothing of other weights than its own.
+        usable = (self.shared.nodes.status == 0) & jnp.isfinite(distances)
+        distances = jnp.where(
+            jnp.abs(steps).max(-1) < 1e-200, -1.0, jnp.where(usable, distances, jnp.inf)
+        )
+        nodes, anchor, _ = take(self.shared, jnp.argmin(distances))
+        fits = (distances.min() < jnp.inf) & _same_box(self.box(hold(weights)), self.box(anchor))
+        return nodes.replace(status=first(unless(fits, Status.INACCURATE), nodes.status))
 
     def released(self, weights: Array, jacobian: bool = True) -> Callable[[Array], Array]:
         """The log density of z; without the Jacobian, that of x as a function of z."""
@@ -148,15 +187,21 @@ class Adaptive(Numerical):
         )
         return jax.vmap(Peak.aligned)(peaks), status
 
-    def _place(self, peaks: Peak, weights: Array, status: Array) -> Placed:
-        """Nodes around the peaks, each of which belongs to its row of `weights`."""
-        rule, box = self.effort.rule, self.box(weights[0])
-        if isinstance(rule, Sobol) and self.effort.modes == 1 and self.effort.level > 0:
-            pilot = hold(self)._evaluate(peaks, rule.pilot(), hold(box), status)
-            peaks = jax.vmap(pilot.match_moments)(peaks, hold(weights))
-        return self._evaluate(peaks, rule, box, status)
+    def _place(self, weights: Array) -> Placed:
+        peaks, status = hold(self)._peaks(weights)
+        rule = self.effort.rule
+        if (
+            isinstance(rule, Sobol)
+            and self.effort.modes == 1
+            and self.effort.level > 0
+            and not self.effort.surrogate
+        ):
+            pilot = hold(self)._evaluate(peaks, rule.thinned(8), weights, status)
+            peaks = jax.vmap(pilot.match_moments, (0, None))(peaks, weights)
+        return self._evaluate(peaks, rule, weights, status)
 
-    def _evaluate(self, peaks: Peak, rule: Rule, box: Box | None, status: Array) -> Placed:
+    def _evaluate(self, peaks: Peak, rule: Rule, weights: Array, status: Array) -> Placed:
+        box = self.box(weights)
         z, log_weights = scatter(peaks, rule)
         points, rim = z, jnp.tile(rule.rim(), len(peaks.center))
         if box is not None:
@@ -164,7 +209,16 @@ class Adaptive(Numerical):
             log_weights += box.log_slope(z).sum(-1)
             log_weights = jnp.where(box.crowds(points, 0.0).any(-1), -jnp.inf, log_weights)
             rim |= box.crowds(points, 1.0).any(-1)
-        values = jnp.stack([evaluate(term, points) for term in self.terms])
+        columns = [
+            surrogate.approximate(term, points, z)
+            if self.effort.surrogate and term.cost >= surrogate.MIN_COST
+            else (evaluate(term, points), jnp.zeros(()))
+            for term in self.terms
+        ]
+        values, misfits = map(jnp.stack, zip(*columns, strict=True))
+        if self.effort.surrogate:
+            fits = jnp.all(hold(weights) @ misfits < self.tolerance / 2)
+            status = first(status, unless(fits, Status.INACCURATE))
         values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
         offset = hold(values[:, jnp.argmin((rule.nodes()[0] ** 2).sum(-1))])
         offset = jnp.where(jnp.isfinite(offset), offset, 0.0)
@@ -189,7 +243,7 @@ class Adaptive(Numerical):
 
         def curve(index: Array) -> Curve:
             peaks = jax.vmap(lambda peak: peak.aligned(index))(found)
-            mass = self._evaluate(peaks, rule, box, status).normalize(weights)[1]
+            mass = self._evaluate(peaks, rule, hold(weights), status).normalize(weights)[1]
             scale = peaks.scale[:, index, :1]
             return jax.vmap(Curve.of_trapezoid)(
                 peaks.center[:, index, None] + scale * knots,
@@ -228,8 +282,7 @@ class Adaptive(Numerical):
 
 @jax.jit
 def _follow(family: Adaptive, weights: Array) -> Placed:
-    peaks, status = hold(family)._peaks(hold(weights))
-    return family._place(peaks, weights[None], status)
+    return family._place(hold(weights))
 
 
 def _same_box(first: Box | None, second: Box | None) -> Array:

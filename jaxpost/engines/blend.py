@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxpost.densities.term import Term
 from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Measure
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map
@@ -13,13 +14,15 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 
 
-def blend(family: Adaptive, weights: Array, probabilities: Array) -> tuple[Adaptive, Measure]:
+def blend(
+    effort: Effort, family: Adaptive, weights: Array, probabilities: Array
+) -> tuple[Adaptive, Measure]:
     """A family whose member at weight 1 is the mixture, and that member's measure."""
     log_normalizers = blocked_map(family.measure, weights, family.cost).log_normalizer
     present = probabilities > 0
     log_shares = jnp.log(jnp.where(present, probabilities, 1.0)) - log_normalizers
     term = _Blend(family.replace(shared=None), weights, jnp.where(present, log_shares, -jnp.inf))
-    blended = Adaptive(family.status, (term,), family.effort, hold(family.starts))
+    blended = Adaptive(family.status, (term,), effort.replace(shared=True), hold(family.starts))
     blended = blended.cover(jnp.ones((1, 1)))
     return blended, blended.measure(jnp.ones(1))
 

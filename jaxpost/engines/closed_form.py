@@ -29,7 +29,7 @@ class ClosedForm(Family):
     def member(self, weights: Array) -> Conjugate:
         return self.factors[0].product(self.factors, list(weights))
 
-    def measure(self, weights: Array) -> Measure:
+    def measure(self, weights: Array, *, moments: bool = True) -> Measure:
         member = self.member(weights)
         status = first(self.status, unless(member.is_proper(), Status.IMPROPER))
         return Measure(member.log_integral(), jnp.zeros(()), status)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpost.densities.term import Term
+from jaxpost.engines import surrogate
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.quadrature import Product, Rule, sobol
@@ -21,8 +22,8 @@ _PRODUCT_RULES = {
     2: [(33, 8.0, 0.75, 0.05), (81, 1.5, 4.2, 8.0), (161, 1.5, 6.0, 24.0), (385, 1.0, 7.0, 40.0), (1025, 1.0, 7.0, 40.0)],
     3: [(25, 3.0, 1.7, 0.5), (33, 2.0, 2.8, 2.5), (57, 1.5, 4.0, 8.0), (105, 1.5, 4.5, 14.0)],
 }  # fmt: skip
-# For each level: Sobol points, and the degrees of freedom of their t, less a share of d.
-_SOBOL_RULES = [(2**10, 30.0), (2**13, 8.0), (2**15, 6.0), (2**17, 4.0), (2**19, 2.5)]
+# For each level: Sobol points, and the degrees of freedom if they are from a t.
+_SOBOL_RULES = [(2**10, None), (2**14, None), (2**16, None), (2**17, 6.0), (2**19, 2.5)]
 
 
 class Effort(Module):
@@ -33,8 +34,10 @@ class Effort(Module):
     modes: int = static()
     """How many separate peaks get nodes."""
     shared: bool = static()
-    """Whether one set of nodes serves all weights, in place of a set that follows the mode."""
+    """Whether a few sets of nodes serve all weights, in place of a new set for each."""
     tolerance: float = static()
+    surrogate: bool = static(default=False)
+    """Whether a polynomial stands in for terms with very many rows."""
 
     @classmethod
     def first(
@@ -50,17 +53,19 @@ class Effort(Module):
         usual = 1e-6 if size <= 2 else 1e-3 if size <= 6 else 1e-2
         tolerance = usual if tol is None else tol
         product = size <= 2 or (size == 3 and (cost < 100 or tolerance < 1e-4))
-        if level is None:
-            tighter = round(math.log(usual / tolerance, 100 if product else 3))
-            level = (cost < 20_000) + (final and size > 1) + max(tighter, 0)
         smooth = all(term.smooth for term in terms)
+        large = max(term.cost for term in terms) >= surrogate.MIN_COST
+        polynomial = large and not final and level is None and bool(surrogate.degree_for(size))
+        if level is None:
+            tighter = max(round(math.log(usual / tolerance, 100 if product else 3)), 0)
+            level = 0 if polynomial and product else 1 + tighter + (size > 1 and final)
         modes = max(1 + (size == 1 and not smooth), *(term.start_count for term in terms))
         rules = _PRODUCT_RULES[size] if product else _SOBOL_RULES
         level = min(level, len(rules) - 1)
         while (rule := _rule(size, level, product)) is None:
             level -= 1
-        shared = not final and modes == 1 and rule.count * cost > 10**6
-        return cls(rule, level, modes, shared, tolerance)
+        shared = not final and rule.count * cost > 10**6
+        return cls(rule, level, modes, shared, tolerance, polynomial)
 
     @property
     def cost(self) -> int:
@@ -73,11 +78,14 @@ class Effort(Module):
             return self.replace(modes=min(2 * self.modes, MAX_MODES), shared=False)
         if not np.any(statuses == Status.INACCURATE):
             return None
-        finer = _rule(size, self.level + 1, self.rule.aligned)
+        aligned = self.rule.aligned
+        finer = _rule(size, self.level + 1, aligned)
         # Far from the tolerance, the densities are too unlike one another to share nodes.
-        if self.shared and (
-            finer is None or not error < (1000 if finer.aligned else 8) * self.tolerance
-        ):
+        near = finer is not None and error < (1000 if aligned else 8) * self.tolerance
+        if self.surrogate and not (near and error > self.tolerance and not aligned):
+            plain = self.replace(rule=_rule(size, 1, aligned), level=1, surrogate=False)
+            return self.replace(shared=False) if self.shared else plain
+        if self.shared and not near:
             return self.replace(shared=False)
         return None if finer is None else self.replace(rule=finer, level=self.level + 1)
 
@@ -88,5 +96,6 @@ def _rule(size: int, level: int, product: bool) -> Rule | None:
         return Product((count,) * size, *shape)
     if not product and level < len(_SOBOL_RULES) and size * _SOBOL_RULES[level][0] <= _MAX_NUMBERS:
         count, dof = _SOBOL_RULES[level]
-        return sobol(size, count, dof * max(1.0, size / 8))
+        # Beyond six parameters the tolerance is ten times wider.
+        return sobol(size, count // (2 if size > 6 and level < 3 else 1), dof)
     return None

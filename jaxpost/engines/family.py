@@ -135,11 +135,12 @@ class Family(Engine, abc.ABC):
         return self
 
     @abc.abstractmethod
-    def measure(self, weights: Array) -> Measure: ...
+    def measure(self, weights: Array, *, moments: bool = True) -> Measure:
+        """Without `moments`, the error and the status are those of the log-normalizer alone."""
 
     def estimate(self, weights: Array) -> Array:
         """The log-normalizer up to a constant, quickly and roughly. NaN if it is infinite."""
-        measure = self.measure(weights)
+        measure = self.measure(weights, moments=False)
         return jnp.where(measure.status == Status.IMPROPER, jnp.nan, measure.log_normalizer)
 
     @abc.abstractmethod

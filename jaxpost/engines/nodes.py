@@ -30,6 +30,11 @@ class Nodes(Module):
         """The status of the search for a place to put the nodes."""
         return jnp.int32(Status.OK)
 
+    @property
+    def sd_slack(self) -> float:
+        """How many times an η's error a relative error in an sd may be."""
+        return 6.0
+
     def statistic(self, weights: Array) -> Array:
         """Σ w T at each node, where a term counts as 0 off its support."""
         return weighted_sum(list(weights), [jnp.where(t > -jnp.inf, t, 0.0) for t in self.terms])
@@ -75,7 +80,9 @@ class Nodes(Module):
             return jnp.zeros(())
         deviations = self.deviations(mass)[1]
         z = deviations / jnp.sqrt(deviations**2 @ mass)[:, None]
-        errors = jnp.maximum(self.error(mass * z) / 2, self.error(mass * (z**2 - 1) / 2) / 3)
+        errors = jnp.maximum(
+            self.error(mass * z) / 2, self.error(mass * (z**2 - 1) / 2) / self.sd_slack
+        )
         errors = jnp.where(self.diverges(mass * z**2), 0.0, errors)
         return jnp.maximum(errors.max(), self.error(mass) / 2)
 

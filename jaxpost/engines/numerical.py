@@ -29,9 +29,9 @@ class Numerical(Family):
         """Nodes on which the member at these weights can be integrated."""
 
     @property
-    def smooth_quantiles(self) -> bool:
-        """Whether quantiles move smoothly enough with the weights to be tabulated."""
-        return True
+    @abc.abstractmethod
+    def roughness(self) -> float:
+        """How unevenly quantiles move with the weights, in units of their spread."""
 
     @property
     def layout(self) -> Layout:
@@ -46,10 +46,11 @@ class Numerical(Family):
     def box(self, weights: Array) -> Box | None:
         return None
 
-    def measure(self, weights: Array) -> Measure:
+    def measure(self, weights: Array, *, moments: bool = True) -> Measure:
         nodes = self.nodes(weights)
         level, mass = nodes.normalize(weights)
-        error = hold(nodes).moment_error(hold(mass))
+        fixed, shares = hold((nodes, mass))
+        error = fixed.moment_error(shares) if moments else fixed.error(shares) / 2
         status = first(self.status, _check(nodes, level, mass, error))
         return Measure(level + weights @ nodes.offset, error, status)
 

@@ -113,9 +113,8 @@ class OnGrid(Numerical):
         return 3e-9
 
     @property
-    def smooth_quantiles(self) -> bool:
-        # On a coarse or a discrete grid they have a kink or a jump at every node.
-        return False
+    def roughness(self) -> float:
+        return 1e-6
 
     def nodes(self, weights: Array) -> _GridNodes:
         return self.grid

@@ -31,6 +31,10 @@ class Placed(Nodes):
     def placement(self) -> Array:
         return self.status
 
+    @property
+    def sd_slack(self) -> float:
+        return 2.0 if self.rule.aligned else super().sd_slack
+
     def error(self, contributions: Array) -> Array:
         each = contributions.reshape(*contributions.shape[:-1], -1, self.rule.count)
         return self.rule.error(each.sum(-2)) + jnp.abs(contributions) @ self.rim
@@ -59,9 +63,8 @@ class Placed(Nodes):
         center = peak.center + peak.scale @ jnp.where(
             usable, mean * effective / (effective + 5), 0.0
         )
-        shrink = self.rule.spread
         return peak._replace(
-            center=center, scale=jnp.where(usable, peak.scale @ scale / shrink, peak.scale)
+            center=center, scale=peak.scale @ jnp.where(usable, scale, jnp.eye(size))
         )
 
 

@@ -79,6 +79,10 @@ class Reweighted(Numerical):
     def precision(self) -> float:
         return 1e-5
 
+    @property
+    def roughness(self) -> float:
+        return 3e-3
+
     def nodes(self, weights: Array) -> _Draws:
         return self.draws
 

@@ -60,13 +60,18 @@ class Tilted(Distribution):
         given = (jnp.nan_to_num(self.weights, nan=1.0), extra)
         return sweep(members, self.family, self.family.batch_shape, given, self.batch_shape, cost)
 
-    def _summarize(self, fn: Summary, shared: Any = None, slack: float = 1.0) -> Array:
-        """Like `_each`, for a smooth function of the weights. `slack` scales the accuracy."""
+    def _summarize(self, fn: Summary, shared: Any = None, roughness: float | None = None) -> Array:
+        """Like `_each`, for a function of the weights that is smooth up to a `roughness`."""
         family, count = self.family, math.prod(self.batch_shape)
+
+        def directly() -> Array:
+            return self._each(lambda family, weights, _: fn(family, weights, shared)[0])
+
         if self.along is None or not is_worth_a_table(
             family, count // math.prod(family.batch_shape)
         ):
-            return self._each(lambda family, weights, _: fn(family, weights, shared)[0])
+            return directly()
+        noise = roughness or (family.tolerance / 2 if family.follows else 0.0)
         line, t = self.along
 
         def members(given: tuple["Numerical", Line], t: Array) -> Array:
@@ -76,22 +81,28 @@ class Tilted(Distribution):
                 family, line, shared = parameters
                 value, scale = fn(family, line.at(x, 1 - x), shared)
                 shapes.append(value.shape)
-                scale = jnp.broadcast_to(hold(scale), value.shape).ravel() * slack
-                noise = family.tolerance / 10 if family.follows else 0.0
+                scale = jnp.broadcast_to(hold(scale), value.shape).ravel()
                 return Sample(value.ravel(), scale * family.precision, scale * noise)
 
             values = table_of(sample, (*given, shared), family, t)(t)[0]
             return values.reshape(len(t), *shapes[0])
 
-        return sweep(members, (family, line), family.batch_shape, t, self.batch_shape, family.cost)
+        values = sweep(
+            members, (family, line), family.batch_shape, t, self.batch_shape, family.cost
+        )
+        if family.follows or not roughness:
+            return values
+        # On a coarse or a discrete grid, quantiles have a kink or a jump at every node.
+        unresolved = jnp.isnan(values).reshape(*self.batch_shape, -1).any(-1) & self._is_valid()
+        return jax.lax.cond(unresolved.any(), directly, lambda: values)
 
-    def _at(self, fn: Summary, x: Array, slack: float = 1.0) -> Array:
+    def _at(self, fn: Summary, x: Array, roughness: float) -> Array:
         """`fn(family, weights, many x)`, where x has a trailing axis and broadcasts."""
         nest = Nest(self.batch_shape, x.shape[:-1])
         padded = (1,) * (len(nest.shape) - x.ndim + 1) + x.shape[:-1]
         same_for_all = all(1 in pair for pair in zip(padded, nest.outer, strict=True))
         if same_for_all and x.size <= _MAX_TABULATED:
-            y = self._summarize(fn, x.reshape(-1, x.shape[-1]), slack)
+            y = self._summarize(fn, x.reshape(-1, x.shape[-1]), roughness)
         else:
             each = reshape_batch(nest.split(x, 1), (0,), self.batch_shape)
             y = self._each(lambda *given: fn(*given)[0], each)
@@ -134,7 +145,7 @@ class Tilted(Distribution):
         def cdf(family: "Numerical", weights: Array, x: Array) -> tuple[Array, Array]:
             return family.marginals(weights).cdf(x), jnp.ones(())
 
-        return jnp.clip(self._at(cdf, x, slack=3), -1e-300, 1 + 1e-15)
+        return jnp.clip(self._at(cdf, x, self.family.roughness / 8), -1e-300, 1 + 1e-15)
 
     def _marginals(self) -> "_BatchOfMarginals":
         return _BatchOfMarginals(self._each(lambda family, weights, _: family.marginals(weights)))
@@ -145,9 +156,7 @@ class Tilted(Distribution):
             values = family.marginals(weights).quantile(jnp.concatenate([q, quartiles]))
             return values[:-2], values[-1] - values[-2]
 
-        if not self.family.smooth_quantiles:
-            return self.replace(along=None)._at(quantile, q)
-        return self._at(quantile, q, slack=50)
+        return self._at(quantile, q, self.family.roughness)
 
     def _log_prob(self, x: Array) -> Array:
         def log_normalizer(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:

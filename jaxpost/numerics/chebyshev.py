@@ -130,7 +130,9 @@ def tabulate(
         finite, failed = jnp.isfinite(values), statuses != 0
         coefficients = transform @ jnp.where(finite, values, 0.0)
         tail = jnp.abs(coefficients[-2:]).max(0)
-        allowed = jnp.maximum(jnp.nanmin(wanted, 0), jnp.nanmax(noise, 0))
+        # Splitting will never mend a jump that is a little above the stated noise.
+        patience = jnp.clip(jnp.minimum(right - low, high - left) / (right - left) / 4, 1.0, 10.0)
+        allowed = jnp.maximum(jnp.nanmin(wanted, 0), patience * jnp.nanmax(noise, 0))
         narrow = right - left < _NARROWEST * jnp.maximum(right, 1e-6)
         resolved = finite.all(0) & (narrow | (tail <= allowed + 2e-15 * jnp.abs(values).max(0)))
         padded = jnp.concatenate([np.array([-np.inf]), points, np.array([np.inf])])

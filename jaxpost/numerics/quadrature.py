@@ -28,11 +28,6 @@ class Rule(Module, abc.ABC):
         return False
 
     @property
-    def spread(self) -> float:
-        """The sd of the normal density that the nodes suit best."""
-        return 1.0
-
-    @property
     @abc.abstractmethod
     def count(self) -> int: ...
 
@@ -47,6 +42,10 @@ class Rule(Module, abc.ABC):
     @abc.abstractmethod
     def error(self, contributions: Array) -> Array:
         """The error of a sum whose terms have shape (..., count)."""
+
+    def thinned(self, factor: int) -> "Rule":
+        """A cheaper rule, if there is one, for a job that needs less accuracy."""
+        return self
 
     def variant(self, points: Array, index: int) -> Array:
         """The points of the copy at one of several peaks."""
@@ -103,7 +102,7 @@ class Product(Rule):
 
 
 class Sobol(Rule):
-    """Independently scrambled Sobol points, mapped to a multivariate t."""
+    """Independently scrambled Sobol points, mapped to a density with tails heavier than a normal's."""
 
     points: Array
     log_weights: Array
@@ -125,15 +124,15 @@ class Sobol(Rule):
 
     def variant(self, points: Array, index: int) -> Array:
         # Copies at overlapping peaks would otherwise repeat one another's errors.
-        return (-1) ** index * jnp.roll(points, index // 2, -1)
+        return jnp.roll(points, index, -1)
 
-    def pilot(self) -> "Sobol":
-        """The first eighth of each replicate."""
+    def thinned(self, factor: int) -> "Sobol":
+        """The first part of each replicate."""
         points, log_weights = (
-            x.reshape(REPLICATES, 8, -1, *x.shape[1:])[:, 0].reshape(-1, *x.shape[1:])
+            x.reshape(REPLICATES, factor, -1, *x.shape[1:])[:, 0].reshape(-1, *x.shape[1:])
             for x in (self.points, self.log_weights)
         )
-        return Sobol(points, log_weights + np.log(8), self.freedom)
+        return Sobol(points, log_weights + np.log(factor), self.freedom)
 
     @property
     def dof(self) -> float:  # type: ignore[override]
@@ -152,28 +151,38 @@ def replicate_error(contributions: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=16)
-def sobol(dimension: int, count: int, dof: float) -> Sobol:
+def sobol(dimension: int, count: int, dof: float | None = None) -> Sobol:
+    """Points from a t with `dof` degrees of freedom or, by default, from stretched normals.
+
+    Those are independent and come in opposite pairs, which makes errors about three times
+    smaller. They cannot cover power-law tails.
+    """
     from scipy import special
     from scipy.stats import qmc  # Slow to import, and small problems never need it.
 
-    size = count // REPLICATES
+    size = count // REPLICATES // (1 if dof else 2)
     uniform = np.concatenate(
-        [qmc.Sobol(dimension + 1, rng=seed).random(size) for seed in range(REPLICATES)]
+        [qmc.Sobol(dimension + bool(dof), rng=seed).random(size) for seed in range(REPLICATES)]
     )
     uniform += 2.0**-31  # The centers of the cells, so that none is 0.
-    points = special.ndtri(uniform[:, 1:]) * np.sqrt(dof / special.chdtri(dof, uniform[:, :1]))
-    log_density = (
-        special.gammaln((dof + dimension) / 2)
-        - special.gammaln(dof / 2)
-        - dimension / 2 * np.log(dof * np.pi)
-        - (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
-    )
-    return Sobol(points, -log_density - np.log(count), dof)
+    normal = special.ndtri(uniform[:, -dimension:])
+    if dof:
+        points = normal * np.sqrt(dof / special.chdtri(dof, uniform[:, :1]))
+        log_density = special.gammaln((dof + dimension) / 2) - special.gammaln(dof / 2)
+        log_density -= dimension / 2 * np.log(dof * np.pi)
+        log_density -= (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
+        return Sobol(points, -log_density - np.log(count), dof)
+    # What is wasted on wider margins compounds over the coordinates.
+    width, knee = 1 + min(0.15, 4 / dimension**2), max(3.0, dimension**0.5)
+    normal = np.stack([normal, -normal], 1).reshape(count, dimension)
+    log_slopes = np.log(width * np.cosh(normal / knee)) + (normal**2 + np.log(2 * np.pi)) / 2
+    points = width * knee * np.sinh(normal / knee)
+    return Sobol(points, log_slopes.sum(-1) - np.log(count), 8.0 + dimension)
 
 
 def fine_rule(dimension: int) -> Rule:
     """A generous rule, for expectations under a density that is known in closed form."""
     if dimension > 3:
-        return sobol(dimension, 2**15, 8.0)
+        return sobol(dimension, 2**16, 12.0)
     count, a, b = ((4097, 8.0, 40.0), (129, 4.5, 12.0), (41, 3.2, 4.0))[dimension - 1]
     return Product((count,) * dimension, 1.5, a, b)

@@ -34,7 +34,9 @@ class EmpiricalBayes(Rule):
             evidence = evidence.cover(studies.weights(jnp.array([[0.01], [1.0]])))
 
             def height(evidence: Evidence, angles: Array) -> tuple[Array, tuple[Array, Array]]:
-                value, error, status = evidence.measure(studies.weights(jnp.sin(angles) ** 2))
+                value, error, status = evidence.measure(
+                    studies.weights(jnp.sin(angles) ** 2), moments=True
+                )
                 return value, (error, status)
 
             best = _maximize(

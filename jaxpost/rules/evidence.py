@@ -46,8 +46,11 @@ class Evidence(Module):
             posterior=self.posterior.cover(anchors), prior=self.prior.cover(anchors)
         )
 
-    def measure(self, weights: Array) -> Measure:
-        above, below = self.posterior.measure(weights), self.prior.measure(weights)
+    def measure(self, weights: Array, *, moments: bool = False) -> Measure:
+        above, below = (
+            self.posterior.measure(weights, moments=moments),
+            self.prior.measure(weights, moments=False),
+        )
         below = jax.tree.map(lambda x: jnp.where(self.empty, 0, x), below)
         log_ratio = above.log_normalizer - below.log_normalizer
         return Measure(

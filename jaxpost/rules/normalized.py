@@ -1,5 +1,6 @@
 """The normalized power prior: a0 is a parameter, with a prior of its own."""
 
+import functools
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ from jaxpost.rules.rule import HISTORY, Choice, Rule, Studies
 from jaxpost.status import Status, first, unless, void
 
 # Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
-_ANCHORS = np.array([-5.0, -3.0, -1.6, -0.4, 1.5])
+_ANCHORS = np.array([-4.5, -3.0, -2.0, -1.2, -0.5, 0.3, 1.8])
 
 
 class Normalized(Rule):
@@ -55,7 +56,9 @@ class Normalized(Rule):
 
     def choose(self, studies: Studies, effort: Effort | None) -> Choice:
         count = len(studies.historical)
-        evidence = Evidence.of(studies, effort and effort.replace(shared=True))
+        # The evidence needs only normalizers, which take fewer nodes than means do.
+        light = effort and effort.replace(shared=True, rule=effort.rule.thinned(4))
+        evidence = Evidence.of(studies, light)
         prior = jax.tree.map(lambda x: studies.per_study(x, "the prior of a0"), self.prior)
         prior = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], count)), prior)
         rule, tolerance = _quadrature(count, effort)
@@ -98,7 +101,9 @@ class Normalized(Rule):
         )
         family = density.evidence.posterior
         if isinstance(family, Adaptive):
-            family, measure = map_batch(blend, [family, weights, mass], [status.shape] * 3, cost)
+            family, measure = map_batch(
+                functools.partial(blend, effort), [family, weights, mass], [status.shape] * 3, cost
+            )
             status, error = first(status, measure.status), jnp.maximum(error, measure.error)
             posterior = family.posterior(void(jnp.ones(1), status[..., None]))
         else:

@@ -83,7 +83,9 @@ class RobustMixture(Rule):
             # Without history there is nothing to be robust against.
             weights = jnp.where(evidence.empty, historical, weights)
             evidence = evidence.cover(weights)
-            value, error, status = blocked_map(evidence.measure, weights, evidence.cost)
+            value, error, status = blocked_map(
+                functools.partial(evidence.measure, moments=True), weights, evidence.cost
+            )
             return evidence.posterior, weights, value, error.max(), worst(status)
 
         shapes = [evidence.batch_shape, a0.shape[:-1], jnp.shape(keeps_prior)]
