@@ -15,6 +15,7 @@ from .densities.grid import Grid as Grid
 from .densities.multivariate_normal import MultivariateNormal as MultivariateNormal
 from .densities.normal import Normal as Normal
 from .errors import JaxpostError as JaxpostError
+from .report import plots as plots
 from .solver.path import Path as Path
 from .solver.path import kl as kl
 from .solver.path import log_normalizer as log_normalizer

@@ -1,19 +1,24 @@
 """The result of borrowing."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax import Array
 
 from jaxpost.borrowing import failures, predictive
+from jaxpost.borrowing.conflict import Conflict, conflict
 from jaxpost.borrowing.distance import distance_from_current, pooled_distance
+from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
+from jaxpost.borrowing.route import Route, require_one_data_set
+from jaxpost.borrowing.tipping import TippingPoint, tipping_points
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.combine import Accuracy
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
-from jaxpost.numerics.boundary import common_shape, is_traced, lazy, namespace
+from jaxpost.numerics.boundary import common_shape, has_tracers, is_traced, lazy, namespace
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules.normalized import WeightDensity
 from jaxpost.rules.rule import Choice, Rule, Studies
@@ -23,6 +28,9 @@ from jaxpost.status import raise_on_failure
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+
+    from jaxpost.report.fit import Report
 
 
 class Fit(Module):
@@ -96,6 +104,46 @@ class Fit(Module):
         """KL(posterior ‖ posterior without history). NaN if the latter is improper."""
         return distance_from_current(self.rule, self.studies, self.choice, self.accuracy)
 
+    @property
+    def borrowed(self) -> Array:
+        """The effective number of borrowed subjects: each study's size times its `a0`, summed."""
+        return sum(self.choice.a0[..., k] * size for k, size in enumerate(self.studies.sizes))  # type: ignore[return-value]
+
+    @lazy
+    def conflict(self) -> Conflict:
+        """A test of whether the studies share their parameters. The rule plays no part in it."""
+        require_one_data_set(self)
+        means = self.posterior.layout.ravel(self.posterior.mean).reshape(-1, len(self.names))
+        return conflict(self.studies.terms[1:], means[np.isfinite(means).all(1).argmax()])
+
+    def probability(self, hypothesis: str) -> Array:
+        """The posterior probability of a claim such as `"treat < 0"` or `"exp(treat) < 0.8"`."""
+        return Hypothesis.parse(hypothesis, self.names).probability(self.posterior)
+
+    def guarantee(self, hypothesis: str) -> np.ndarray:
+        """The least that `probability` can be without borrowing, given `distance`."""
+        return least_probability(self.probability(hypothesis), self.distance)
+
+    def tipping_points(self, hypothesis: str, threshold: float = 0.975) -> list[TippingPoint]:
+        """Every point of the whole path at which `probability` crosses the threshold.
+
+        The path is the radius rule's own. For other rules it runs from a0 = 0 to 1 in all studies
+        alike or, if the current data alone have no posterior, from a small a0.
+        """
+        return list(self._find_tipping(Hypothesis.parse(hypothesis, self.names), threshold))
+
+    @lazy
+    def _find_tipping(self) -> Callable[[Hypothesis, float], list[TippingPoint]]:
+        return functools.cache(functools.partial(tipping_points, self._route))
+
+    @lazy
+    def _route(self) -> Route:
+        return self._route_to_pooling if self.solution is None else Route(self)
+
+    @lazy
+    def _route_to_pooling(self) -> Route:
+        return Route.to_pooling(self)
+
     @lazy
     def a0_posterior(self) -> Distribution:
         """The posterior of a0 under the normalized power prior."""
@@ -168,8 +216,48 @@ class Fit(Module):
         }
         return pd.DataFrame(columns, pd.Index(self.names * np.size(self.status), name="parameter"))
 
+    def report(
+        self,
+        hypothesis: str | None = None,
+        *,
+        threshold: float = 0.975,
+        level: float = 0.95,
+        compare: Sequence[Rule] = (),
+    ) -> "Report":
+        """This fit between no and full borrowing, with its diagnostics: to print or to `save`.
+
+        Args:
+            hypothesis: a claim, for its probability, guarantee and tipping points.
+            threshold: the probability above which the claim is made.
+            level: of the intervals.
+            compare: other rules to show beside this one.
+        """
+        from jaxpost.report.fit import Report, Request
+
+        request = Request.of(self.names, hypothesis, threshold, level)
+        return Report([self, *map(self.refit, compare)], request)
+
+    def to_datatree(self, key: Array, draws: int = 4000) -> "xr.DataTree":
+        """Independent draws as one chain, for ArviZ. It needs `jaxpost[arviz]`."""
+        from jaxpost.report.draws import datatree
+
+        return datatree(self, key, draws)
+
     def __repr__(self) -> str:
         return f"Fit({self.model!r}, {self.rule!r}, a0={self.a0})"
+
+    def __str__(self) -> str:
+        from jaxpost.report import fit, terminal
+
+        return repr(self) if has_tracers(self) else terminal.as_text(fit.overview(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from jaxpost.report import fit, page
+
+        return page.fragment(fit.overview(self))
 
 
 def apply_rule(

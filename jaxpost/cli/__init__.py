@@ -2,6 +2,7 @@
 
 import typer
 
+from jaxpost.cli.bmom import bmom
 from jaxpost.cli.demo import demo
 from jaxpost.cli.fit import fit
 from jaxpost.cli.running import command
@@ -14,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for function in (demo, fit):
+for function in (demo, fit, bmom):
     app.command()(command(function))
 
 

@@ -1,55 +1,129 @@
 """`jaxpost fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
-
+from jaxpost.cli import options as o
+from jaxpost.cli.running import check_outputs, command_line, progress
 from jaxpost.errors import JaxpostError
+
+if TYPE_CHECKING:
+    from jaxpost.cli.studies import Data
+    from jaxpost.report.fit import Report
+
+_PICTURES = (".png", ".svg", ".pdf")
 
 
 def fit(
-    files: Annotated[list[Path], Argument(help="HISTORICAL... CURRENT, or one file with --study.")],
-    formula: Annotated[str, Option(help="Such as 'y ~ x + site'.")],
-    family: str = "gaussian",
-    r: Annotated[list[float] | None, Option(help="A radius. Without one, the whole path.")] = None,
-    center: str = "current",
-    target: str = "pooled",
-    study: Annotated[str | None, Option(help="The column that names each row's study.")] = None,
-    current: Annotated[str | None, Option(help="The current study's value in that column.")] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+    files: o.Files = None,
+    formula: o.Formula = None,
+    family: o.Family = None,
+    study: o.Study = None,
+    current: o.Current = None,
+    model: o.Model = None,
+    historical: o.Historical = None,
+    column: o.Column = None,
+    r: o.Radii = None,
+    fraction: o.Fractions = None,
+    center: o.Center = None,
+    target: o.Target = None,
+    a0: o.FixedWeights = None,
+    rule: o.Rules = None,
+    a0_prior: o.WeightPrior = None,
+    vague_weight: o.VagueWeight = None,
+    vague: o.Vague = None,
+    hypothesis: o.Hypothesis = None,
+    threshold: o.Threshold = 0.975,
+    level: o.Level = 0.95,
+    prior: o.Prior = None,
+    sigma: o.Sigma = None,
+    precision_prior: o.PrecisionPrior = None,
+    control: o.Control = None,
+    event: o.Event = None,
+    weights: o.RowWeights = None,
+    breaks: o.Breaks = None,
+    dropna: o.Dropna = False,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    tol: o.Tolerance = None,
+    json: o.Json = False,
+    report: o.Page = None,
+    csv: o.Csv = None,
+    plot: o.Plot = None,
+    draws: o.Draws = None,
+    seed: o.Seed = 0,
 ) -> None:
-    """Fit a regression to current data, borrowing from historical data."""
-    from jaxpost import borrow, models, rules
-    from jaxpost.report.files import as_json
-    from jaxpost.report.section import Section, number
-    from jaxpost.report.terminal import show
-    from jaxpost.tables.files import read_table, split_studies
-    from jaxpost.tables.formula import columns_of
+    """Fit current data, borrowing from historical data.
 
-    if (study is None) != (current is None) or (len(files) == 1) != (study is not None):
-        raise JaxpostError("Give HISTORICAL CURRENT, or DATA --study COLUMN --current VALUE.")
-    columns = columns_of(formula) + ((study,) if study else ())
-    *earlier, now = (read_table(path, columns) for path in files)
-    if study:
-        labelled, now = split_studies(now, study, current)
-        earlier = [frame for _, frame in labelled]
-    model = models.Regression(formula, family)
-    rule = rules.Radius(r or None, center, target)
-    result = borrow(model, earlier if len(earlier) > 1 else earlier[0], now, rule)
-    table, size = result.summary(), len(result.names)
-    if json:
-        estimates = table[["mean", "sd", "lower", "upper"]]
-        results = [
-            {
-                "r": result.r[k],
-                "eta": result.eta[k],
-                "a0": result.a0[k],
-                "parameters": estimates.iloc[k * size : (k + 1) * size].to_dict("index"),
-            }
-            for k in range(len(result.r))
-        ]
-        print(as_json({"r_star": result.r_star[0], "results": results}))
+    \b
+    Examples:
+      jaxpost fit old.csv new.csv --formula 'y ~ x'
+      jaxpost fit trials.xlsx --study trial --current B --formula 'died ~ treat + age' \\
+          --family binomial --r 0.1 --hypothesis 'treat < 0' --report report.html
+      jaxpost fit --model binomial --historical 30/50 --current 6/20 --r 0.1 --rule normalized
+    """
+    given = SimpleNamespace(**locals())
+    check_outputs([report, csv, plot, draws], files or ())
+    if plot and plot.suffix.lower() not in _PICTURES:
+        raise JaxpostError(f"{plot}: end the name of a plot in {', '.join(_PICTURES)}.")
+
+    from jaxpost.report.files import as_json, write
+
+    with progress("Reading and fitting") as say:
+        result, data = _analyse(given)
+        say("Computing the diagnostics")
+        text = as_json(result.to_dict()) if json else None
+        sections = None if json else result.sections()
+        say("Drawing and exporting")
+        outputs = _outputs(given, result, data)
+    for path, content in outputs.items():
+        write(path, content)
+    if sections is None:
+        print(text)
     else:
-        notes = [f"r* = {number(result.r_star[0], 7)}.", *result.assumptions]
-        show([Section(formula, table.reset_index(), notes)])
+        from jaxpost.report.terminal import show
+
+        show(sections)
+
+
+def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
+    from jaxpost.borrowing.borrow import read
+    from jaxpost.borrowing.fit import apply_rule
+    from jaxpost.cli.rules import rules_of
+    from jaxpost.cli.studies import data_of, model_of, named
+    from jaxpost.engines.combine import Accuracy
+    from jaxpost.report.fit import Report, Request
+
+    model = model_of(given)
+    data = data_of(given, model)
+    current, *earlier = data.studies
+    rules, lead = rules_of(given, len(earlier))
+    studies, description = read(model, earlier if len(earlier) > 1 else earlier[0], current)
+    # A slip in the hypothesis is found before the long work, not after it.
+    request = Request.of(description.names, given.hypothesis, given.threshold, given.level)
+    description = named(description, data)
+    fits = [apply_rule(model, studies, description, x, Accuracy(given.tol), True) for x in rules]
+    return Report(fits, request, lead), data
+
+
+def _outputs(given: SimpleNamespace, result: "Report", data: "Data") -> dict[Path, str | bytes]:
+    """Every file's content, so that a failure in one leaves none of them written."""
+    from jaxpost.report.files import as_csv
+    from jaxpost.report.provenance import provenance
+
+    outputs: dict[Path, str | bytes] = {}
+    if given.csv:
+        outputs[given.csv] = as_csv(result.to_frame())
+    if given.draws:
+        from jaxpost.report.draws import netcdf
+
+        outputs[given.draws] = netcdf(result.fit, given.seed, result.lead)
+    if given.plot:
+        from jaxpost.report import gallery, page
+
+        outputs[given.plot] = page.picture(gallery.band(result), given.plot.suffix[1:].lower())
+    if given.report:
+        origin = provenance(command_line(), given.files or ())
+        outputs[given.report] = result.to_html(data.studies[0] if given.formula else None, origin)
+    return outputs

@@ -63,8 +63,10 @@ def measured(value: float, unit: float) -> str:
     return f"{value:z.{max(2 - math.floor(math.log10(unit)), 0)}f}"
 
 
-def chance(probability: float) -> str:
+def chance(probability: float | None) -> str:
     """A probability, which is never rounded to a certainty."""
+    if probability is None:
+        return "–"
     if probability > 0.9999:
         return "> 0.9999"
     return "< 0.0001" if probability < 0.0001 else measured(probability, 0.05)

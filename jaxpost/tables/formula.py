@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -34,19 +34,52 @@ class Coding:
     _spec: ModelSpec = field(repr=False, compare=False)
     _levels: Mapping[str, list[Any]] = field(repr=False, compare=False)
     _labels: Mapping[str, object] = field(repr=False, compare=False)
+    _reading: "_Reading" = field(repr=False, compare=False)
 
     def matrix(self, table: Any) -> tuple[np.ndarray, np.ndarray]:
         """The design matrix and the offset of new data, which need no outcome."""
-        study = Study("new data", table)
-        pool, data = Pool([study]), {}
-        for alias, (name, _) in self._syntax.variables_in(self._syntax.terms).items():
-            kind: Kind = "category" if alias in self._levels else "number"
-            column = read_column(pool, name, [study.require(name)], kind)
-            _refuse_missing(pool, name, column, "Fill it in, or remove the row.")
-            if isinstance(column, pd.Categorical):
-                column = recode(pool, name, column, self._levels[alias])
-            data[alias] = column
+        pool, data = self._read(table, with_outcome=False)
         return _split_offset(*_evaluate(pool, self._syntax, self._spec, data, self._labels))[:2]
+
+    def rows(self, table: Any) -> Rows:
+        """New data with their outcome, read as the current study was."""
+        pool, data = self._read(table, with_outcome=True)
+        return _rows(pool, self._syntax, self._spec, data, self._labels, self._reading)[0]
+
+    def covariates(self, table: Any) -> dict[str, Column]:
+        """The columns on the formula's right side, for the same rows as `rows`."""
+        data = self._read(table, with_outcome=True)[1]
+        right = self._syntax.variables_in(self._syntax.terms)
+        return {variable.column: data[alias] for alias, variable in right.items()}
+
+    def _read(self, table: Any, *, with_outcome: bool) -> tuple[Pool, dict[str, Column]]:
+        study, syntax = Study("new data", table), self._syntax
+        outcome, event, weights, dropna = self._reading
+        right = syntax.variables_in(syntax.terms)
+        kinds: dict[str, Kind] = {a: "category" if a in self._levels else "number" for a in right}
+        kinds |= zip(syntax.arguments, argument_kinds(syntax, outcome, event), strict=True)
+        names = {a: v.column for a, v in (syntax.variables if with_outcome else right).items()}
+        pool = Pool([study])
+        data = {
+            alias: read_column(pool, name, [study.require(name)], kinds.get(alias, "either"))
+            for alias, name in names.items()
+        }
+        if with_outcome and weights is not None and study.get(weights) is not None:
+            data[_WEIGHTS], names[_WEIGHTS] = _read_weights(pool, weights)[0], weights
+        if with_outcome and dropna:
+            data = _drop_missing(pool, data)[0]
+        for alias, column in data.items():
+            _refuse_missing(pool, names[alias], column, "Fill it in, or remove the row.")
+            if alias in self._levels and isinstance(column, pd.Categorical):
+                data[alias] = recode(pool, names[alias], column, self._levels[alias])
+        return pool, data
+
+
+class _Reading(NamedTuple):
+    outcome: Outcome
+    event: object
+    weights: str | None
+    dropna: bool
 
 
 def columns_of(formula: str) -> tuple[str, ...]:
@@ -96,13 +129,10 @@ def encode(
         _refuse_missing(pool, names[alias], column, advice)
 
     labels = _match_labels(syntax, data)
-    left = [
-        data[part] if part in data else _evaluate_one(pool, syntax, part, data, labels)
-        for part in syntax.arguments
-    ]
-    y, trials, observed, event_notes = read_outcome(pool, syntax, left, outcome, event)
-    matrix, spec = _evaluate(pool, syntax, _new_spec(syntax.terms), data, labels)
-    x, offset, aliased = _split_offset(matrix, spec)
+    reading = _Reading(outcome, event, weights, dropna)
+    pooled, spec, aliased, event_notes = _rows(
+        pool, syntax, _new_spec(syntax.terms), data, labels, reading
+    )
     if not aliased:
         raise JaxpostError(f"The formula {formula!r} leaves no coefficient to estimate.")
     coefficients = tuple(syntax.spell(name) for name in aliased)
@@ -113,7 +143,7 @@ def encode(
     right = syntax.variables_in(syntax.terms)
     categories = {a: c for a in right if isinstance(c := data[a], pd.Categorical)}
     notes += _coding_notes(syntax, spec)
-    notes += _history_notes(pool, names, categories, coefficients, x)
+    notes += _history_notes(pool, names, categories, coefficients, pooled.x)
     coding = Coding(
         names=coefficients,
         response=syntax.spell(syntax.response),
@@ -123,9 +153,29 @@ def encode(
         _spec=spec,
         _levels={alias: list(column.categories) for alias, column in categories.items()},
         _labels=labels,
+        _reading=reading,
     )
-    pooled = (x, y, trials, observed, offset, np.asarray(data.get(_WEIGHTS, np.ones(len(y)))))
     return coding, [Rows(*(a[pool.study == i] for a in pooled)) for i in range(len(studies))]
+
+
+def _rows(
+    pool: Pool,
+    syntax: Syntax,
+    spec: ModelSpec,
+    data: Mapping[str, Column],
+    labels: Mapping[str, object],
+    reading: _Reading,
+) -> tuple[Rows, ModelSpec, list[str], list[str]]:
+    """The pool's rows, the state of the transforms, the columns' names, and what was assumed."""
+    left = [
+        data[part] if part in data else _evaluate_one(pool, syntax, part, data, labels)
+        for part in syntax.arguments
+    ]
+    y, trials, observed, notes = read_outcome(pool, syntax, left, reading.outcome, reading.event)
+    matrix, spec = _evaluate(pool, syntax, spec, data, labels)
+    x, offset, aliased = _split_offset(matrix, spec)
+    weight = np.asarray(data.get(_WEIGHTS, np.ones(len(y))))
+    return Rows(x, y, trials, observed, offset, weight), spec, aliased, notes
 
 
 def _names(variables: Iterable[Variable]) -> tuple[str, ...]:

@@ -1,0 +1,99 @@
+"""The whole path that a fit lies on, for the questions that are asked along it."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jax import Array
+
+from jaxpost.engines.combine import refine
+from jaxpost.engines.effort import Effort
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import entry
+from jaxpost.rules.radius import Radius, segments
+from jaxpost.rules.rule import Choice, Studies
+from jaxpost.solver.path import QUESTIONS, ask
+from jaxpost.solver.solution import Solution
+from jaxpost.status import Status
+
+if TYPE_CHECKING:
+    from jaxpost.borrowing.fit import Fit
+
+# A posterior changes evenly in the log odds of η, however unequal the studies' sizes.
+ETAS = np.concatenate([[1], 1 / (1 + np.exp(np.linspace(-17, 17, 1022))), [0]])
+# Where to start if the current data alone have no posterior.
+_LEAST_WEIGHTS = (0.01, 0.1, 0.5)
+
+
+class Route:
+    """A path that is already solved, so that a further point of it costs little.
+
+    Attributes:
+        lack: why the current data alone have no posterior, if they have none. The path then
+            starts from a small a0, and its radii mean nothing.
+    """
+
+    def __init__(self, fit: "Fit", lack: str | None = None) -> None:
+        assert isinstance(fit.rule, Radius) and fit.solution is not None
+        require_one_data_set(fit)
+        if any(np.prod(fit.rule.batch_shapes(fit.studies)[k]) > 1 for k in ("center", "target")):
+            raise JaxpostError("Diagnostics follow one path. Give one center and one target.")
+        self.fit, self.rule, self.lack = fit, fit.rule, lack
+        self._segment = fit.solution._segment
+
+    @classmethod
+    def to_pooling(cls, fit: "Fit") -> "Route":
+        """The power priors that give every study the same weight."""
+        ends = np.array([0, np.inf])
+        whole = fit.refit(Radius(ends), throw=False)
+        if whole.ok.all():
+            return cls(whole)
+        lack = _why_not_alone(fit, Status(whole.status.max()))
+        for a0 in _LEAST_WEIGHTS:
+            if (whole := fit.refit(Radius(ends, a0), throw=False)).ok.all():
+                break
+        return cls(whole, lack)
+
+    @functools.cached_property
+    def sweep(self) -> "Fit":
+        """From the center to the target, in steps too fine for anything to hide between."""
+        return self.at(ETAS)
+
+    def at(self, eta: np.ndarray) -> "Fit":
+        """The fit at each of a vector of exponents of the center."""
+        fit, studies = self.fit, self.fit.studies
+
+        def run(effort: Effort | None) -> tuple[Solution, Array, Array]:
+            solution, _, *report = ask(QUESTIONS["eta"], _segment(self.rule, studies, effort), eta)
+            return solution, *report
+
+        solution = ask(QUESTIONS["eta"], self._segment, eta)[0]
+        if np.any(solution.status == Status.INACCURATE):
+            solution = refine(run, studies.terms, fit.accuracy)
+            self._segment = solution._segment
+        return fit.replace(choice=_choice(self.rule, studies, solution))
+
+
+def require_one_data_set(fit: "Fit") -> None:
+    if any(np.prod(term.batch_shape) > 1 for term in fit.studies.terms):
+        raise JaxpostError("This needs one data set, not a batch. Fit its members one at a time.")
+
+
+def _why_not_alone(fit: "Fit", cause: Status) -> str:
+    why = fit.description.explain(np.arange(len(fit.studies.terms) - 1) == 0)
+    if cause == Status.IMPROPER or (why and fit.description.coding):
+        return f"Without borrowing, the posterior is improper. {why or ''}".strip()
+    return f"Without borrowing, the posterior cannot be computed. {cause.message}"
+
+
+@entry
+def _segment(rule: Radius, studies: Studies, effort: Effort | None) -> Any:
+    return segments(studies, effort, rule.line(studies))
+
+
+@entry
+def _choice(rule: Radius, studies: Studies, solution: Solution) -> Choice:
+    start, end = rule.line(studies)
+    weights = start + solution._t[..., None] * (end - start)
+    status, error = solution.status, solution.error
+    return Choice.single(solution.posterior, studies, weights, status, error, solution)

@@ -1,0 +1,77 @@
+"""`jaxpost bmom`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jaxpost.cli import options as o
+from jaxpost.cli.running import check_outputs, command_line, progress
+from jaxpost.errors import JaxpostError
+from jaxpost.report.section import Section, measured, number
+
+
+def bmom(
+    data: Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or SAS file.")],
+    formula: Annotated[str, Option(metavar="TEXT", help="A linear regression: 'y ~ x + site'.")],
+    forecast: Annotated[
+        Path | None, Option(metavar="FILE", help="Covariates whose outcomes are to be forecast.")
+    ] = None,
+    level: o.Level = 0.95,
+    dropna: o.Dropna = False,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    json: o.Json = False,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="Write a page with checksums and this command."),
+    ] = None,
+    csv: o.Csv = None,
+) -> None:
+    """Fit a regression without a likelihood, by the Bayesian method of moments."""
+    inputs = [data, *filter(None, [forecast])]
+    check_outputs([report, csv], inputs)
+    if not 0 < level < 1:
+        raise JaxpostError(f"level is a probability such as 0.95, not {level:g}.")
+
+    import pandas as pd
+
+    from jaxpost import zellner
+    from jaxpost.report import files, page, provenance, terminal
+    from jaxpost.tables.files import read_table
+    from jaxpost.tables.formula import columns_of
+
+    with progress("Fitting"):
+        table = read_table(data, columns_of(formula), sheet=sheet, decimal=decimal)
+        fit = zellner.bmom(formula, table, dropna=dropna)
+        summary = fit.summary(level).rename_axis("parameter")
+        notes = [
+            f"Intervals hold {100 * level:g}%. Those marked bayes assume normal errors.",
+            f"E σ² = {number(fit.s2)}, on {fit.dof} degrees of freedom.",
+            *fit.assumptions,
+        ]
+        sections = [Section(f"{formula} (BMOM)", _formatted(summary), notes)]
+        record = {"parameters": summary.to_dict("index"), "s2": fit.s2, "dof": fit.dof}
+        if forecast is not None:
+            new = read_table(forecast, columns_of(formula), decimal=decimal)
+            f = fit.forecast(new)
+            lower, upper = f.interval(level)
+            ahead = pd.DataFrame(
+                {"mean": f.mean, "sd": f.sd, "lower": lower, "upper": upper}, new.index
+            )
+            sections.append(Section(f"Forecasts for {forecast}", _formatted(ahead)))
+            record["forecasts"] = ahead.reset_index().to_dict("records")
+    if csv:
+        files.write(csv, files.as_csv(summary.reset_index()))
+    if report:
+        origin = provenance.provenance(command_line(), inputs)
+        files.write(report, page.page("Bayesian method of moments", [*sections, origin]))
+    if json:
+        print(files.as_json(record | {"level": level, "assumptions": fit.assumptions}))
+    else:
+        terminal.show(sections)
+
+
+def _formatted(frame: Any) -> dict[str, list[Any]]:
+    cells = {key: list(map(measured, column, frame["sd"])) for key, column in frame.items()}
+    return {frame.index.name: list(frame.index)} | cells

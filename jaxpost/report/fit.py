@@ -1,0 +1,225 @@
+"""The report of a fit: the answer, and how much it depends on history."""
+
+import functools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.hypothesis import Hypothesis
+from jaxpost.borrowing.route import require_one_data_set
+from jaxpost.borrowing.tipping import TippingPoint
+from jaxpost.errors import JaxpostError
+from jaxpost.report import files, sentences, tables
+from jaxpost.report.provenance import provenance
+from jaxpost.report.results import Result, as_frame, ratio_kind, results, route_between_extremes
+from jaxpost.report.section import Section
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_SHOWN = 25
+
+
+class Request(NamedTuple):
+    """What a report is asked about."""
+
+    hypothesis: Hypothesis | None
+    threshold: float
+    level: float
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], claim: str | None, threshold: float, level: float
+    ) -> "Request":
+        for name, value in {"threshold": threshold, "level": level}.items():
+            if not 0 < value < 1:
+                raise JaxpostError(f"{name} is a probability such as 0.95, not {value:g}.")
+        return cls(None if claim is None else Hypothesis.parse(claim, names), threshold, level)
+
+
+class Report:
+    """Made by `Fit.report`. Its parts are computed when they are first shown.
+
+    Args:
+        fits: of one model and data set. The first one's path is searched for tipping points.
+        lead: how many of the first fit's members were added only to spare a compilation.
+    """
+
+    def __init__(self, fits: Sequence[Fit], request: Request, lead: int = 0) -> None:
+        require_one_data_set(fits[0])
+        self.fits, self.fit, self.lead = fits, fits[0], lead
+        self.hypothesis, self.threshold, self.level = request
+
+    @functools.cached_property
+    def _members(self) -> list[list[Result]]:
+        return [results(fit, self.level, self.hypothesis) for fit in self.fits]
+
+    @property
+    def chosen(self) -> list[Result]:
+        """The results that the rules chose, in order."""
+        return [record for records in self._members for record in records][self.lead :]
+
+    @functools.cached_property
+    def extremes(self) -> tuple[Result | None, Result]:
+        """The results without borrowing, if there is one, and with full borrowing."""
+        route = route_between_extremes(self.fit)
+        own = {x.eta: x for x in reversed(self._members[0])} if route.fit is self.fit else {}
+        if not {0, 1} <= own.keys():
+            ends = route.at(np.array([1.0, 0.0])) if route.fit is self.fit else route.fit
+            records = results(ends, self.level, self.hypothesis, distances=False)
+            own = dict(zip((1, 0), records, strict=True))
+        none, full = (own[0], own[1]) if route.rule.names[1] == "current" else (own[1], own[0])
+        if route.lack or (self.fit.solution and route.fit is not self.fit):
+            # Their radii would be measured along another path than the fit's.
+            none, full = (x._replace(r=math.nan, eta=math.nan) for x in (none, full))
+        none = none._replace(borrowing="none", guarantee=None)
+        full = full._replace(borrowing="full", r=np.minimum(full.r, self._reach), guarantee=None)
+        return None if route.lack else none._replace(r=np.minimum(none.r, self._reach)), full
+
+    @property
+    def _reach(self) -> float:
+        """r* of the path that joins the extremes."""
+        route = route_between_extremes(self.fit)
+        return math.nan if route.lack else float(np.max(route.fit.r_star))
+
+    @property
+    def r_star(self) -> float:
+        return float(np.max(self.fit.r_star)) if self.fit.solution else self._reach
+
+    @property
+    def rows(self) -> list[Result]:
+        """No, the chosen and full borrowing, with nothing twice."""
+        none, full = self.extremes
+        same = [x.parameters for x in (none, full) if x is not None]
+        between = [
+            x
+            for records in (self._members[0][self.lead :], *self._members[1:])
+            for x in sorted(records, key=lambda x: x.borrowed)
+            if not any(x.parameters is parameters for parameters in same)
+        ]
+        return [x for x in (none, *between, full) if x is not None]
+
+    @property
+    def shown(self) -> Sequence[Result]:
+        """`rows`, or of a long sweep a few."""
+        return _some(self.rows)
+
+    @property
+    def tipping_points(self) -> list[TippingPoint]:
+        claim = self.hypothesis
+        return [] if claim is None else self.fit.tipping_points(claim.text, self.threshold)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each parameter under no, the chosen and full borrowing."""
+        return as_frame(self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `jaxpost fit --json` prints."""
+        none, full = self.extremes
+        record = {
+            "r_star": self.r_star,
+            "results": [x.as_dict() for x in self.chosen],
+            "no_borrowing": none and none.as_dict(),
+            "full_borrowing": full.as_dict(),
+            "conflict": self.fit.conflict._asdict(),
+            "level": self.level,
+            "ratio": ratio_kind(self.fit),
+            "notes": [*sentences.extremes(route_between_extremes(self.fit))],
+            "assumptions": self.fit.assumptions,
+        }
+        if self.hypothesis is not None:
+            record |= {"hypothesis": self.hypothesis.text, "threshold": self.threshold}
+            record["tipping_points"] = [x._asdict() for x in self.tipping_points]
+        return files.plain(record)
+
+    def sections(self) -> list[Section]:
+        fit, rows = self.fit, self.shown
+        claim = self.hypothesis and self.hypothesis.text
+        route = route_between_extremes(fit)
+        notes = [*sentences.reading(self.fits, self.r_star), *sentences.extremes(route)]
+        if any(x.r > self.r_star for x in rows if x.borrowing == "radius"):
+            notes.append("A radius above r* sets no limit, so its result is the end of the path.")
+        notes += _omissions(self.fits, len(rows), len(self.rows))
+        found = [
+            Section(sentences.title(fit), tables.weights_table(rows, claim), notes),
+            _estimates(fit, rows, self.level),
+            Section("Conflict between the studies", notes=[sentences.conflict(fit.conflict)]),
+        ]
+        if claim is not None:
+            promises = sentences.guarantee(claim, rows, route.lack)
+            found += [Section("Guarantee", notes=promises), self._tipping(claim)]
+        notes = [*fit.assumptions, *sentences.rules(self.fits), sentences.error(self.rows)]
+        return [*found, Section("Assumptions and numerical error", notes=notes)]
+
+    def _tipping(self, claim: str) -> Section:
+        points, route = self.tipping_points, self.fit._route
+        assert self.hypothesis is not None
+        at_center = np.ravel(self.hypothesis.probability(route.sweep.posterior))[0]
+        notes = sentences.tipping(claim, self.threshold, route, at_center, len(points))
+        return Section("Tipping points", tables.tipping_table(points) if points else None, notes)
+
+    def to_html(self, data: Any = None, origin: Section | None = None) -> str:
+        """One self-contained page. Given the current `data`, it shows fitted curves too."""
+        from jaxpost.report import gallery, page
+
+        sections = [*self.sections(), gallery.section(self, data), origin or provenance()]
+        return page.page("Borrowing from historical data", sections)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.html`, `.csv` or `.json` file, whole or not at all."""
+        writers = {
+            ".html": self.to_html,
+            ".csv": lambda: files.as_csv(self.to_frame()),
+            ".json": lambda: files.as_json(self.to_dict()),
+        }
+        if (writer := writers.get(Path(path).suffix.lower())) is None:
+            raise JaxpostError(f"{path}: end the name in {', '.join(writers)}.")
+        files.write(path, writer())
+
+    def __repr__(self) -> str:
+        from jaxpost.report.terminal import as_text
+
+        return as_text(self.sections())
+
+    def _repr_html_(self) -> str:
+        from jaxpost.report.page import fragment
+
+        return fragment(self.sections())
+
+
+def overview(fit: Fit) -> list[Section]:
+    """What a fit can say of itself without solving anything more."""
+    records = results(fit, 0.95, distances=False)
+    shown = _some(records)
+    return [
+        Section(
+            sentences.title(fit),
+            tables.weights_table(shown),
+            _omissions([fit], len(shown), len(records)),
+        ),
+        _estimates(fit, shown, 0.95),
+        Section("Assumptions", notes=[*fit.assumptions, *sentences.rules([fit])]),
+    ]
+
+
+def _estimates(fit: Fit, records: Sequence[Result], level: float) -> Section:
+    kind = ratio_kind(fit)
+    table = tables.estimates_table(records, level, kind)
+    notes = [f"Each {kind} is exp(mean), with its interval."] if kind in table else []
+    return Section("Posterior means and equal-tailed intervals", table, notes)
+
+
+def _some(records: Sequence[Result]) -> Sequence[Result]:
+    if len(records) <= _MOST_SHOWN:
+        return records
+    return [records[round(k)] for k in np.linspace(0, len(records) - 1, 11)]
+
+
+def _omissions(fits: Sequence[Fit], shown: int, total: int) -> list[str]:
+    some = [f"These are {shown} of {total:,} results."] if shown < total else []
+    return [*some, *sentences.failures(fits)]

@@ -1,0 +1,118 @@
+"""A fit's members as plain records, which tables, JSON and data frames all draw on."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
+from jaxpost.borrowing.route import Route
+from jaxpost.rules import Radius
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RATIOS = ("ratio", "ratio_lower", "ratio_upper")
+
+
+class Result(NamedTuple):
+    """One posterior. `borrowing` is "none", "full", or the name of the rule that chose it."""
+
+    borrowing: str
+    r: float
+    eta: Any
+    a0: Any
+    borrowed: float
+    error: float
+    parameters: dict[str, dict[str, float]]
+    probability: float | None = None
+    guarantee: float | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        unasked = ("probability", "guarantee") if self.probability is None else ()
+        return {key: value for key, value in self._asdict().items() if key not in unasked}
+
+
+def results(
+    fit: Fit, level: float, hypothesis: Hypothesis | None = None, *, distances: bool = True
+) -> list[Result]:
+    """A record for each member. Without `distances`, those that would cost work are left out."""
+    f, shape, size = fit.posterior, np.shape(fit.status), len(fit.names)
+
+    def flat(values: Any, *event: int) -> list[Any]:
+        return np.broadcast_to(values, shape + event).reshape(-1, *event).tolist()
+
+    summaries = map(f.layout.ravel, (f.mean, f.sd, *f.interval(level)))
+    estimates = zip(*(flat(x, size) for x in summaries), strict=True)
+    ratios = ratio_names(fit)
+    parameters = [
+        {name: _estimate(name in ratios, *row) for name, *row in zip(fit.names, *x, strict=True)}
+        for x in estimates
+    ]
+    columns = [
+        flat(fit.r if distances or fit.solution else np.nan),
+        *(flat(x, *np.shape(x)[len(shape) :]) for x in (fit.eta, fit.a0)),
+        flat(fit.borrowed),
+        flat(fit.error),
+        parameters,
+    ]
+    if hypothesis is not None:
+        probability = hypothesis.probability(f)
+        columns.append(flat(probability))
+        if distances:
+            columns.append(flat(least_probability(probability, fit.distance)))
+    label = re.sub(r"(?<=.)([A-Z])", r" \1", type(fit.rule).__name__).lower()
+    return [Result(label.replace("bayes", "Bayes"), *row) for row in zip(*columns, strict=True)]
+
+
+def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:
+    estimate = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    if ratio:
+        with np.errstate(over="ignore"):
+            ratios = np.exp([mean, lower, upper]).tolist()
+        estimate |= zip(RATIOS, ratios, strict=True)
+    return estimate
+
+
+def ratio_kind(fit: Fit) -> str | None:
+    """What the exponential of a coefficient is called, if anything."""
+    return getattr(getattr(fit.model, "glm", None), "ratio", None)
+
+
+def ratio_names(fit: Fit) -> list[str]:
+    """The coefficients that compare something, which leaves out baselines and shapes."""
+    columns = fit.description.coding.names if ratio_kind(fit) else ()
+    # Without an intercept, the levels of a category are each a baseline.
+    baseline = "Intercept" if "Intercept" in columns else r"[^:]*\[(?!T\.)[^:]*\]"
+    return [name for name in columns if not re.fullmatch(baseline, name)]
+
+
+def effects(fit: Fit) -> list[str]:
+    """The parameters most worth plotting: a regression's slopes, or else all of them."""
+    columns = getattr(fit.description.coding, "names", ())
+    return [name for name in columns if name != "Intercept"] or list(fit.names)
+
+
+def route_between_extremes(fit: Fit) -> Route:
+    """The fit's own path if it joins no borrowing to full borrowing, and else that to pooling."""
+    names = set(fit.rule.names) if isinstance(fit.rule, Radius) else set()
+    own = names in ({"current", "pooled"}, {"current", "historical"})
+    return fit._route if own else fit._route_to_pooling
+
+
+def as_frame(records: Sequence[Result]) -> "pd.DataFrame":
+    """A row for each record and parameter. A list of studies has a column of a0 for each."""
+    import pandas as pd
+
+    rows = []
+    for record in records:
+        shared = {}
+        for key, value in record.as_dict().items():
+            if isinstance(value, list):
+                shared |= {f"{key}[{k}]": x for k, x in enumerate(value, 1) if key == "a0"}
+            elif key != "parameters":
+                shared[key] = value
+        rows += [shared | {"parameter": name} | x for name, x in record.parameters.items()]
+    return pd.DataFrame(rows)

@@ -1,0 +1,130 @@
+"""What a report says in words."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxpost.borrowing.conflict import Conflict
+from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.route import Route
+from jaxpost.models import Estimate, Exponential, Poisson, Regression
+from jaxpost.report.results import Result
+from jaxpost.report.section import chance, number
+from jaxpost.report.tables import describe, lower_bound
+from jaxpost.rules import EmpiricalBayes, Normalized, Radius, RobustMixture
+from jaxpost.status import Status
+
+_ENDS = {
+    "current": "the current data alone",
+    "historical": "the historical data alone",
+    "pooled": "the pooled data",
+}
+_UNITS = {
+    Poisson: "units of exposure",
+    Exponential: "events",
+    Estimate: "subjects (a study without n counts as one)",
+}
+
+
+def title(fit: Fit) -> str:
+    model = fit.model
+    if isinstance(model, Regression):
+        return f"{model.formula} ({model.family.replace('_', ' ')})"
+    return f"{type(model).__name__} model"
+
+
+def reading(fits: Sequence[Fit], r_star: float) -> Iterator[str]:
+    """How to read the table of weights."""
+    fit = fits[0]
+    total = number(float(sum(map(np.sum, fit.studies.sizes))), 6)
+    unit = _UNITS.get(type(fit.model), "subjects")
+    yield f"a0 is history's weight; borrowed is its share of the {total} historical {unit}."
+    center, target = _ends(fit.rule if isinstance(fit.rule, Radius) else Radius(0))
+    if not math.isnan(r_star):
+        yield f"r is the KL divergence from the posterior of {center}."
+        yield f"The path reaches that of {target} at r* = {number(r_star, 7)}."
+    if isinstance(fit.rule, Radius) and fit.rule.names[0] != "current" and len(fits) > 1:
+        yield "For the other rules, r is from the posterior of the current data alone."
+
+
+def extremes(route: Route) -> Iterator[str]:
+    if route.lack:
+        yield route.lack
+    elif "historical" in route.rule.names:
+        yield "On this path history displaces the current data: full borrowing is history alone."
+
+
+def rules(fits: Sequence[Fit]) -> Iterator[str]:
+    """The settings that the tables do not show."""
+    for rule in (fit.rule for fit in fits):
+        if isinstance(rule, Normalized):
+            yield f"The normalized power prior gives a0 the prior {rule.prior}; its mean is shown."
+        elif isinstance(rule, EmpiricalBayes):
+            yield "Empirical Bayes takes the a0 under which the current data are most probable."
+        elif isinstance(rule, RobustMixture):
+            vague = "one subject's information" if rule.vague is None else rule.vague
+            yield (
+                f"The robust mixture puts {rule.weight} on a vague part ({vague}). The a0 shown is "
+                f"{rule.a0} times the posterior probability of the historical part."
+            )
+
+
+def failures(fits: Sequence[Fit]) -> Iterator[str]:
+    codes = np.concatenate([np.ravel(fit.status) for fit in fits])
+    for code, count in zip(*np.unique(codes[codes != 0], return_counts=True), strict=True):
+        yield f"{count} of {len(codes)} results failed. {Status(code).message}"
+
+
+def conflict(test: Conflict) -> str:
+    if test.df == 0:
+        return "No parameter is informed by two studies, so they cannot conflict."
+    if math.isnan(test.p_value):
+        return "The studies are too small for a test, or one's likelihood has no maximum."
+    verdict = (
+        "They differ by more than chance, so borrowing may bias the result."
+        if test.p_value < 0.05
+        else "That shows no conflict, but does not rule one out."
+    )
+    p = chance(test.p_value)
+    return (
+        f"Do the studies share their parameters? Test statistic {number(test.statistic, 3)} on "
+        f"{test.df} df, p {'' if p[0] in '<>' else '= '}{p}. {verdict}"
+    )
+
+
+def guarantee(claim: str, records: Sequence[Result], lack: str | None) -> list[str]:
+    if lack:
+        return [f"There is none. {lack}"]
+    said = [
+        f"{describe(x)}: P({claim}) is {chance(x.probability)}. Given how far borrowing moved the "
+        f"posterior, the current data alone must give it at least {lower_bound(x.guarantee)}."
+        if x.guarantee >= 0
+        else f"{describe(x)}: none, as the divergence from no borrowing cannot be computed."
+        for x in records
+        if x.guarantee is not None
+    ]
+    general = f"The guarantee is the least that P({claim}) can be without borrowing."
+    return [*(said if 0 < len(said) <= 6 else [general]), "It is not a bound on type I error."]
+
+
+def tipping(claim: str, threshold: float, route: Route, at_center: float, count: int) -> list[str]:
+    center, target = _ends(route.rule)
+    verb = "holds" if at_center > threshold else "fails"
+    said = f"The claim P({claim}) > {threshold:g} {verb} with {center}"
+    if count:
+        return [f"{said}, and changes at the points above on the way to {target}."]
+    return [f"{said}, and all the way to {target}. There is no tipping point."]
+
+
+def error(records: Sequence[Result]) -> str:
+    worst = np.nanmax([0, *(x.error for x in records)])
+    size = "no more than rounding" if worst < 1e-13 else f"estimated at {number(worst, 1)} or less"
+    return f"The numerical error is {size}, in η or, for other rules than a radius, in sds."
+
+
+def _ends(rule: Radius) -> list[str]:
+    return [
+        _ENDS[name] if name else f"a0 = {', '.join(map(number, np.ravel(a0)))}"
+        for name, a0 in zip(rule.names, rule.a0_at_ends, strict=True)
+    ]

@@ -1,0 +1,103 @@
+"""Records as tables for people."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxpost.borrowing.tipping import TippingPoint
+from jaxpost.report.results import RATIOS, Result
+from jaxpost.report.section import chance, measured, number
+
+
+def weights_table(records: Sequence[Result], hypothesis: str | None = None) -> dict[str, list[str]]:
+    """How much each record borrows, and what that does to the hypothesis."""
+    table = {
+        "borrowing": [x.borrowing for x in records],
+        "r": [number(x.r) for x in records],
+        "η": [weight(x.eta if np.ndim(x.eta) == 0 else math.nan) for x in records],
+        **a0_columns([x.a0 for x in records]),
+        "borrowed": [subjects(x.borrowed) for x in records],
+    }
+    if hypothesis is not None:
+        table[f"P({hypothesis})"] = [chance(x.probability) for x in records]
+        table["guarantee"] = [lower_bound(x.guarantee) for x in records]
+    return _without_blanks(table)
+
+
+def estimates_table(
+    records: Sequence[Result], level: float, ratio: str | None
+) -> dict[str, list[str]]:
+    """Each parameter under every record. Its decimals follow its sd."""
+    lower, upper = interval_headings(level)
+    rows = []
+    for name in records[0].parameters:
+        sds = [x.parameters[name]["sd"] for x in records]
+        unit = min((sd for sd in sds if sd > 0), default=math.nan)
+        for index, record in enumerate(records):
+            x = record.parameters[name]
+            row = {"parameter": "" if index else name, "borrowing": describe(record)}
+            for key, heading in {
+                "mean": "mean",
+                "sd": "sd",
+                "lower": lower,
+                "upper": upper,
+            }.items():
+                row[heading] = measured(x[key], unit)
+            if ratio is not None:
+                digits = 3 + (math.ceil(-math.log10(unit)) - 1 if unit < 0.1 else 0)
+                point, low, high = (number(x.get(key, math.nan), digits) for key in RATIOS)
+                row[ratio] = f"{point} ({low} to {high})" if "ratio" in x else ""
+            rows.append(row)
+    return _without_blanks({heading: [row[heading] for row in rows] for heading in rows[0]})
+
+
+def tipping_table(points: Sequence[TippingPoint]) -> dict[str, list[str]]:
+    return _without_blanks(
+        {
+            "claim": ["gained" if x.gained else "lost" for x in points],
+            "r": [number(x.r) for x in points],
+            **a0_columns([x.a0 for x in points]),
+            "borrowed": [subjects(x.borrowed) for x in points],
+        }
+    )
+
+
+def interval_headings(level: float) -> tuple[str, str]:
+    return f"{50 * (1 - level):.6g}%", f"{50 * (1 + level):.10g}%"
+
+
+def describe(record: Result) -> str:
+    """A short name that tells a record from the others."""
+    if record.borrowing == "radius":
+        return f"r = {number(record.r)}"
+    if record.borrowing == "fixed":
+        return f"a0 = {', '.join(map(number, np.ravel(record.a0)))}"
+    return record.borrowing
+
+
+def a0_columns(weights: Sequence[object]) -> dict[str, list[str]]:
+    """One column, or one for each study if their weights differ."""
+    columns = np.reshape(np.array(weights, float), (len(weights), -1)).T
+    if np.allclose(columns, columns[0], rtol=1e-9, atol=0, equal_nan=True):
+        return {"a0": list(map(weight, columns[0]))}
+    return {f"a0[{k}]": list(map(weight, column)) for k, column in enumerate(columns, 1)}
+
+
+def weight(value: float) -> str:
+    return number(value, 3) if 0 < value < 1e-4 else measured(value, 5e-4)
+
+
+def subjects(count: float) -> str:
+    return number(count, 2) if 0 < count < 1 else measured(count, 10)
+
+
+def lower_bound(probability: float | None) -> str:
+    """Rounded down, so that it stays true."""
+    floor = np.floor(np.minimum(np.float64(probability), 0.9999) * 1e4) / 1e4
+    return measured(floor, 0.05)
+
+
+def _without_blanks(table: dict[str, list[str]]) -> dict[str, list[str]]:
+    keep = ("mean", "sd", "a0")
+    return {k: cells for k, cells in table.items() if k in keep or set(cells) - {"", "–"}}
