@@ -74,7 +74,7 @@ class _Search(NamedTuple):
     remainder: Array
     """About how far from their targets a whole step would leave the moments."""
     length: Array
-    count: Array
+    taken: Array
 
 
 def _newton(features: Array, log_base: Array, start: Array) -> tuple[_Search, Array]:
@@ -91,7 +91,7 @@ def _newton(features: Array, log_base: Array, start: Array) -> tuple[_Search, Ar
 
     def unfinished(state: _Search) -> Array:
         moving = (state.remainder > _CONVERGED) & (state.length > 1e-100)
-        return moving & (state.value > floor) & (state.count < _MAX_STEPS)
+        return moving & (state.value > floor) & (state.taken < _MAX_STEPS)
 
     def advance(state: _Search) -> _Search:
         point = state.point + state.length * state.step
@@ -109,8 +109,8 @@ def _newton(features: Array, log_base: Array, start: Array) -> tuple[_Search, Ar
         noise = _ROUNDING * (1 + jnp.abs(value) + jnp.abs(point).sum())
         return jax.tree.map(
             lambda taken, refused: jnp.where(value <= goal + noise, taken, refused),
-            _Search(point, value, step, jnp.abs(slope @ step), remainder, length, state.count + 1),
-            state._replace(length=state.length / 3, count=state.count + 1),
+            _Search(point, value, step, jnp.abs(slope @ step), remainder, length, state.taken + 1),
+            state._replace(length=state.length / 3, taken=state.taken + 1),
         )
 
     end = jax.lax.while_loop(unfinished, advance, _begin(start))

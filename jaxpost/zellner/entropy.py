@@ -10,24 +10,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.densities.custom import as_box
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.grid import Grid
-from jaxpost.densities.inputs import as_term
-from jaxpost.densities.term import Flat, Term
+from jaxpost.densities.term import Term
 from jaxpost.engines.combine import Accuracy, first_effort
-from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
-from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
-from jaxpost.numerics.module import Module, static
-from jaxpost.numerics.staging import Staged, stage
 from jaxpost.status import Status, raise_on_failure, void
 from jaxpost.zellner.frames import LEVELS, Frame, Plan, has_own_nodes, place
 from jaxpost.zellner.inputs import Input, map_inputs
 from jaxpost.zellner.matching import Match, Problem, match
-from jaxpost.zellner.moments import Functions, Powers, Tilt
+from jaxpost.zellner.moments import Tilt
 from jaxpost.zellner.output import Output
+from jaxpost.zellner.problems import Problems, read_problems
 
 # From this many problems, it pays to try few nodes first and to repeat the failures.
 _MANY = 256
@@ -39,92 +32,57 @@ _INACCURATE = (
 )
 
 
-class _Problems(Module):
-    """A batch of priors and one of moments, and what they share."""
-
-    prior: Input
-    moments: Array
-    domain: Tilt
-    functions: Staged | None
-    about: Array
-    event_ndim: int = static()
-
-    @property
-    def moments_shape(self) -> Shape:
-        return self.moments.shape[: self.moments.ndim - self.event_ndim]
-
-    def map(self, fn: Callable[..., Any], *others: tuple[Any, Shape], cost: int = 0) -> Any:
-        """`fn(problem, *others)` for each member."""
-
-        def one(terms: tuple[Term], moments: Array, *others: Any) -> Any:
-            if self.functions is None:
-                return fn(Problem(*terms, self.domain, Powers(moments, self.about)), *others)
-            return fn(Problem(*terms, self.domain, Functions(moments, self.functions)), *others)
-
-        return map_inputs(one, [self.prior], (self.moments, self.moments_shape), *others, cost=cost)
-
-    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> "_Problems":
-        def pick(x: Array, own: Shape) -> np.ndarray:
-            return np.broadcast_to(x, shape + np.shape(x)[len(own) :])[members]
-
-        prior = self.prior
-        if prior.shape:
-            prior = jax.tree.map(lambda x: pick(x, self.prior.shape), prior)
-        return self.replace(prior=prior, moments=pick(self.moments, self.moments_shape))
-
-
 class MaxEnt(Output):
-    """The density g = π exp(-Σ λᵢ Tᵢ(θ) - log_evidence), where π is 1 if there is no prior."""
+    """The density g = π exp(-Σ λᵢ Tᵢ(θ) - log_evidence), where π is 1 if there is no prior.
 
-    _problems: _Problems
+    Attributes:
+        multipliers: λ, with the shape of the moments.
+    """
+
+    multipliers: Array
+    _problems: Problems
     _multipliers: Array
     _frame: Frame
     _plan: Plan
 
     @computed
-    def posterior(self) -> Distribution:  # type: ignore[override]
+    def posterior(self) -> Distribution:
         def family(terms: Sequence[Term], frame: Frame) -> Any:
             return place(terms, frame, self._plan.fine)
 
         families = map_inputs(family, self._inputs, (self._frame, self.status.shape))
         return families.posterior(self._weights)
 
-    @computed
-    def multipliers(self) -> Array:
-        """λ, with the shape of the moments."""
-        return self._map(lambda problem, multipliers, _: problem.constraints.raw(multipliers))
-
     @lazy
     def entropy(self) -> Array:
         """-E ln(g/π), the quantity that is maximized. With a proper prior it is -KL(g‖π)."""
-        return self._log_integral + self._constants[0][..., 0]
+        constants, status = self._constants
+        self._check(status)
+        return self._log_integral + constants[..., 0]
 
     @computed
-    def _inputs(self) -> tuple[Input, ...]:  # type: ignore[override]
+    def _inputs(self) -> tuple[Input, ...]:
         def tilt(problem: Problem, multipliers: Array, frame: Frame) -> Input:
-            center = (
-                frame.center if problem.chart is None else problem.chart.constrain(frame.center)
-            )
-            changes = {"constraints": problem.constraints, "multipliers": multipliers}
-            return Input(problem.domain.replace(**changes, center=center), jnp.zeros(()))
+            chart, (_, domain, constraints) = problem.chart, problem
+            center = frame.center if chart is None else chart.constrain(frame.center)
+            term = domain.replace(staged=Tilt(constraints, multipliers), points=center[None])
+            return Input(term, jnp.zeros(()))
 
-        return self._problems.prior.padded(self.status.ndim), self._map(tilt)
+        shape = self.status.shape
+        tilts = self._problems.map(tilt, (self._multipliers, shape), (self._frame, shape))
+        return self._problems.prior.padded(len(shape)), tilts
 
     @computed
-    def _weights(self) -> Array:  # type: ignore[override]
+    def _weights(self) -> Array:
         return void(jnp.ones(2), self.status[..., None])
 
     @lazy
     def _constants(self) -> tuple[Array, Array]:
-        constants, status = Output._constants.compute(self)
+        constants, status = self._normalizers()
         # The tilt is measured from the moments, and Zellner's exponent from 0.
         axes = tuple(range(-self._problems.event_ndim, 0))
         origin = (self.multipliers * self._problems.moments).sum(axes)
         return constants - origin[..., None] * np.array([0.0, 1.0]), status
-
-    def _map(self, fn: Callable[[Problem, Array, Frame], Any]) -> Any:
-        shape = self.status.shape
-        return self._problems.map(fn, (self._multipliers, shape), (self._frame, shape))
 
 
 def maxent(
@@ -133,7 +91,7 @@ def maxent(
     prior: Any = None,
     *,
     functions: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None = None,
-    about: Any = 0.0,
+    about: Any = None,
     init: Any = None,
     tol: float | None = None,
     level: int | None = None,
@@ -155,7 +113,7 @@ def maxent(
             1e-9 for up to three coordinates, and 1e-2 beyond.
         level: how fine the quadrature starts, from 0 to 3. See `jaxpost.path`, also for `throw`.
     """
-    problems = _read(real(moments, "moments"), support, prior, functions, about, init)
+    problems = read_problems(real(moments, "moments"), support, prior, functions, about, init)
     shape = common_shape(moments=problems.moments_shape, prior=problems.prior.shape)
     term, traced = problems.prior.term, is_traced()
     if tol is not None or level is not None:
@@ -170,16 +128,16 @@ def maxent(
     report = found.status, found.error, found.log_integral, Accuracy(tol and max(tol, 1e-6)), throw
     if throw and not traced:
         raise_on_failure(found.status, lambda cause, _: {Status.INACCURATE: _INACCURATE}.get(cause))
-    return MaxEnt(*report, problems, found.multipliers, found.frame, plan)
+    return MaxEnt(*report, found.raw_multipliers, problems, found.multipliers, found.frame, plan)
 
 
 @entry
-def _match(problems: _Problems, plan: Plan) -> Match:
+def _match(problems: Problems, plan: Plan) -> Match:
     count = math.prod(problems.moments.shape[len(problems.moments_shape) :])
     return problems.map(lambda problem: match(problem, plan), cost=16 * count * plan.coarse.count)
 
 
-def _retry(problems: _Problems, found: Match, plan: Plan, level: int) -> tuple[Match, Plan]:
+def _retry(problems: Problems, found: Match, plan: Plan, level: int) -> tuple[Match, Plan]:
     """Solve the failures again on ever more nodes. Also gives the finest plan that helped."""
     shape, found = found.status.shape, jax.tree.map(np.array, found)
     for finer in range(level + 1, LEVELS):
@@ -201,89 +159,9 @@ def _retry(problems: _Problems, found: Match, plan: Plan, level: int) -> tuple[M
             members, again = (), _match(problems, attempt)
         # A wide miss does not refute the finding that mass escapes.
         lost = unattained[members] & (again.status == Status.INACCURATE) & ~(again.error < _NEAR)
-        again = again._replace(status=np.where(lost, Status.UNATTAINED_MOMENTS, again.status))
+        status: Any = np.where(lost, Status.UNATTAINED_MOMENTS, again.status)
+        again = again._replace(status=status)
         for old, new in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
             old[members] = new
         plan = plan if again.status.all() else attempt
     return jax.tree.map(lambda x: x[()], found), plan
-
-
-def _read(
-    moments: Array, support: Any, prior: Any, functions: Any, about: Any, init: Any
-) -> _Problems:
-    absent = prior is None
-    if support is not None and not (isinstance(support, tuple | list) and len(support) == 2):
-        if prior is not None:
-            raise JaxpostError(
-                "With a prior, support must be a pair (low, high). For a discrete support give "
-                "the prior as Grid(points, log_probabilities, weights=1)."
-            )
-        prior, support = _points(support), None
-    term = Flat(_layout(support, init)) if prior is None else as_term(prior, "prior")
-    layout, box = term.layout, as_box(support, term.layout)
-    if box is not None and not is_traced() and np.isinf(box).all():
-        box = None
-    start = None if init is None else layout.ravel(init, "init")
-    if functions is None:
-        staged, event = None, () if layout == SCALAR else (layout.size,)
-        moments = moments[None] if moments.ndim == 0 else moments
-        event += moments.shape[-1:]
-    else:
-        staged, event = _stage(functions, layout)
-        moments = moments[None] if moments.ndim == 0 and event == (1,) else moments
-    if moments.shape[moments.ndim - len(event) :] != event or 0 in moments.shape:
-        wanted = "the powers of each coordinate" if functions is None else "one for each function"
-        raise JaxpostError(
-            f"moments has shape {moments.shape}, but must end in shape {event} and not be empty: "
-            f"{wanted}, for a parameter {layout}."
-        )
-    origin = layout.ravel(about, "about")
-    if origin.ndim != 1 or (start is not None and start.ndim != 1):
-        raise JaxpostError(f"`about` and `init` must each be one parameter {layout}.")
-    domain = Tilt(None, None, box, start, layout)
-    return _Problems(
-        Input.of(term).replace(absent=absent), moments, domain, staged, origin, len(event)
-    )
-
-
-def _layout(support: Any, init: Any) -> Layout:
-    if init is not None:
-        return Layout.of(as_arrays(init, "init"))
-    shapes = [np.shape(side) for side in support or ()]
-    return Layout.array(*max(shapes, key=len, default=()))
-
-
-def _points(support: Any) -> Term:
-    """Counting measure on the points."""
-    points = real(list(support) if isinstance(support, set | frozenset) else support, "support")
-    if points.ndim != 1 or len(points) < 3 - isinstance(support, set | frozenset | range):
-        raise JaxpostError(
-            "support must be a tuple (low, high), or a range, a set or a vector of 3 or more "
-            f"points, not {support!r:.60}."
-        )
-    points = np.unique(points) if isinstance(points, np.ndarray) else jnp.sort(points)
-    return as_term(Grid(points, np.zeros(len(points)), weights=1.0), "support")
-
-
-def _stage(functions: Any, layout: Layout) -> tuple[Staged, Shape]:
-    """The functions as one that gives a flat vector, and the shape of their moments."""
-    listed = functions if isinstance(functions, list | tuple) else [functions]
-    if not listed or not all(map(callable, listed)):
-        raise JaxpostError(
-            f"functions must be a function or a list of them, not {functions!r:.60}."
-        )
-    shapes = []
-
-    def flat(x: Array) -> Array:
-        values = jax.tree.leaves([fn(layout.unravel(x)) for fn in listed])
-        vector = jnp.concatenate([jnp.ravel(value) for value in values]).astype(jnp.float64)
-        shapes.append(vector.shape)
-        return vector
-
-    try:
-        return stage(flat, layout.size), shapes[0]
-    except (jax.errors.JAXTypeError, IndexError) as error:
-        raise JaxpostError(
-            f"JAX cannot trace the moment functions at a parameter {layout}. Write them with "
-            "jax.numpy, and give the parameter's shape with `init=`."
-        ) from error

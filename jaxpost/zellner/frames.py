@@ -3,6 +3,7 @@
 The answer may have several modes or none, so nodes go by its mean and covariance: its frame.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ from jaxpost.zellner.integral import family_of
 
 # For each dimension and level: nodes on an axis, and the knee, a and b of the sinh map.
 _PRODUCT_RULES = {
-    1: [(65, 3.0, 1.7, 0.9), (257, 2.0, 2.8, 1.6), (16385, 1.0, 8.0, 22.0), (2**19 + 1, 1.0, 8.0, 22.0)],
+    1: [(65, 3.0, 1.7, 0.9), (257, 2.0, 2.8, 1.6), (16385, 1.0, 8.0, 22.0),
+        (2**19 + 1, 1.0, 8.0, 22.0)],
     2: [(49, 3.0, 1.9, 1.1), (97, 2.0, 2.8, 1.6), (257, 1.5, 4.0, 3.0), (641, 1.0, 7.0, 20.0)],
     3: [(29, 6.0, 1.1, 0.3), (37, 3.0, 1.8, 1.0), (65, 2.0, 2.8, 1.6), (101, 2.0, 2.8, 1.6)],
 }  # fmt: skip
@@ -46,6 +48,7 @@ class Plan(Module):
     tolerance: float = static()
 
     @classmethod
+    @functools.lru_cache(maxsize=32)
     def at(cls, level: int, size: int, tolerance: float) -> "Plan":
         if size not in _PRODUCT_RULES:
             coarse, fine = (sobol(size, k * _SOBOL_COUNTS[level]) for k in (1, 2))
@@ -115,8 +118,8 @@ class Framed(Adaptive):
 
     def _peaks(self, weights: Array) -> tuple[Peak, Array]:
         assert self.frame is not None
-        peak = Peak(*hold(self.frame), jnp.zeros(()), jnp.array(True))
-        return jax.tree.map(lambda x: x[None], peak), jnp.int32(Status.OK)
+        peak = Peak(self.frame.center, self.frame.scale, jnp.zeros(()), jnp.array(True))
+        return jax.tree.map(lambda x: x[None], hold(peak)), jnp.int32(Status.OK)
 
     def laplace(self, weights: Array) -> Peak:
         family, weights = hold((self, weights))
@@ -133,7 +136,7 @@ def place(terms: Sequence[Term], frame: Frame, rule: Rule) -> Numerical:
     """The family of a prior and a tilt: on the prior's own nodes, or else in the frame."""
     if has_own_nodes(terms[0]):
         return family_of(terms, None)  # type: ignore[return-value]
-    return Framed.of(terms, Effort(rule, 0, 1, False, jnp.inf)).replace(frame=frame)  # type: ignore[call-arg]
+    return Framed.of(terms, Effort(rule, 0, 1, False, jnp.inf)).replace(frame=frame)
 
 
 def released(nodes: Nodes) -> Array:

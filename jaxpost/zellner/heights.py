@@ -112,7 +112,8 @@ def _log_heights(
         covariances = found[:-2].reshape(len(means), -1)
         # A constant height has only rounding error for its variance.
         varies = hold(~(jnp.diag(covariances) <= (1e-14 * (1 + jnp.abs(means))) ** 2))
-        covariances *= jnp.outer(*[jnp.where(strays, jnp.nan, varies)] * 2)
+        scale = jnp.where(strays, jnp.nan, varies)
+        covariances *= jnp.outer(scale, scale)
         means = jnp.where(strays, -jnp.inf, means + jnp.append(0.0, constants))
         mean, second, third, fourth = means[0], covariances[0, 0], found[-2] * varies[0], found[-1]
         raw = [

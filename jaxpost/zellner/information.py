@@ -10,6 +10,7 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Term
+from jaxpost.engines.closed_form import ClosedSegment
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import common_shape, entry
@@ -79,20 +80,26 @@ def _of_output(
 @entry
 def _of_solution(solution: Solution, density: Distribution) -> Balance:
     def one(segment: Any, point: tuple[Array, Array], density: Distribution) -> Balance:
-        # The ends of a path are h and g cut to their common support, and rescaled.
-        cuts = jnp.stack([segment.ends.r_min, getattr(segment, "lost", 0.0)])
-        ends = [segment.posterior(jnp.array(t), jnp.array(1 - t))._log_prob for t in (0.0, 1.0)]
-        (t, eta), terms = point, getattr(getattr(segment, "family", None), "terms", ())
-        inside = segment.overlap(t, eta).log_normalizer
-        logs = [
-            lambda x, end=end, cut=cut: end(x) - cut for end, cut in zip(ends, cuts, strict=True)
-        ]
-        return _weigh(density, logs, jnp.stack([eta, t]), inside, terms)
+        (t, eta), (logs, terms) = point, _ends(segment)
+        overlap = segment.overlap(t, eta).log_normalizer
+        return _weigh(density, logs, jnp.stack([eta, t]), overlap, terms)
 
     trees = solution._segment, (solution._t, solution.eta), density
     shapes = solution._segment.batch_shape, solution.status.shape, density.batch_shape
     found = map_batch(one, trees, shapes, MEMBER_COST)
     return jax.tree.map(lambda x: void(x, solution.status), found)
+
+
+def _ends(segment: Any) -> tuple[list[Callable[[Array], Array]], Sequence[Term]]:
+    """ln h and ln g, and any terms behind them."""
+    if isinstance(segment, ClosedSegment):
+        return [end.distribution()._log_prob for end in (segment.center, segment.target)], ()
+
+    def log_density(weights: Array, end: Any, outside: Array) -> Callable[[Array], Array]:
+        return lambda x: segment.family.log_kernel(weights, x) - (end.level + end.offset + outside)
+
+    ends, outside = (segment.near, segment.far), (segment.ends.r_min, segment.lost)
+    return list(map(log_density, segment.line, ends, outside)), segment.family.terms
 
 
 def _weigh(

@@ -88,7 +88,7 @@ def read_likelihood(
     if layout is None:
         init = as_arrays(_USUAL_START if init is None else init, "init")
         layout = Layout.of(init)
-    starts = np.zeros((0, layout.size)) if init is None else layout.ravel(init, "init")[None]
+    starts = read_starts(init, layout)
     box, args = as_box(support, layout), args if isinstance(args, tuple) else (args,)
 
     def term(*datum: Any) -> Function:
@@ -107,6 +107,14 @@ def read_likelihood(
     is_traced()  # The caller's trace must be in float64, and ours below hides that.
     with jax.enable_x64(True):
         return Input(jax.vmap(term)(each), np.zeros(len(jax.tree.leaves(each)[0])))
+
+
+def read_starts(init: Any, layout: Layout) -> Any:
+    """The starting points of a `Function`: one, or none."""
+    starts = np.zeros((0, layout.size)) if init is None else layout.ravel(init, "init")[None]
+    if starts.ndim != 2:
+        raise JaxpostError(f"init must be one parameter {layout}.")
+    return starts
 
 
 def _rows(data: Any) -> Any:

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.densities.grid import Tabulated
-from jaxpost.densities.term import Term
+from jaxpost.densities.term import Term, box_of
 from jaxpost.engines.combine import Accuracy, combine, is_closed_form, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family, Measure
 from jaxpost.engines.on_grid import OnGrid
 from jaxpost.numerics.batching import blocked_map, pad_batch, sweep
 from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.bounds import Box
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.inputs import VANISHING, Input, map_inputs
 
@@ -37,10 +38,18 @@ def integrate(inputs: Sequence[Input], weights: Array, accuracy: Accuracy) -> In
 
 
 def family_of(terms: Sequence[Term], effort: Effort | None) -> Family:
-    if any(isinstance(term, Tabulated) for term in terms):
-        # Only a path needs each term's mass off the grid, which is slow to compile.
-        return OnGrid.of(terms, [jnp.array(jnp.nan)] * len(terms))
-    return combine(terms, effort)
+    if not any(isinstance(term, Tabulated) for term in terms):
+        return combine(terms, effort)
+    # In a product, a bound of any factor is a true bound of the grid.
+    box = common_box(terms)
+    terms = [term.replace(support=box) if isinstance(term, Tabulated) else term for term in terms]
+    # Only a path needs each term's mass off the grid, which is slow to compile.
+    return OnGrid.of(terms, [jnp.array(jnp.nan)] * len(terms))
+
+
+def common_box(terms: Sequence[Term]) -> Box:
+    lows, highs = (jnp.stack(side) for side in zip(*map(box_of, terms), strict=True))
+    return Box(lows.max(0), highs.min(0))
 
 
 @entry

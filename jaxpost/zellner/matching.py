@@ -1,29 +1,36 @@
 """One maximum-entropy problem: place the nodes, solve the dual, check the answer on others."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.densities.custom import Function
 from jaxpost.densities.grid import Tabulated
-from jaxpost.densities.term import Flat, Term, box_of
+from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.nodes import Nodes
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.quadrature import Rule
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.dual import Minimum, minimize
 from jaxpost.zellner.frames import Frame, Plan, has_own_nodes, place, released
-from jaxpost.zellner.moments import MAX_NOISE, Constraints, Functions, Powers, Tilt
+from jaxpost.zellner.integral import common_box
+from jaxpost.zellner.moments import MAX_NOISE, Constraints, Functions, Powers
 
 _MAX_PASSES = 40
+# A high power spreads over several times its mean.
+_MARGIN = 5.0
 _PROBES = 2.0 ** np.array(sorted(range(-60, 61), key=abs))
 
 
 class Match(NamedTuple):
     multipliers: Array
+    """Of the gaps."""
+    raw_multipliers: Array
     log_integral: Array
     frame: Frame
     error: Array
@@ -39,14 +46,13 @@ class _Table(NamedTuple):
 
 class Problem(NamedTuple):
     prior: Term
-    domain: Tilt
-    """The support and any starting point, as a tilt that has no multipliers yet."""
+    domain: Function
+    """The support and any starting point, with a `Tilt` that has no multipliers yet."""
     constraints: Constraints
 
     @property
     def box(self) -> Box:
-        own, given = box_of(self.prior), box_of(self.domain)
-        return Box(jnp.maximum(own.low, given.low), jnp.minimum(own.high, given.high))
+        return common_box([self.prior, self.domain])
 
     @property
     def chart(self) -> Box | None:
@@ -54,8 +60,8 @@ class Problem(NamedTuple):
         bounded = self.prior.bounded or self.domain.bounded
         return self.box if bounded and not has_own_nodes(self.prior) else None
 
-    def tabulate(self, frame: Frame, rule: object) -> _Table:
-        family, both = place([self.prior, self.domain], frame, rule), jnp.ones(2)  # type: ignore[arg-type]
+    def tabulate(self, frame: Frame, rule: Rule) -> _Table:
+        family, both = place([self.prior, self.domain], frame, rule), jnp.ones(2)
         nodes = family.nodes(both)
         log_base = nodes.log_mass(both)
         return _Table(nodes, log_base, self.gaps(hold(nodes.points)), family.status)
@@ -80,7 +86,7 @@ def match(problem: Problem, plan: Plan) -> Match:
     growth = value - found.value + (nodes.offset.sum() - coarse_offset)
     sizes = jnp.sqrt(gaps**2 @ mass) if exact else jnp.abs(gaps) @ mass
     rounding = 1e-15 * (jnp.abs(multipliers) @ sizes + jnp.abs(coarse_offset))
-    error = jnp.maximum(2 * jnp.max(jnp.abs(gaps @ mass) / sizes), jnp.abs(growth)) - rounding
+    error = jnp.maximum(_MARGIN * jnp.max(jnp.abs(gaps @ mass) / sizes), jnp.abs(growth)) - rounding
     error = jnp.maximum(error, 0.0)
 
     if exact:
@@ -109,7 +115,8 @@ def match(problem: Problem, plan: Plan) -> Match:
     multipliers, value = _differentiable(problem, table, mass, multipliers, found.basis, value)
     link = problem.constraints.moments.sum()
     value = void(value + nodes.offset.sum(), status, link)
-    return Match(void(multipliers, status, link), value, frame, error, status)
+    multipliers = void(multipliers, status, link)
+    return Match(multipliers, problem.constraints.raw(multipliers), value, frame, error, status)
 
 
 def _on_own_nodes(
@@ -147,7 +154,7 @@ def _search(problem: Problem, plan: Plan) -> tuple[Frame, Minimum, Array]:
         found, nodes = solve(frame)
         return frame, found, nodes.offset.sum()
 
-    def advance(state: tuple) -> tuple:  # type: ignore[type-arg]
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         frame, _, count, (_, before, _) = state
         found, nodes = solve(frame)
         new, moved = frame.refit(released(nodes), found.mass, constraints.moments.size + size + 1)

@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import Module, static
+from jaxpost.numerics.module import Module
 from jaxpost.numerics.staging import Staged
 from jaxpost.status import Status, first, unless
 from jaxpost.zellner.dual import eliminate
@@ -150,34 +148,16 @@ def _is_possible(moments: Array, low: Array, high: Array) -> Array:
     return positive(moments) & positive(times_room(above, high, -1))
 
 
-class Tilt(Term):
-    """exp(-λ @ gaps) on a support. Without multipliers it is the support alone."""
+class Tilt(Module):
+    """The exponent -λ @ gaps, which stands where a `Function` has its staged log density."""
 
-    constraints: Constraints | None
-    multipliers: Array | None
-    support: Box | None
-    center: Array | None
-    event: Layout = static()
+    constraints: Constraints | None = None
+    multipliers: Array | None = None
 
-    def log_value(self, x: Array) -> Array:
-        value = jnp.zeros(())
-        if self.constraints is not None and self.multipliers is not None:
-            value = -(self.multipliers * self.constraints.gaps(x)).sum()
-        if self.support is None:
-            return value
-        return jnp.where(self.support.contains(x).all(), value, -jnp.inf)
-
-    @property
-    def layout(self) -> Layout:
-        return self.event
-
-    @property
-    def box(self) -> Box | None:
-        return self.support
-
-    @property
-    def starts(self) -> Array | None:
-        return None if self.center is None else self.center[None]
+    def __call__(self, x: Array) -> Array:
+        if self.constraints is None or self.multipliers is None:
+            return jnp.zeros(())
+        return -(self.multipliers * self.constraints.gaps(x)).sum()
 
     @property
     def cost(self) -> int:

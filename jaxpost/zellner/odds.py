@@ -131,7 +131,7 @@ def _normalized(out: Update, total: Array, status: Array) -> tuple[Array, Array,
 
 
 @functools.partial(entry, static_argnums=2)
-def _odds(marginals: list[tuple[Array, ...]], priors: Array, exhaustive: bool) -> Odds:
+def _odds(marginals: Sequence[tuple[Array, ...]], priors: Array, exhaustive: bool) -> Odds:
     values, statuses, weights = zip(*marginals, strict=True)
     value, weight = (jnp.stack(jnp.broadcast_arrays(*x), -1) for x in (values, weights))
     log_priors, shortfall = jnp.log(priors), 1 - priors.sum(-1)

@@ -80,7 +80,7 @@ class Output(Module, abc.ABC):
     def sample_predictive(
         self, key: Array, simulate: Callable[[Array, Any], Any], shape: int | tuple[int, ...] = ()
     ) -> Any:
-        """Draws of new data, from `simulate(key, θ)` at draws of θ. Axes: `shape + batch + data`."""
+        """Draws of `simulate(key, θ)` at draws of θ, with axes `shape + batch + data`."""
         parameter_key, data_key = jax.random.split(key)
         parameters = self.posterior.sample(parameter_key, shape)
         lead = ((shape,) if isinstance(shape, int) else tuple(shape)) + np.shape(self.status)
@@ -105,7 +105,11 @@ class Output(Module, abc.ABC):
     @lazy
     def _constants(self) -> tuple[Array, Array]:
         """What the two terms need added to be ln π and ln l, and whether that is known."""
-        return _normalize(self._inputs, self._weights, *self._prior_total(np.ones(1)))
+        return self._normalizers()
+
+    def _normalizers(self, given: Any = True) -> tuple[Array, Array]:
+        """`given` marks the priors that are the user's own, and may be improper."""
+        return _normalize(self._inputs, self._weights, given, *self._prior_total(np.ones(1)))
 
     def _prior_total(self, power: Any) -> tuple[Array, Array]:
         """log ∫ π^power and its status."""
@@ -130,12 +134,12 @@ def is_endless(status: Array) -> Array:
 
 @entry
 def _normalize(
-    inputs: tuple[Input, ...], weights: Array, total: Array, status: Array
+    inputs: tuple[Input, ...], weights: Array, given: Array, total: Array, status: Array
 ) -> tuple[Array, Array]:
-    endless = is_endless(status)
+    endless = is_endless(status) & given
     constant = jnp.where(endless, 0.0, -total)
     # Draws give every integral up to one factor, which cancels only if the prior's weight is 1.
-    drawn = [isinstance(given.term, Sampled) for given in inputs]
+    drawn = [isinstance(one.term, Sampled) for one in inputs]
     known = ((weights[..., 0] == 1) | (not drawn[0])) & (not drawn[1])
     status = first(jnp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))
     return jnp.stack([constant, jnp.zeros_like(constant)], -1), status

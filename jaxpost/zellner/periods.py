@@ -21,18 +21,27 @@ from jaxpost.engines.nodes import evaluate
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import common_shape, entry, real
+from jaxpost.numerics.boundary import common_shape, entry, lazy, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 from jaxpost.status import Status, first, unless
 from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.product import multiply
+from jaxpost.zellner.product import Update
 
 _NO_PERIODS = (
     "There are no periods. Give `data` with a log-likelihood function, or densities whose last "
     "batch axis runs over the periods."
 )
+
+
+class Periods(Update):
+    """The outputs of successive periods, along the last batch axis."""
+
+    @lazy
+    def _constants(self) -> tuple[Array, Array]:
+        # A later period's prior has no constant of its own to fall back on.
+        return self._normalizers(given=np.arange(self.status.shape[-1]) == 0)
 
 
 def sequential(
@@ -75,7 +84,7 @@ def sequential(
     first_effort([start.term, periods.term], accuracy, final=False)  # Do the parameters agree?
     common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
     priors, status = _priors(start, periods, discount)
-    return multiply((priors, periods), np.ones(2), accuracy, throw, status)  # type: ignore[arg-type]
+    return Periods.of((priors, periods), np.ones(2), accuracy, throw, status)
 
 
 @entry
@@ -106,7 +115,7 @@ def _accumulate(prior: Any, likelihoods: Any, discount: Array) -> Term:
     else:
         return _Past.of(prior, likelihoods, discount)
 
-    def step(old: Term, likelihood: Term) -> tuple[Term, Term]:
+    def step(old: Any, likelihood: Any) -> tuple[Any, Any]:
         return absorb(old, likelihood, discount), old
 
     return jax.lax.scan(step, absorb(prior, None, discount), likelihoods)[1]

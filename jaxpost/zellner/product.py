@@ -1,9 +1,8 @@
 """Bayes' rule, the likelihood alone, and the quality-adjusted rule: g ∝ π^w₁ l^w₂."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -12,7 +11,7 @@ from jaxpost.engines.combine import Accuracy
 from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import broadcast_reals, common_shape, computed, entry, namespace
-from jaxpost.status import Status, first, void
+from jaxpost.status import first, void
 from jaxpost.zellner.inputs import VANISHING, Input, read
 from jaxpost.zellner.integral import Integral, integrate
 from jaxpost.zellner.output import Output
@@ -25,8 +24,25 @@ class Update(Output):
     _qualities: Array
     _family: Family
 
+    @classmethod
+    def of(
+        cls,
+        inputs: tuple[Input, Input],
+        weights: Any,
+        accuracy: Accuracy,
+        throw: bool,
+        status: ArrayLike = 0,
+    ) -> Self:
+        """The output for these inputs. `status` is that of whatever produced them."""
+        prior, likelihood = (given.shape for given in inputs)
+        common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
+        report, parts = _align(inputs, weights, integrate(inputs, weights, accuracy), status)
+        out = cls(*report, accuracy, throw, *parts)  # type: ignore[call-arg, arg-type]
+        out._check(out.status)
+        return out
+
     @computed
-    def posterior(self) -> Distribution:  # type: ignore[override]
+    def posterior(self) -> Distribution:
         return self._family.posterior(void(self._qualities, self.status[..., None]))
 
     @property
@@ -75,38 +91,16 @@ def update(
     xp = namespace(w1, w2)
     qualities = xp.stack([w1 + xp.where(w1 == 0, VANISHING, 0.0), w2], -1)
     inputs = read(prior, log_likelihood, args, None, init, support)
-    return multiply(inputs, qualities, Accuracy(tol, level), throw)
-
-
-def multiply(
-    inputs: tuple[Input, Input],
-    weights: Array,
-    accuracy: Accuracy,
-    throw: bool,
-    status: ArrayLike = Status.OK,
-) -> Update:
-    """The output for these inputs. `status` is that of whatever produced them."""
-    prior, likelihood = (given.shape for given in inputs)
-    common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
-    integral = integrate(inputs, weights, accuracy)
-    *found, family = _assemble(inputs, weights, integral, np.int32(0) + status)
-    out = Update(*found[:3], accuracy, throw, *found[3:], family)  # type: ignore[call-arg]
-    out._check(out.status)
-    return out
+    return Update.of(inputs, qualities, Accuracy(tol, level), throw)
 
 
 @entry
-def _assemble(
-    inputs: tuple[Input, ...], weights: Array, integral: Integral, status: Array
-) -> tuple[Any, ...]:
+def _align(
+    inputs: tuple[Input, ...], weights: Array, integral: Integral, status: Any
+) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+    """The report and the parts of an output, with the batch axes of all in line."""
     status = first(status, integral.status)
     inputs = tuple(given.padded(status.ndim) for given in inputs)
     weights = jnp.broadcast_to(weights, (*status.shape, len(inputs)))
-    return (
-        status,
-        integral.error,
-        void(integral.log_value, status),
-        inputs,
-        weights,
-        integral.family,
-    )
+    report = status, integral.error, void(integral.log_value, status)
+    return report, (inputs, weights, integral.family)

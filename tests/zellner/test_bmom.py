@@ -73,9 +73,12 @@ def test_every_combination_is_laplace():
 
 @pytest.mark.parametrize(
     ("formula", "rows", "message"),
-    [(FORMULA, 4, "too few|identifies|collinear"), ("share ~ price + I(2 * price)", 16, "collinear"),
-     ("share ~ cost", 16, "cost")],
-)  # fmt: skip
+    [
+        ("share ~ price", 2, "too few"),
+        ("share ~ price + I(2 * price)", 16, "collinear"),
+        ("share ~ cost", 16, "cost"),
+    ],
+)
 def test_bad_input(formula, rows, message):
     with pytest.raises(jp.JaxpostError, match=message) as error:
         zellner.bmom(formula, OLD[:rows])

@@ -49,6 +49,17 @@ def test_the_radius_solution_is_efficient():
     assert_allclose(found.input[0], inputs, rtol=1e-11)
 
 
+def test_a_radius_solution_with_unequal_supports():
+    g, h, candidate = np.array([[0.5, 0.5, 0], [0.2, 0.3, 0.5], [0.9, 0.1, 0]])
+    with np.errstate(divide="ignore"):
+        grids = [jp.Grid(np.arange(3.0), np.log(p), weights=1) for p in (g, h, candidate)]
+    solution = jp.solve(*grids[:2], 0.7)
+    product = (g ** (1 - solution.eta) * h**solution.eta)[:2]
+    found = zellner.balance(solution, grids[2])
+    assert_allclose(found.input, candidate[:2] @ np.log(product), rtol=1e-12)
+    assert_allclose(found.delta, stats.entropy(candidate[:2], product), rtol=1e-12)
+
+
 def test_maximum_entropy_is_efficient():
     out = zellner.maxent([1.5, 6.25])
     found = zellner.balance(out, jp.Normal([1.5, 0.0], 2.0))

@@ -46,6 +46,14 @@ def test_a_likelihood_function(engine):
     assert_allclose(summary(out), filtered(Y, 0.8), rtol=1e-8)
 
 
+def test_a_discounted_prior_that_spills_off_the_grid_has_no_evidence():
+    x = np.linspace(-20, 20, 801)
+    out = zellner.sequential(jp.Grid(x, -(x**2) / 8), normal, Y, discount=0.01)
+    assert_allclose(out.posterior.mean, filtered(Y, 0.01)[0], rtol=1e-8)
+    with pytest.raises(jp.JaxpostError, match="cuts off"):
+        _ = out.log_evidence
+
+
 def test_vectors_without_a_prior():
     means, cov = Y.reshape(3, 2), np.array([[2.0, 1.0], [1.0, 3.0]])
     out = zellner.sequential(None, jp.MultivariateNormal(means, cov), discount=0.5)

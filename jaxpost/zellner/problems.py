@@ -1,0 +1,139 @@
+"""A batch of maximum-entropy problems, read from the user's arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.custom import Function, as_box
+from jaxpost.densities.grid import Grid
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.term import Flat, Term
+from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import Shape
+from jaxpost.numerics.boundary import is_traced, real
+from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
+from jaxpost.numerics.module import Module, static
+from jaxpost.numerics.staging import Staged, stage
+from jaxpost.zellner.inputs import Input, map_inputs, read_starts
+from jaxpost.zellner.matching import Problem
+from jaxpost.zellner.moments import Functions, Powers, Tilt
+
+
+class Problems(Module):
+    """A batch of priors and one of moments, and what they share."""
+
+    prior: Input
+    moments: Array
+    domain: Function
+    functions: Staged | None
+    about: Any
+    event_ndim: int = static()
+
+    @property
+    def moments_shape(self) -> Shape:
+        return self.moments.shape[: self.moments.ndim - self.event_ndim]
+
+    def map(self, fn: Callable[..., Any], *others: tuple[Any, Shape], cost: int = 0) -> Any:
+        """`fn(problem, *others)` for each member."""
+
+        def one(terms: tuple[Term], moments: Array, *others: Any) -> Any:
+            if self.functions is None:
+                return fn(Problem(*terms, self.domain, Powers(moments, self.about)), *others)
+            return fn(Problem(*terms, self.domain, Functions(moments, self.functions)), *others)
+
+        return map_inputs(one, [self.prior], (self.moments, self.moments_shape), *others, cost=cost)
+
+    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> "Problems":
+        def pick(x: Array, own: Shape) -> np.ndarray:
+            return np.broadcast_to(x, shape + np.shape(x)[len(own) :])[members]
+
+        prior = self.prior
+        if prior.shape:
+            prior = jax.tree.map(lambda x: pick(x, self.prior.shape), prior)
+        return self.replace(prior=prior, moments=pick(self.moments, self.moments_shape))
+
+
+def read_problems(
+    moments: Array, support: Any, prior: Any, functions: Any, about: Any, init: Any
+) -> Problems:
+    absent = prior is None
+    if support is not None and not (isinstance(support, tuple | list) and len(support) == 2):
+        if prior is not None:
+            raise JaxpostError(
+                "With a prior, support must be a pair (low, high). For a discrete support give "
+                "the prior as Grid(points, log_probabilities, weights=1)."
+            )
+        prior, support = _points(support), None
+    term = Flat(_layout(support, init)) if prior is None else as_term(prior, "prior")
+    layout, box = term.layout, as_box(support, term.layout)
+    if box is not None and not is_traced() and np.isinf(box).all():
+        box = None
+    starts = read_starts(init, layout)
+    event: Shape
+    if functions is None:
+        staged, event = None, () if layout == SCALAR else (layout.size,)
+        moments = moments[None] if moments.ndim == 0 else moments
+        event += moments.shape[-1:]
+    else:
+        staged, event = _stage(functions, layout)
+        moments = moments[None] if moments.ndim == 0 and event == (1,) else moments
+    if moments.shape[moments.ndim - len(event) :] != event or 0 in moments.shape:
+        wanted = "the powers of each coordinate" if functions is None else "one for each function"
+        raise JaxpostError(
+            f"moments has shape {moments.shape}, but must end in shape {event} and not be empty: "
+            f"{wanted}, for a parameter {layout}."
+        )
+    origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
+    if origin.ndim != 1:
+        raise JaxpostError(f"`about` must be one parameter {layout}.")
+    domain = Function(Tilt(), starts, box, layout)  # type: ignore[arg-type]
+    return Problems(
+        Input.of(term).replace(absent=absent), moments, domain, staged, origin, len(event)
+    )
+
+
+def _layout(support: Any, init: Any) -> Layout:
+    if init is not None:
+        return Layout.of(as_arrays(init, "init"))
+    shapes = [np.shape(side) for side in support or ()]
+    return Layout.array(*max(shapes, key=len)) if any(shapes) else SCALAR
+
+
+def _points(support: Any) -> Term:
+    """Counting measure on the points."""
+    points = real(list(support) if isinstance(support, set | frozenset) else support, "support")
+    if points.ndim != 1 or len(points) < 3 - isinstance(support, set | frozenset | range):
+        raise JaxpostError(
+            "support must be a tuple (low, high), or a range, a set or a vector of 3 or more "
+            f"points, not {support!r:.60}."
+        )
+    points = np.unique(points) if isinstance(points, np.ndarray) else jnp.sort(points)
+    return as_term(Grid(points, np.zeros(len(points)), weights=1.0), "support")
+
+
+def _stage(functions: Any, layout: Layout) -> tuple[Staged, Shape]:
+    """The functions as one that gives a flat vector, and the shape of their moments."""
+    listed = functions if isinstance(functions, list | tuple) else [functions]
+    if not listed or not all(map(callable, listed)):
+        raise JaxpostError(
+            f"functions must be a function or a list of them, not {functions!r:.60}."
+        )
+    shapes = []
+
+    def flat(x: Array) -> Array:
+        values = jax.tree.leaves([fn(layout.unravel(x)) for fn in listed])
+        vector = jnp.concatenate([jnp.ravel(value) for value in values]).astype(jnp.float64)
+        shapes.append(vector.shape)
+        return vector
+
+    try:
+        return stage(flat, layout.size), shapes[0]
+    except (jax.errors.JAXTypeError, IndexError) as error:
+        raise JaxpostError(
+            f"JAX cannot trace the moment functions at a parameter {layout}. Write them with "
+            "jax.numpy, and give the parameter's shape with `init=`."
+        ) from error
