@@ -12,20 +12,34 @@ from jax.scipy.special import ndtr
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.design.jobs import Job, Values
+from jaxpost.design.slices import LEVELS, Slices, slices
 from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.combine import Accuracy, first_effort
+from jaxpost.engines.combine import Accuracy, first_effort, is_closed_form
 from jaxpost.engines.effort import Effort
+from jaxpost.engines.placed import Placed
+from jaxpost.numerics.batching import reshape_batch, take
+from jaxpost.numerics.laplace import LogDensity, Peak, choose
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import Module, static
-from jaxpost.numerics.quadrature import sobol
 from jaxpost.rules import Fixed, Radius, Rule
 from jaxpost.rules.rule import HISTORY, Studies
-from jaxpost.solver.solution import Solution, at_radius
+from jaxpost.solver.solution import Solution, at_fraction, at_radius
 from jaxpost.status import Status, first, unless
 
 TOLERANCE = 0.003
-# For each level: Sobol points, and the degrees of freedom of their t.
-_LEVELS = [(2**11, 40.0), (2**13, 12.0), (2**15, 6.0)]
+# The rest of the tolerance is for the error that all replicates share, and so cannot show.
+_ALLOWED = 0.0025
+_SMALL_RADIUS = 0.3
+
+
+class Simulated(NamedTuple):
+    """One trial's terms."""
+
+    studies: Studies
+    parameters: Array
+    """The true ones, from which the search for the mode starts."""
+    origins: Any = None
+    """The row of the population that each subject was drawn from."""
 
 
 class Finding(NamedTuple):
@@ -48,8 +62,7 @@ class Analysis(Module, abc.ABC):
         return 1
 
     @abc.abstractmethod
-    def __call__(self, studies: Studies, points: Array, guess: Array) -> Finding:
-        """`guess` is near the posterior's mode."""
+    def __call__(self, trial: Simulated, points: Array) -> Finding: ...
 
     @abc.abstractmethod
     def harder(self, studies: Studies) -> "Analysis | None": ...
@@ -77,8 +90,8 @@ class General(Analysis):
     def width(self) -> int:
         return 1 if self.effort else 256
 
-    def __call__(self, studies: Studies, points: Array, guess: Array) -> Finding:
-        choice = self.rule.choose(studies, self.effort)
+    def __call__(self, trial: Simulated, points: Array) -> Finding:
+        choice = self.rule.choose(trial.studies, self.effort)
         radius = isinstance(choice.detail, Solution)
         eta = choice.detail.eta if radius else 1 - choice.a0.mean()
         return Finding(*self._read(choice.posterior, points), choice.a0, eta, choice.status)
@@ -89,62 +102,114 @@ class General(Analysis):
         return effort and self.replace(effort=effort)
 
 
-class Nearby(Analysis):
-    """One set of nodes, around a fixed weight's posterior or around a radius's center.
+class Sliced(Analysis):
+    """A fixed weight or a radius, on nodes that are laid out for the one tail area."""
 
-    A small radius cannot move the posterior off them. If a large one does, the error shows it.
-    """
-
-    effort: Effort
+    nodes: Slices
+    level: int = static()
+    follows: bool = static()
+    """False if one set of nodes serves: a small radius cannot move the posterior off its center's."""
 
     @staticmethod
     def suits(rule: Rule, studies: Studies) -> bool:
-        # The pooled posterior is proper whenever the center is, so it needs no search of its own.
-        pools = isinstance(rule, Radius) and rule.given_as == "r" and rule.names[1] == "pooled"
-        return (pools or isinstance(rule, Fixed)) and all(term.smooth for term in studies.terms)
+        smooth = all(term.smooth for term in studies.terms)
+        return isinstance(rule, Radius | Fixed) and smooth and studies.prior.layout.size <= 40
 
     @classmethod
-    def at_level(cls, like: Analysis, studies: Studies, level: int) -> "Nearby":
-        rule = sobol(studies.prior.layout.size, *_LEVELS[level])
-        # Means and sds need only be near enough to show that the nodes cover the posterior.
-        return cls(like.rule, like.index, like.wald, Effort(rule, level + 1, 1, False, 0.03))
+    def at_level(cls, like: Analysis, studies: Studies, level: int) -> "Sliced":
+        rule, follows = like.rule, False
+        if isinstance(rule, Radius):
+            # The pooled posterior is proper whenever the center is, so it needs no search.
+            pools = rule.given_as == "r" and rule.names[1] == "pooled"
+            follows = not (pools and rule.value <= _SMALL_RADIUS and level < 2)
+        nodes = slices(studies.prior.layout.size, level)
+        return cls(rule, like.index, like.wald, nodes, level, follows)
 
     def harder(self, studies: Studies) -> Analysis:
-        level = self.effort.level
-        return self.at_level(self, studies, level) if level < len(_LEVELS) else self.general(studies)
+        if self.level + 1 < len(LEVELS):
+            return self.at_level(self, studies, self.level + 1)
+        return self.general(studies)
 
-    def __call__(self, studies: Studies, points: Array, guess: Array) -> Finding:
-        if isinstance(self.rule, Radius):
-            line = self.rule.line(studies)
-            anchor = line.start
-        else:
-            anchor = fixed_weights(self.rule, studies)
-        family = Adaptive.of(studies.terms, self.effort).replace(starts=guess[None])
-        peaks, placed = family._peaks(anchor)
-        rough = self.effort.level < len(_LEVELS)
-        terms = tuple(map(_SinglePrecision, family.terms)) if rough else family.terms
-        peaks = jax.vmap(lambda peak: peak.aligned(self.index))(peaks)
-        nodes = family.replace(terms=terms)._place(peaks, anchor[None], placed)
-        family = family.replace(shared=nodes)
-        if isinstance(self.rule, Radius):
-            found = at_radius(family.segment(*line), self.rule.value)
+    def __call__(self, trial: Simulated, points: Array) -> Finding:
+        studies, rule = trial.studies, self.rule
+        # Means and sds need only be near enough to show that the nodes cover the posterior.
+        effort, size = Effort(self.nodes, self.level, 1, False, 0.05), studies.prior.layout.size
+        family: Adaptive = _Aligned(
+            jnp.int32(Status.OK),
+            studies.terms,
+            effort,
+            trial.parameters[None, :size],
+            None,
+            self.index,
+        )
+        if isinstance(rule, Radius):
+            line = rule.line(studies)
+            nodes = family.nodes(line.start)
+            family = family if self.follows else family.on(nodes)
+            at = at_radius if rule.given_as == "r" else at_fraction
+            found = at(family.segment(*line), rule.value)
             weights, eta, status = line.at(found._t, found.eta), found.eta, found.status
-            drift = jnp.nan_to_num(found.error) * nodes.statistic(line.end - line.start)
+            if self.follows:
+                nodes = family.nodes(weights)
+            else:
+                status = first(nodes.status, status)
+            drift = found.error * nodes.statistic(line.end - line.start)
         else:
-            weights, eta, drift = anchor, 1 - anchor[HISTORY].mean(), jnp.zeros(())
-            status = placed if self.wald else family.measure(anchor).status
-        mass, values = nodes.normalize(weights)[1], nodes.points[:, self.index]
-        below, estimate = (values < points[:, None]) @ mass, values @ mass
+            weights = fixed_weights(rule, studies)
+            nodes, eta, drift = family.nodes(weights), 1 - weights[HISTORY].mean(), jnp.zeros(())
+            status = nodes.status if self.wald else family.on(nodes).measure(weights).status
+        mass, box, peak = nodes.normalize(weights)[1], family.box(weights), take(nodes.peaks, 0)
+        released = points if box is None else take(box, self.index).release(points)
+        shares = self.nodes.below((released - peak.center[self.index]) / peak.scale[self.index, 0])
+        below, estimate = jnp.clip(shares @ mass, 0.0, 1.0), nodes.points[:, self.index] @ mass
         # The decision's tail area errs through the sum, and through the η that the sums gave.
-        influence = mass * ((values < points[0]) - below[0])
+        influence = mass * (shares[0] - below[0])
         error = jnp.hypot(nodes.error(influence), (influence * drift).sum())
+        error += self.nodes.axis_error(mass)
         if self.wald:
             below, estimate = self._read(family.posterior(weights), points)
-        else:
-            status = first(status, unless(error <= TOLERANCE, Status.INACCURATE))
+            error = (
+                jnp.abs((influence * drift).sum()) if isinstance(rule, Radius) else jnp.zeros(())
+            )
         # Only the search for the mode can show that there is no posterior.
-        status = first(placed, unless(status == 0, Status.INACCURATE))
+        status = first(
+            unless(status != Status.IMPROPER, Status.IMPROPER),
+            unless((status == 0) & (error <= _ALLOWED), Status.INACCURATE),
+        )
         return Finding(below, estimate, weights[HISTORY], eta, status)
+
+
+class _Aligned(Adaptive):
+    """Turns the nodes so that their first axis is that of one parameter."""
+
+    index: int = static(default=0)
+
+    @property
+    def follows(self) -> bool:
+        return self.shared is None
+
+    def _place(self, weights: Array) -> Placed:
+        peaks, status = self._peaks(weights)
+        peak = _toward_moments(self.released(weights), take(peaks, 0)).aligned(self.index)
+        peaks = reshape_batch(peak, (), (1,))
+        finest = self.effort.level + 1 == len(LEVELS)
+        family = self if finest else self.replace(terms=tuple(map(_Rough, self.terms)))
+        return family._evaluate(peaks, self.effort.rule, weights, status)
+
+
+def _toward_moments(log_density: LogDensity, peak: Peak) -> Peak:
+    """A skewed posterior's mass is not at its mode. Two variational steps move the normal there."""
+    size = len(peak.center)
+    z = np.vstack([np.eye(size), -np.eye(size)]) * size**0.5
+
+    def step(peak: Peak, _: None) -> tuple[Peak, None]:
+        slopes = jax.vmap(jax.grad(lambda u: log_density(peak.center + peak.scale @ u)))(z)
+        covariance = jnp.linalg.inv(-(z.T @ slopes + slopes.T @ z) / (2 * len(z)))
+        shift, root = covariance @ slopes.mean(0), jnp.linalg.cholesky(covariance)
+        moved = peak._replace(center=peak.center + peak.scale @ shift, scale=peak.scale @ root)
+        return choose(jnp.isfinite(root).all() & (shift @ shift < size), moved, peak), None
+
+    return jax.lax.scan(step, peak, length=2)[0]
 
 
 class Analyzed(Job):
@@ -162,20 +227,26 @@ class Analyzed(Job):
         analysis = self.analysis.harder(self.template)
         return analysis and self.replace(analysis=analysis)
 
-    def analyze(
-        self, studies: Studies, parameters: Array, margin: Array, level: Array
-    ) -> tuple[Values, Array]:
+    def analyze(self, trial: Simulated, margin: Array, level: Array) -> tuple[Values, Array]:
         """What every trial reports, and the posterior probability below the margin."""
-        truth, guess = parameters[self.analysis.index], parameters[: studies.prior.layout.size]
-        found = self.analysis(studies, jnp.stack([margin, truth]), guess)
+        truth = trial.parameters[self.analysis.index]
+        found = self.analysis(trial, jnp.stack([margin, truth]))
         values = {
             "status": first(found.status, unless(jnp.isfinite(found.below).all(), Status.IMPROPER)),
             "error": found.estimate - truth,
             "covered": jnp.abs(2 * found.below[1] - 1) <= level,
-            "borrowed": found.a0 @ jnp.stack(studies.sizes),
+            "borrowed": found.a0 @ jnp.stack(trial.studies.sizes),
             "eta": found.eta,
         }
         return values, found.below[0]
+
+
+def quickest(rule: Rule, template: Studies, index: int, wald: bool) -> Analysis:
+    """The first method to try, for a rule without batch axes."""
+    general = General(rule, index, wald, None)
+    if not is_closed_form(rule.terms(template)) and Sliced.suits(rule, template):
+        return Sliced.at_level(general, template, 0)
+    return general.general(template)
 
 
 def fixed_weights(rule: Rule, studies: Studies) -> Array:
@@ -183,8 +254,11 @@ def fixed_weights(rule: Rule, studies: Studies) -> Array:
     return studies.weights(studies.per_study(rule.a0, "a0"))
 
 
-class _SinglePrecision(Term):
-    """Twice as quick. Any rounding that matters shows up in the error, like a lack of nodes."""
+class _Rough(Term):
+    """A term in float32, which is over twice as quick.
+
+    Any rounding that matters shows up in the error, like a lack of nodes.
+    """
 
     term: Term
 

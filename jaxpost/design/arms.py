@@ -204,7 +204,9 @@ class Rate(Discrete):
         return self.n * self.unit * value
 
     def history(self) -> tuple[np.ndarray, np.ndarray]:
-        shapes, exposures = np.array([(term.shape, term.rate) for term in self.studies.historical]).T
+        shapes, exposures = np.array(
+            [(term.shape, term.rate) for term in self.studies.historical]
+        ).T
         return shapes - 1, exposures
 
     def cdf(self, posteriors: Posteriors, x: float) -> np.ndarray:
@@ -249,7 +251,9 @@ class Mean(Arm):
         return self.unit / namespace(self.n).maximum(self.n, 1.0) ** 0.5
 
     def history(self) -> tuple[np.ndarray, np.ndarray]:
-        means, precisions = np.array([(term.mean, term.precision) for term in self.studies.historical]).T
+        means, precisions = np.array(
+            [(term.mean, term.precision) for term in self.studies.historical]
+        ).T
         return means * precisions, precisions
 
     def cdf(self, posteriors: Posteriors, x: float) -> np.ndarray:
@@ -262,7 +266,9 @@ class Mean(Arm):
         """Rules turn near the historical means. Farther off, power moves ever more slowly."""
         totals, precisions = self.history()
         points = [np.linspace(low, high, 9)]
-        for total, precision in zip(totals[precisions > 0], precisions[precisions > 0], strict=True):
+        for total, precision in zip(
+            totals[precisions > 0], precisions[precisions > 0], strict=True
+        ):
             scale = np.hypot(self.se(), precision**-0.5)
             far = 12 * scale * 2.0 ** np.arange(1, 11)
             near = _steps(-12 * scale, 12 * scale, max(self.se() / 3, scale / 30))

@@ -62,7 +62,9 @@ def calibrate(
     good, bad = candidates[last], candidates[min(last + 1, len(candidates) - 1)]
     # A threshold is halved on the probit scale, where one near 1 keeps its digits.
     forth, back = (ndtri, ndtr) if setting == "threshold" else (np.sqrt, np.square)
-    while abs(forth(bad) - forth(good)) > 1e-6 * (1 if setting == "threshold" else max(forth(good), 1e-3)):
+    while abs(forth(bad) - forth(good)) > 1e-6 * (
+        1 if setting == "threshold" else max(forth(good), 1e-3)
+    ):
         middle = back((forth(good) + forth(bad)) / 2)
         good, bad = (middle, bad) if error(middle) <= cap else (good, middle)
     value = np.inf if setting == "radius" and good == _RADII[-1] else float(good)

@@ -43,7 +43,9 @@ class _Panels(NamedTuple):
     def positive(self, function: int) -> tuple[np.ndarray, np.ndarray]:
         """The starts and ends of the stretches on which a function is positive."""
         pieces = []
-        for (left, right), values in zip(self.points[:, [0, -1]], self.values[function], strict=True):
+        for (left, right), values in zip(
+            self.points[:, [0, -1]], self.values[function], strict=True
+        ):
             series = _TO_SERIES @ values
             cuts = np.array([-1.0, 1.0])
             if np.abs(series[1:]).sum() >= abs(series[0]):
@@ -79,7 +81,9 @@ def exceeds(
 
     def total(truths: Sequence[Truth]) -> np.ndarray:
         mean, spread = (x[:, None] for x in treatment.sampling(truths[1]))
-        return np.vecdot(panels.mass(control, truths[0]), special.ndtr((mean - boundaries) / spread))
+        return np.vecdot(
+            panels.mass(control, truths[0]), special.ndtr((mean - boundaries) / spread)
+        )
 
     return in_blocks(total, list(truths), boundaries.size)
 

@@ -31,8 +31,8 @@ class Job(Module, abc.ABC):
 
     @property
     def block(self) -> int:
-        """About a second's trials."""
-        return 64 * self.width
+        """Few enough trials to share out evenly, and to lose little when a run is killed."""
+        return 16 * self.width
 
     @abc.abstractmethod
     def trial(self, key: Array) -> Values:
@@ -96,6 +96,11 @@ def as_truth(value: Any, name: str) -> Any:
     return prior
 
 
+def extremes(truth: Any) -> Any:
+    """The numbers, or the ends of all but a negligible part of a sampling prior."""
+    return truth.interval(1 - 1e-9) if isinstance(truth, Distribution) else truth
+
+
 def realize(truth: Any, key: Array) -> Any:
     """The truth of one trial, with a draw in place of each sampling prior."""
     leaves, tree = jax.tree.flatten(truth, lambda x: isinstance(x, Distribution))
@@ -110,7 +115,9 @@ def scenarios(
 ) -> np.ndarray:
     """`build(shape, index, truth)` for each member of the truth broadcast against `shapes`."""
     paths = jax.tree.leaves_with_path(truth)
-    named = {jax.tree_util.keystr(path, simple=True, separator=" "): np.shape(x) for path, x in paths}
+    named = {
+        jax.tree_util.keystr(path, simple=True, separator=" "): np.shape(x) for path, x in paths
+    }
     shape = common_shape(**{name: s for name, s in (named | shapes).items() if s})
     if not 0 < np.prod(shape) <= 100_000:
         raise JaxpostError(f"Give from 1 to 100,000 scenarios, not a batch of shape {shape}.")

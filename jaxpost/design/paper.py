@@ -1,32 +1,24 @@
 """How η depends on the sizes of the two studies: Section 4 of Bhattacharya (2009)."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
-from jaxpost.design.analysis import Analyzed, General
-from jaxpost.design.jobs import Job, Values, as_truth, realize, scenarios
-from jaxpost.design.regression import quickest
 from jaxpost.design.settings import (
-    check_rule, finite, named, pick, pick_rule, probability, rule_for, single, whole,
+    check_rule,
+    finite,
 )
-from jaxpost.design.subjects import Population, code, padded
 from jaxpost.engines.combine import Accuracy, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Line
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.boundary import common_shape, entry
-from jaxpost.numerics.module import static
-from jaxpost.rules import Radius, Rule, fraction_by_size
+from jaxpost.rules import Radius, fraction_by_size
 from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Studies
 from jaxpost.solver.solution import at_fraction, at_radius
@@ -51,7 +43,7 @@ def eta_by_size(
     """
     sizes = finite(n_current, "n_current", 1e-9), finite(n_historical, "n_historical", 1e-9)
     common_shape(n_current=sizes[0].shape, n_historical=sizes[1].shape)
-    rule = _papers_rule(n_historical, n_current) if rule is None else rule
+    rule = papers_rule(n_historical, n_current) if rule is None else rule
     if not isinstance(rule, Radius):
         raise JaxpostError(f"Only a Radius rule has an η, not {rule!r:.60}.")
     studies = read(model, historical, current)[0]
@@ -75,50 +67,5 @@ def _solve(rule: Radius, studies: Studies, ratios: Array, effort: Effort | None)
     return (solution.eta, solution.status), solution.status, solution.error
 
 
-class TwoStudies:
-    """Both studies are simulated, to show the distribution of η and the quality of the estimate.
-
-    Simulate it with `historical=` and `current=`: each study's true parameter or, where there are
-    several, a mapping of them. Bias, error and coverage refer to the current study's.
-
-    Args:
-        model: any but `Likelihood` and `NumPyro`, which need a `Custom` trial.
-        rule: any. The default is that of `eta_by_size`.
-        parameter: the name of the one to estimate. The default is the last coefficient.
-        sigma: the true sd of one observation in a model of a mean, if it is not the model's.
-        covariates: for a regression, as in `RegressionTrial`; likewise `follow_up` and `dropout`.
-    """
-
-    def __init__(
-        self,
-        model: models.Model,
-        n_historical: ArrayLike,
-        n_current: ArrayLike,
-        rule: Rule | None = None,
-        *,
-        parameter: str | None = None,
-        sigma: float | None = None,
-        covariates: Any = None,
-        follow_up: ArrayLike | None = None,
-        dropout: float = 0.0,
-        level: float = 0.95,
-    ) -> None:
-        self._sizes = whole(n_current, "n_current", 1), whole(n_historical, "n_historical", 1)
-        common_shape(n_current=self._sizes[0].shape, n_historical=self._sizes[1].shape)
-        self._model, self._parameter = model, parameter
-        self._rule = _papers_rule(n_historical, n_current) if rule is None else rule_for(rule, {})
-        self._level = single(probability(level, "level"), "level")
-        self._source: Population | Summaries
-        if isinstance(model, models.Regression):
-            self._source, template, (history,) = code(model, None, covariates, {}, follow_up, dropout)
-            # History is a study like the current one, and so informs the same coefficients.
-            self._template = template.replace(historical=(template.current,), pinned=False, pin=template.historical[0])
-        else:
-            self._source = Summaries.of(model, sigma)
-
-    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
-        raise NotImplementedError
-
-
-def _papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:
+def papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:
     return Radius(fraction=fraction_by_size(n_historical, n_current), target="historical")

@@ -9,20 +9,27 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.design.analysis import Analysis, Analyzed, General, Nearby
+from jaxpost.design.analysis import Analyzed, Simulated, quickest
 from jaxpost.design.jobs import Job, Values, realize, scenarios
 from jaxpost.design.settings import (
-    check_rule, finite, named, pick, pick_rule, probability, rule_for, sign_of, single, whole,
+    check_rule,
+    finite,
+    named,
+    pick,
+    pick_rule,
+    probability,
+    rule_for,
+    sign_of,
+    single,
+    whole,
 )
 from jaxpost.design.subjects import Population, code, padded
 from jaxpost.design.wald import Newton
-from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
 from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.module import static
 from jaxpost.rules import Rule
-from jaxpost.rules.rule import Studies
 from jaxpost.tables.rows import Rows
 
 
@@ -83,21 +90,23 @@ class RegressionTrial:
         self._size = padded(self._numbers["n_control"].max() + self._numbers["n_treatment"])
         self._coded = code(model, historical, covariates, {treatment: arms}, follow_up, dropout)
         population, template, _ = self._coded
-        rule, self._shapes = check_rule(rule_for(rule, historical), model, template)
+        self._rule, self._shapes = check_rule(rule_for(rule, historical), model, template)
         self.names = population.names
         self.coefficient = coefficient or _treatment_effect(population)
         if self.coefficient not in population.columns or self.coefficient not in self.names:
             raise JaxpostError(f"coefficient must be one of {self.names}, not {coefficient!r}.")
-        self._analysis = quickest(rule, template, self.names.index(self.coefficient), decision == "wald")
+        self._index, self._wald = self.names.index(self.coefficient), decision == "wald"
+        self._newton = Newton.of(self._rule, self._index, *self._coded) if self._wald else None
 
     def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
         population, template, history = self._coded
         given = named(truth, ("coefficients",), "true values")["coefficients"]
 
         def build(shape: Shape, index: Shape, own: Any) -> Job:
-            rule = pick_rule(self._analysis.rule, template, shape, index)
+            rule = pick_rule(self._rule, template, shape, index)
             numbers = pick(self._numbers, shape, index)
-            analysis = self._analysis.replace(rule=rule)
+            newton = self._newton and self._newton.replace(rule=rule)
+            analysis = newton or quickest(rule, template, self._index, self._wald)
             return _Randomized(analysis, template, population, history, own, numbers, self._size)
 
         shapes = self._shapes | {name: value.shape for name, value in self._numbers.items()}
@@ -119,22 +128,13 @@ class _Randomized(Analyzed):
         truth_key, key = jax.random.split(key)
         numbers, parameters = self.numbers, self.population.vector(realize(self.truth, truth_key))
         ends = numbers["n_control"] + jnp.stack([0.0, numbers["n_treatment"]])
-        rows = self.population.draw(key, parameters, ends, self.size)
+        rows, origins = self.population.draw(key, parameters, ends, self.size)
         studies = self.population.studies(self.template, rows, self.history)
-        values, below = self.analyze(studies, parameters, numbers["margin"], numbers["level"])
+        values, below = self.analyze(
+            Simulated(studies, parameters, origins), numbers["margin"], numbers["level"]
+        )
         chance = jnp.where(numbers["sign"] > 0, 1 - below, below)
         return values | {"probability": chance, "claim": chance > numbers["threshold"]}
-
-
-def quickest(rule: Rule, template: Studies, index: int, wald: bool) -> Analysis:
-    general = General(rule, index, wald, None)
-    if is_closed_form(rule.terms(template)):
-        return general
-    if wald and Newton.suits(rule, template):
-        return Newton(rule, index, wald)
-    if Nearby.suits(rule, template):
-        return Nearby.at_level(general, template, 0)
-    return general.general(template)
 
 
 def _treatment_effect(population: Population) -> str:

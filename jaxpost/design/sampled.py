@@ -39,7 +39,9 @@ class Sampled(Job):
             above = arms[0].above(tables[0], margin)[rows[0]]
         elif isinstance(arms[0], Mean):
             control, treatment = each
-            z = (treatment.first - control.first - margin) / np.hypot(treatment.second, control.second)
+            z = (treatment.first - control.first - margin) / np.hypot(
+                treatment.second, control.second
+            )
             above = (control.weights * ndtr(z)).sum(1)
         else:
             above = overlap(tables[0], tables[1], margin, isinstance(arms[0], Proportion)).at(*rows)

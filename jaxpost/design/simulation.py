@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from jaxpost.design.trial import Trial
 from jaxpost.errors import JaxpostError
 
 MAX_TRIALS = 20_000_000
-_IN_FLIGHT = 256
+_IN_FLIGHT, _MAX_THREADS = 256, 8
 
 
 class _Block(NamedTuple):
@@ -75,10 +75,11 @@ def simulate(
                 else:
                     yield block
 
-        for done, values in _execute(jobs.ravel(), seed, unfinished(), executor):
-            if kept:
-                kept.save(done.scenario, done.start, values)
-            record(done, values)
+        with contextlib.closing(_execute(jobs.ravel(), seed, unfinished(), executor)) as finished:
+            for done, values in finished:
+                if kept:
+                    kept.save(done.scenario, done.start, values)
+                record(done, values)
     return Simulation({k: results[k].reshape(*jobs.shape, trials) for k in sorted(results)}, seed)
 
 
@@ -97,9 +98,11 @@ def plan(trial: Any, trials: int, truth: dict[str, Any]) -> np.ndarray:
 
 def _execute(
     jobs: Any, seed: int, blocks: Iterable[_Block], executor: futures.Executor | None
-) -> Iterator[tuple[_Block, Values]]:
+) -> Generator[tuple[_Block, Values], None, None]:
     if executor is None:
-        yield from ((block, jobs[block.scenario].run(seed, *block[1:])) for block in blocks)
+        # One compiled call is too small for XLA to spread, but several run side by side.
+        with futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+            yield from _execute(jobs, seed, blocks, threads)
         return
     waiting, running = iter(blocks), {}
     try:

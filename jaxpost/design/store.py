@@ -25,7 +25,9 @@ _MANIFEST, _PARTIAL = "study.json", ".partial"
 class Store:
     """Opening one changes nothing unless the directory is new or empty."""
 
-    def __init__(self, path: str | os.PathLike[str], jobs: np.ndarray, trials: int, seed: int, block: int) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], jobs: np.ndarray, trials: int, seed: int, block: int
+    ) -> None:
         self.path = Path(path)
         study = {
             "format": FORMAT,
@@ -50,14 +52,18 @@ class Store:
             raise self._refusal(f"cannot be used: {error.strerror}") from None
         if different:
             what = {"fingerprint": "design, data or true values", "version": "format version"}
-            raise self._refusal(f"holds a different study (other {what.get(different[0], different[0])})")
+            raise self._refusal(
+                f"holds a different study (other {what.get(different[0], different[0])})"
+            )
 
     def load(self, scenario: int, start: int, stop: int) -> Values | None:
         """A finished block. A damaged one counts as unfinished, and so is computed again."""
         try:
             with zipfile.ZipFile(self.path / _name(scenario, start)) as archive:
                 values = {
-                    name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
+                    name.removesuffix(".npy"): np.lib.format.read_array(
+                        io.BytesIO(archive.read(name))
+                    )
                     for name in archive.namelist()
                 }
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):

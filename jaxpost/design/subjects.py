@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.design.jobs import as_truth
+from jaxpost.design.jobs import as_truth, extremes
 from jaxpost.design.settings import finite, named, single
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression, piecewise
@@ -40,39 +40,43 @@ class Population(Module):
         if isinstance(given, Mapping) and self.model.noise.kind == "known":
             given = {"sigma": self.model.noise.sigma(study, None), **given}
         truth = as_truth(named(given, self.names, "a mapping of true values"), "")
-        last = truth[self.names[-1]]
         if self.model.glm is None or self.model.glm.shape_name:
-            finite(last if isinstance(last, np.ndarray) else last.quantile(1e-9), self.names[-1], 1e-300)
+            finite(extremes(truth[self.names[-1]]), f"The true {self.names[-1]}", 1e-300)
         return truth
 
     def vector(self, truth: Mapping[str, Array]) -> Array:
         return jnp.stack([truth[name] for name in self.names])
 
-    def draw(self, key: Array, parameters: Array, ends: Array, size: int) -> Rows:
-        """`size` rows, of which arm k has those up to `ends[k]`. The rest weigh nothing."""
+    def draw(self, key: Array, parameters: Array, ends: Array, size: int) -> tuple[Rows, Array]:
+        """`size` rows and their origins. Arm k ends at `ends[k]`, and later rows weigh nothing."""
         row_key, outcome_key, stay_key, leave_key = jax.random.split(key, 4)
         arms, count = self.offset.shape
         subject, ones = jnp.arange(size), jnp.ones(size)
-        row, spare = jnp.divmod(jax.random.uniform(row_key, (size,)) * count, 1.0)
+        position = jax.random.uniform(row_key, (size,)) * count
+        row = jnp.floor(position)
         index = row.astype(jnp.int32) + count * (subject >= ends[0]) * (arms > 1)
-        x, offset = (jnp.reshape(a, (arms * count, *a.shape[2:]))[index] for a in (self.x, self.offset))
+        x, offset = (
+            jnp.reshape(a, (arms * count, *a.shape[2:]))[index] for a in (self.x, self.offset)
+        )
         rows = Rows(x, ones, ones, ones, offset, 1.0 * (subject < ends[-1]))  # type: ignore[arg-type]
         if isinstance(family := self.model.glm, Logit):
             # What is left of the draw that picked the row is itself uniform, and costs nothing.
             chance = family.probability(self.x @ parameters + self.offset).ravel()[index]
-            return rows._replace(y=1.0 * (spare < chance))  # type: ignore[arg-type]
+            return rows._replace(y=1.0 * (position - row < chance)), index  # type: ignore[arg-type]
         model = self.model if family else self.model.replace(noise=Noise(None, None))
         y: Any = model.simulate(outcome_key, parameters, rows, Description(self.names))
         if model.outcome != "survival":
-            return rows._replace(y=y)
+            return rows._replace(y=y), index
         shortest, longest, dropout = self.censoring
         end = jnp.minimum(
             jax.random.uniform(stay_key, (size,), minval=shortest, maxval=longest),
             jax.random.exponential(leave_key, (size,)) / dropout,
         )
-        return rows._replace(y=jnp.minimum(y, end), event=1.0 * (y <= end))  # type: ignore[arg-type]
+        return rows._replace(y=jnp.minimum(y, end), event=1.0 * (y <= end)), index  # type: ignore[arg-type]
 
-    def studies(self, template: Studies, rows: Rows, history: Sequence[Rows], study: int = 0) -> Studies:
+    def studies(
+        self, template: Studies, rows: Rows, history: Sequence[Rows], study: int = 0
+    ) -> Studies:
         """The template with these rows as its current study, and with the prior that they scale."""
         model = self.model
         if study and model.noise.known:
@@ -116,9 +120,13 @@ def code(
         if fold(name) not in map(fold, needed):
             raise JaxpostError(f"treatment={name!r} is not in the formula. {suggest(name, needed)}")
     needed = [name for name in needed if fold(name) not in map(fold, arms)]
-    sources = [Study("covariates", table) for table in (past if covariates is None else [covariates])]
+    sources = [
+        Study("covariates", table) for table in (past if covariates is None else [covariates])
+    ]
     if needed and not sources:
-        raise JaxpostError(f"Give covariates, a table of {', '.join(needed)} to draw subjects from.")
+        raise JaxpostError(
+            f"Give covariates, a table of {', '.join(needed)} to draw subjects from."
+        )
     table = pd.DataFrame(
         {name: pd.concat([s.require(name) for s in sources], ignore_index=True) for name in needed},
         None if needed else [0],
@@ -146,7 +154,8 @@ def code(
     noise = np.random.default_rng(0).random(len(pool.y))  # A plug-in σ needs an imperfect fit.
     stand_in = pool._replace(y=pool.y + noise * (model.glm is None))
     twice = Rows(*(np.concatenate([a, b]) for a, b in zip(pool, stand_in, strict=True)))
-    template, description = model.from_rows([twice, *history], coding.names)
+    # Without arms, history is simulated as well, and so is like the current study.
+    template, description = model.from_rows([twice, *(history if arms else [twice])], coding.names)
     names = description.names
     names += ("sigma",) * (model.glm is None and len(names) == len(coding.names))
     if model.prior_kind == "density":  # The template has it already.

@@ -21,7 +21,9 @@ def exceeds(
         # A rule that depends on the data need not give a single boundary.
         above = 1.0 * (arms[0].above(posteriors[0], margin) > np.array(levels)[:, None, None])
         return in_blocks(
-            lambda truth: np.vecdot(above, arms[0].pmf(truth, outcomes[0])), truths[0], len(outcomes[0])
+            lambda truth: np.vecdot(above, arms[0].pmf(truth, outcomes[0])),
+            truths[0],
+            len(outcomes[0]),
         )
     table = overlap(*posteriors, margin, isinstance(arms[0], Proportion))  # type: ignore[call-arg]
     boundaries = [table.boundary(level) for level in levels]

@@ -14,7 +14,17 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
 from jaxpost.design import integrals, sums
 from jaxpost.design.arms import MAX_OUTCOMES, Arm, Mean, Proportion, Rate, Truth
-from jaxpost.design.settings import check_rule, finite, named, pick, pick_rule, probability, rule_for, sign_of, single
+from jaxpost.design.settings import (
+    check_rule,
+    finite,
+    named,
+    pick,
+    pick_rule,
+    probability,
+    rule_for,
+    sign_of,
+    single,
+)
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape, take
@@ -243,7 +253,9 @@ class Trial(abc.ABC):
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def __repr__(self) -> str:
-        shown = (f"{name}={value!r}" for name, value in self._arguments().items() if value is not None)
+        shown = (
+            f"{name}={value!r}" for name, value in self._arguments().items() if value is not None
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def only(self, task: str) -> Design:

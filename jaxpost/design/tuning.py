@@ -117,7 +117,9 @@ def _descend(start: dict[str, Array], problem: Any, free: frozenset[str]) -> dic
         return 30 * jax.nn.relu(excess) ** 2 - jnp.log(chances[-1] + 1e-12)
 
     pace = {"radius": 3.0, "threshold": 0.5, "allocation": 0.2}
-    optimizer = optax.chain(optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.9))
+    optimizer = optax.chain(
+        optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.9)
+    )
 
     def step(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
         settings, memory = state
@@ -155,7 +157,9 @@ def _smoothed_arm(arm: Arm, values: Array) -> tuple[Array, Array, Array]:
     """The chance of each of a grid of outcomes under each value, and the posterior's mean and sd."""
     spread = 5 * arm.se(values) + (2 / arm.expected(1.0) if isinstance(arm, Discrete) else 0)
     ends = jnp.clip(jnp.stack([(values - spread).min(), (values + spread).max()]), *arm.bounds)
-    outcomes = arm.expected(ends[0] + (ends[1] - ends[0]) * (np.arange(_OUTCOMES) + 0.5) / _OUTCOMES)
+    outcomes = arm.expected(
+        ends[0] + (ends[1] - ends[0]) * (np.arange(_OUTCOMES) + 0.5) / _OUTCOMES
+    )
     mean, sd = (x[:, 0] for x in arm.choose(outcomes).posterior._mean_and_sd())
     heights = arm.term(outcomes).log_value(values[None, :, None])
     if not isinstance(arm, Discrete):  # The true sd need not be the likelihood's.
