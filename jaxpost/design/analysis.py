@@ -121,7 +121,7 @@ class Sliced(Analysis):
         if isinstance(rule, Radius):
             # The pooled posterior is proper whenever the center is, so it needs no search.
             pools = rule.given_as == "r" and rule.names[1] == "pooled"
-            follows = not (pools and rule.value <= _SMALL_RADIUS and level < 2)
+            follows = not (pools and rule.value <= _SMALL_RADIUS)
         nodes = slices(studies.prior.layout.size, level)
         return cls(rule, like.index, like.wald, nodes, level, follows)
 

@@ -46,20 +46,20 @@ def calibrate(
     """
     design, cap = trial.only("calibrate"), single(probability(cap, "cap"), "cap")
     ends = design.search_range(drift, between)
-    candidates, change = _setting(trial, setting)
+    tried, change = candidates(trial, setting)
 
     def error(value: float) -> float:
         changed: Design = trial.replace(**change(value)).members[0]
         return changed.worst(*ends, give_up=cap)[0]
 
-    last = next((k for k in reversed(range(len(candidates))) if error(candidates[k]) <= cap), None)
+    last = next((k for k in reversed(range(len(tried))) if error(tried[k]) <= cap), None)
     if last is None:
         raise JaxpostError(
-            f"No {setting} keeps the type I error under {cap:g}: even {candidates[0]:.9g} gives "
-            f"{error(candidates[0]):.4g} or more. Raise the cap"
+            f"No {setting} keeps the type I error under {cap:g}: even {tried[0]:.9g} gives "
+            f"{error(tried[0]):.4g} or more. Raise the cap"
             f"{'' if setting == 'threshold' else ' or the threshold'}, or narrow the range."
         )
-    good, bad = candidates[last], candidates[min(last + 1, len(candidates) - 1)]
+    good, bad = tried[last], tried[min(last + 1, len(tried) - 1)]
     # A threshold is halved on the probit scale, where one near 1 keeps its digits.
     forth, back = (ndtri, ndtr) if setting == "threshold" else (np.sqrt, np.square)
     while abs(forth(bad) - forth(good)) > 1e-6 * (
@@ -72,7 +72,7 @@ def calibrate(
     return Calibration(setting, value, result.worst_type_one_error(between=ends), result)
 
 
-def _setting(trial: Trial, setting: str) -> tuple[np.ndarray, Callable[[float], dict[str, Any]]]:
+def candidates(trial: Trial, setting: str) -> tuple[np.ndarray, Callable[[float], dict[str, Any]]]:
     """Values from the strictest on, and the arguments of a design that has one of them."""
     rule = trial.rule
     if setting == "threshold":

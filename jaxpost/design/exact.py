@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 
 from jaxpost.design.settings import finite, whole
 from jaxpost.design.trial import Characteristics, Design, Trial
-from jaxpost.errors import JaxpostError
 from jaxpost.models import Model
 from jaxpost.rules import Rule
 
@@ -62,7 +61,7 @@ class OneArm(Trial):
 
         Each row has a type I error or a power, as the claim is false or true there.
         """
-        columns = _drifted(self, drift)
+        columns = self.drifted(drift)
         value = columns["value"]
         columns["type_one_error"] = self.members[0].type_one_error(value)
         columns |= self.characteristics(value, level)._asdict()
@@ -137,31 +136,13 @@ class TwoArm(Trial):
 
         All but the type I error are at `treatment = control + effect`, and NaN if that cannot be.
         """
-        columns = _drifted(self, drift)
+        columns = self.drifted(drift)
         control = columns["control"]
         columns["type_one_error"] = self.type_one_error(control)
-        treatment, possible = _within(self, control + finite(effect, "effect"))
+        treatment, possible = self._within(control + finite(effect, "effect"))
         table = np.full((5, len(control)), np.nan)
         table[:, possible] = self.characteristics(control[possible], treatment[possible], level)
         return _frame(columns | Characteristics(*table)._asdict())
-
-
-def _within(trial: Trial, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values moved inside the parameter's range, and which were there but for rounding."""
-    clipped = np.clip(values, *trial.members[0].arms[0].bounds)
-    return clipped, np.abs(clipped - values) < 1e-12
-
-
-def _drifted(trial: Trial, drift: ArrayLike) -> dict[str, np.ndarray]:
-    shifts = finite(drift, "drift").ravel()
-    center = trial.only("against_drift").historical_estimate()
-    values, possible = _within(trial, center + shifts)
-    if not possible.all():
-        raise JaxpostError(
-            f"A drift of {shifts[~possible][0]:g} from the historical {center:g} is impossible. "
-            "Narrow its range."
-        )
-    return {"drift": shifts, trial.truth_names[0]: values}
 
 
 def _frame(columns: dict[str, Any]) -> "pd.DataFrame":

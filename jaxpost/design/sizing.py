@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxpost.design.arms import Discrete, Truth
+from jaxpost.design.calibration import calibrate
 from jaxpost.design.settings import probability, single, whole
-from jaxpost.design.trial import Design, Trial
+from jaxpost.design.trial import Design, Range, Trial
 from jaxpost.errors import JaxpostError
 
-_LARGEST = 100_000
+LARGEST, _MAX_ROUNDS = 100_000, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,43 +36,69 @@ class SampleSize:
 
 
 def sample_size(
-    trial: Trial, power: float = 0.8, *, up_to: int | None = None, **truth: Any
+    trial: Trial,
+    power: float = 0.8,
+    *,
+    up_to: int | None = None,
+    cap: float | None = None,
+    setting: str = "threshold",
+    drift: Range | None = None,
+    between: Range | None = None,
+    **truth: Any,
 ) -> SampleSize:
     """The first size with this power, and the size from which power stays there.
 
     The arms keep the ratio that they have in `trial`, with controls rounded up.
 
     Args:
-        up_to: check every size up to this one. By default the search goes to twice the answer, and
-            skips sizes only where power is too far from the target to reach it.
+        up_to: check every size up to this one. By default the search goes to about twice the
+            answer, and skips sizes only where power is too far from the target to reach it.
+        cap: first `calibrate` the `setting` over `drift` or `between`, and tighten it until the
+            cap holds at the size that is found.
         truth: `control` and `treatment`, or `value`. With sampling priors or draws, as for
             `assurance`, the target is for the average power.
     """
     design, truths = trial.only("sample_size"), trial.scenario(truth)
     target = single(probability(power, "power"), "power")
-    limit = up_to if up_to is None else int(single(whole(up_to, "up_to", 1, _LARGEST), "up_to"))
+    limit = up_to if up_to is None else int(single(whole(up_to, "up_to", 1, LARGEST), "up_to"))
     if limit is None and (ceiling := _chance_of_effect(design, truths)) <= target:
         raise JaxpostError(
             f"Under these true values the claim holds with probability {ceiling:.3g}, so power "
             f"cannot stay above {target:g}. Check them, the margin and the direction."
         )
-    sizes, powers = _scan(design, truths, target, limit)
-    if powers[-1] < target:
-        raise JaxpostError(
-            f"Power is {powers[-1]:.3g} at n = {sizes[-1]:,}, short of {target:g}. Check the true "
-            "values, the margin and the direction, lower the target, or raise `up_to`."
-        )
-    stable = _stable(sizes, powers, target)
-    arms = _allocate(design, stable)
+    if cap is None and not (drift is None and between is None):
+        raise JaxpostError("drift and between are the range of a cap. Give the cap too.")
+    ratio = [arm.n for arm in design.arms]
+    for _ in range(_MAX_ROUNDS):
+        if cap is not None:
+            trial = calibrate(trial, setting, cap, drift=drift, between=between).trial
+        sizes, powers = _scan(trial.members[0].resized(*ratio), truths, target, limit)
+        if powers[-1] < target:
+            raise JaxpostError(
+                f"Power is {powers[-1]:.3g} at n = {sizes[-1]:,}, short of {target:g}. Check the "
+                "true values, the margin and the direction, lower the target, or raise `up_to`."
+            )
+        stable = _stable(sizes, powers, target)
+        arms = _allocate(design, stable)
+        trial = trial.replace(**dict(zip(trial.size_names, arms, strict=True)))
+        if cap is None or trial.worst_type_one_error(drift=drift, between=between).error <= cap:
+            needed = _total_without_history(trial, ratio, truths, target)
+            first, saved = int(sizes[np.argmax(powers >= target)]), needed and needed - sum(arms)
+            return SampleSize(first, stable, int(sizes[-1]), sum(arms), saved, trial, sizes, powers)
+    raise JaxpostError(f"The {setting} kept tightening as the size grew. Raise the cap.")
+
+
+def _total_without_history(
+    trial: Trial, ratio: list[float], truths: list[Truth], target: float
+) -> int | None:
+    alone = trial.without_borrowing().members[0].resized(*ratio)
+    if not ratio[0]:
+        return None
     try:
-        alone = _scan(trial.without_borrowing().members[0], truths, target, None)
-        enough = alone[1][-1] >= target
-        saved = sum(_allocate(design, _stable(*alone, target))) - sum(arms) if enough else None
+        sizes, powers = _scan(alone, truths, target, None)
     except JaxpostError:  # An improper prior can leave the trial no posterior without history.
-        saved = None
-    sized = trial.replace(**dict(zip(trial.size_names, arms, strict=True)))
-    first = int(sizes[np.argmax(powers >= target)])
-    return SampleSize(first, stable, int(sizes[-1]), sum(arms), saved, sized, sizes, powers)
+        return None
+    return sum(_allocate(alone, _stable(sizes, powers, target))) if powers[-1] >= target else None
 
 
 def _chance_of_effect(design: Design, truths: list[Truth]) -> float:
@@ -99,7 +126,7 @@ def _scan(
 ) -> tuple[np.ndarray, np.ndarray]:
     found: dict[int, float] = {}
     n, last_short = 1, 0
-    while n <= (limit or min(2 * last_short + 30, _LARGEST)):
+    while n <= (limit or min(2 * last_short + 30, LARGEST)):
         sized = design.resized(*_allocate(design, n))
         found[n] = sized.power(*truths).mean()
         step = 1 if limit else _safe_step(sized, truths, found[n], target)

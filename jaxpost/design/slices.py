@@ -14,8 +14,8 @@ from scipy import special
 from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import REPLICATES, Sobol
 
-# For each level: the slices, their spacing, and the spheres and turns of each in a slice's pattern.
-LEVELS = [(15, 0.7, 2, 1), (21, 0.55, 3, 1), (35, 0.4, 4, 4)]
+# For each level: the slices, their spacing, and the spheres in a slice's pattern.
+LEVELS = [(15, 0.7, 2), (17, 0.62, 3), (31, 0.42, 5)]
 _KNEE = 3.0
 
 
@@ -42,25 +42,31 @@ class Slices(Sobol):
 
 @functools.cache
 def slices(size: int, level: int) -> Slices:
-    count, spacing, spheres, turns = LEVELS[level]
+    count, spacing, spheres = LEVELS[level]
     v = (np.arange(count) - count // 2) * spacing / _KNEE
     # Few directions leave the replicates little to differ in, so the spheres must be ample.
-    pattern, log_weights = _pattern(
-        size - 1, spheres * max(6 - size, 2) // 2 * (1 + (size < 3)), turns
-    )
+    spheres *= {2: 4, 3: 2}.get(size, 1)
+    pattern, log_weights = _pattern(size - 1, spheres, dense=level > 0)
     points = np.column_stack([np.tile(_KNEE * np.sinh(v), len(pattern)), pattern.repeat(count, 0)])
-    return Slices(
-        points, np.add.outer(log_weights, np.log(np.cosh(v))).ravel(), np.inf, count, spacing
-    )
+    log_weights = np.add.outer(log_weights, np.log(np.cosh(v))).ravel()
+    return Slices(points, log_weights, np.inf, count, spacing)
 
 
-def _pattern(size: int, spheres: int, turns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Randomly turned axes on the spheres of a Gauss rule, which suit a nearly normal density."""
+def _pattern(size: int, spheres: int, *, dense: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Randomly turned stars on the spheres of a Gauss rule, which suit a nearly normal density.
+
+    A star of axes has exact moments up to the third. A dense one is near in the fifth too.
+    """
     if size == 0:
         return np.zeros((REPLICATES, 0)), np.zeros(REPLICATES)
+    star = np.eye(size)
+    if dense and size > 1:
+        i, j = np.triu_indices(size, 1)
+        # In many dimensions, each axis is paired only with a few others.
+        i, j = (k[np.minimum(j - i, size - j + i) <= 3] for k in (i, j))
+        star = np.vstack([star[i] + star[j], star[i] - star[j]]) / np.sqrt(2)
     halves, weights = special.roots_genlaguerre(spheres, size / 2 - 1)
-    noise = np.random.default_rng(0).normal(size=(REPLICATES * turns, spheres, size, size))
-    axes = np.linalg.qr(noise)[0] * np.sqrt(2 * halves)[:, None, None]
-    points = np.concatenate([axes, -axes], -2)
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(REPLICATES, spheres, size, size)))[0]
+    points = np.vstack([star, -star]) @ turns * np.sqrt(2 * halves)[:, None, None]
     log_weights = np.broadcast_to((np.log(weights) + halves)[:, None], points.shape[:-1])
     return points.reshape(-1, size), log_weights.ravel()

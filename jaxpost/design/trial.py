@@ -263,6 +263,23 @@ class Trial(abc.ABC):
             raise JaxpostError(f"{task} takes one design, not a batch of shape {self.shape}.")
         return self.members[0]
 
+    def drifted(self, drift: Any) -> dict[str, np.ndarray]:
+        """The drifts and their true values, as columns."""
+        shifts = finite(drift, "drift").ravel()
+        center = self.only("against_drift").historical_estimate()
+        values, possible = self._within(center + shifts)
+        if not possible.all():
+            raise JaxpostError(
+                f"A drift of {shifts[~possible][0]:g} from the historical {center:g} is "
+                "impossible. Narrow its range."
+            )
+        return {"drift": shifts, self.truth_names[0]: values}
+
+    def _within(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values moved into the parameter's range, and which were there but for rounding."""
+        clipped = np.clip(values, *self.members[0].arms[0].bounds)
+        return clipped, np.abs(clipped - values) < 1e-12
+
     def _for_each(self, fn: Callable[[Design], Any]) -> np.ndarray:
         results = np.array([fn(design) for design in self.members]).T
         return results.reshape(results.shape[:-1] + self.shape)[()]

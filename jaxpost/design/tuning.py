@@ -38,7 +38,7 @@ class Optimum:
 
 def optimize(
     trial: TwoArm,
-    settings: Sequence[str] = _SETTINGS,
+    settings: Sequence[str] | None = None,
     cap: float = 0.025,
     *,
     control: float,
@@ -53,17 +53,11 @@ def optimize(
 
     Args:
         settings: among `"radius"`, `"threshold"` and `"allocation"`, with one of the first two.
+            The default is all that the rule has.
         cap: as for `calibrate`, as are `drift` and `between`.
     """
-    free = {settings} if isinstance(settings, str) else set(settings)
-    if not isinstance(trial, TwoArm) or free - set(_SETTINGS) or not free - {"allocation"}:
-        raise JaxpostError(
-            f"optimize takes a TwoArm design, and settings among {_SETTINGS} that include the "
-            "radius or the threshold."
-        )
+    free = free_settings(trial, settings)
     design, rule = trial.only("optimize"), trial.rule
-    if "radius" in free and not (isinstance(rule, Radius) and rule.given_as == "r"):
-        raise JaxpostError("Only a rule Radius(r) has a radius to tune. Leave that setting out.")
     cap, ends = single(probability(cap, "cap"), "cap"), design.search_range(drift, between)
     truth = trial.point({"control": control, "treatment": treatment})
 
@@ -84,7 +78,7 @@ def optimize(
         "allocation": np.clip(arm.n / total, *_SHARE) if "allocation" in free else arm.n / total,
     }
     problem = (design.arms, scenarios, design.margin, design.sign, cap)
-    best = _descend(start, problem, frozenset(free))
+    best = _descend(start, problem, free)
     changes: dict[str, Any] = {}
     if "radius" in free:
         changes["rule"] = rule.replace(value=np.exp(best["radius"]))
@@ -103,6 +97,18 @@ def optimize(
     if refusal and not results:
         raise refusal
     return max(results, key=lambda result: result.power)
+
+
+def free_settings(trial: Any, settings: Sequence[str] | None) -> frozenset[str]:
+    has_radius = isinstance(trial.rule, Radius) and trial.rule.given_as == "r"
+    known = _SETTINGS if has_radius and trial.historical is not None else _SETTINGS[1:]
+    free = frozenset([settings] if isinstance(settings, str) else settings or known)
+    if not isinstance(trial, TwoArm) or free - set(known) or free == {"allocation"}:
+        raise JaxpostError(
+            f"optimize takes a TwoArm design and, under this rule, settings among {known}. "
+            "Allocation alone cannot keep the cap."
+        )
+    return free
 
 
 @functools.partial(entry, static_argnums=2)

@@ -1,0 +1,107 @@
+"""`jaxpost design`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from typer.testing import CliRunner
+
+import jaxpost as jp
+from jaxpost.cli import app, study_steps
+from jaxpost.cli.study_file import read_study
+from jaxpost.report.design import against_drift
+
+STUDY = """
+title = "<b>A trial</b>"
+model = { kind = "binomial" }
+historical = { events = 30, n = 100 }
+rule = { kind = "fixed", a0 = 0.5 }
+trial = { kind = "two-arm", n_control = 100, n_treatment = 100 }
+truth = { control = 0.3, treatment = 0.48 }
+drift = { low = -0.1, high = 0.1, points = 3 }
+compare = { drift = [-0.1, 0.1] }
+simulate = { trials = 2000 }
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxpost.cli.running.use_private_cache", lambda: None)
+
+    def run(study, *options):
+        Path("study.toml").write_text(study, "utf-8")
+        return CliRunner().invoke(app, ["design", "study.toml", *options])
+
+    return run
+
+
+def test_every_output_has_the_same_numbers(run):
+    result = run(STUDY, "--json", "--csv", "out.csv", "--report", "out.html", "--store", "blocks")
+    tables = json.loads(result.stdout)
+    assert tables["design"][0]["power"] == pytest.approx(0.839605433610069, abs=1e-11)
+    errors = [row["type_one_error"] for row in tables["drift"]]
+    assert errors == pytest.approx([0.002111, 0.017763, 0.063681], abs=1e-6)
+    assert tables["simulation"][0]["power"] == pytest.approx(0.8396, abs=0.03)
+    cells = pd.read_csv("out.csv").query("table == 'drift' and quantity == 'type_one_error'")
+    assert list(map(float, cells["value"])) == errors
+    page = Path("out.html").read_text("utf-8")
+    assert "0.8396" in page and "image/svg+xml" in page and "<b>A trial" not in page
+    assert "0.8396" in run(STUDY, "--store", "blocks").stdout
+    assert "different study" in run(STUDY.replace("0.48", "0.5"), "--store", "blocks").stderr
+
+
+def test_a_regression_reads_its_history_from_a_file(run):
+    pd.DataFrame({"y": np.arange(20.0) % 5}).to_csv("old.csv", index=False)
+    study = """
+    model = { kind = "regression", formula = "y ~ treat", sigma = 1.5 }
+    historical = { file = "old.csv" }
+    rule = { kind = "fixed", a0 = 1 }
+    trial = { kind = "regression", n_control = 10, n_treatment = 30 }
+    truth.coefficients = { Intercept = 2, treat = [0, 1] }
+    """
+    rows = json.loads(run(study, "--json").stdout)["simulation"]
+    exact = jp.design.TwoArm(jp.models.Normal(1.5), {"mean": 2, "n": 20}, jp.rules.Fixed(1), 10, 30)
+    assert [row["treat"] for row in rows] == [0, 1]
+    for row in rows:
+        assert abs(row["power"] - exact.power(2, 2 + row["treat"])) < 4 * row["power_se"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("n_control", "n_contrl", "Did you mean 'n_control'"),
+        ("simulate =", "simulat =", "Did you mean 'simulate'"),
+        ("a0 = 0.5", "a0 = 1.5", "a0 must be"),
+        ("a0 = 0.5", "a0 = true", "must be a number"),
+        ('"fixed", a0 = 0.5', '"radius"', "no default radius"),
+        ('"binomial"', '"binomial", prior = "__import__(\'os\')"', "is written as"),
+        ("events = 30", "events = 300", "more events"),
+        ("0.48", "1.48", "true treatment"),
+        ("low = -0.1", "low = -0.5", "impossible"),
+        ("trials = 2000", "trials = 1e12", "trials"),
+        ("compare = { drift", "calibrate = { cap = 2, drift", "cap"),
+        ("truth =", "truth", "not TOML"),
+    ],
+)
+def test_a_mistake_stops_the_study_before_any_work(run, monkeypatch, old, new, message):
+    monkeypatch.delattr(study_steps, "exact_steps")
+    result = run(STUDY.replace(old, new), "--csv", "out.csv")
+    assert result.exit_code == 1 and message in result.stderr and not result.stdout
+    assert not Path("out.csv").exists()
+
+
+def test_the_example_is_a_valid_study():
+    study = read_study(Path(__file__).parents[2] / "examples/hybrid_control.toml")
+    study_steps.check(study)
+    assert study.trial.historical_estimate == pytest.approx(0.6)
+
+
+def test_the_plot_draws_on_the_given_axes():
+    table = pd.DataFrame({"drift": [0.1, 0], "type_one_error": [0.06, 0.02], "power": [0.9, 0.8]})
+    ax = Figure().subplots()
+    assert against_drift(table, cap=0.05, ax=ax) is ax
+    assert [list(line.get_ydata()) for line in ax.lines] == [[0.8, 0.9], [0.02, 0.06], [0.05] * 2]
