@@ -14,6 +14,7 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.engines.combine import Accuracy, first_effort
 from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
+from jaxpost.numerics.module import static
 from jaxpost.status import Status, raise_on_failure, void
 from jaxpost.zellner.frames import LEVELS, Frame, Plan, has_own_nodes, place
 from jaxpost.zellner.inputs import Input, map_inputs
@@ -43,7 +44,7 @@ class MaxEnt(Output):
     _problems: Problems
     _multipliers: Array
     _frame: Frame
-    _plan: Plan
+    _plan: Plan = static()
 
     @computed
     def posterior(self) -> Distribution:
@@ -80,8 +81,8 @@ class MaxEnt(Output):
     def _constants(self) -> tuple[Array, Array]:
         constants, status = self._normalizers()
         # The tilt is measured from the moments, and Zellner's exponent from 0.
-        axes = tuple(range(-self._problems.event_ndim, 0))
-        origin = (self.multipliers * self._problems.moments).sum(axes)
+        axes = tuple(range(-len(self._problems.event_shape), 0))
+        origin = (self.multipliers * self._problems.moments.term).sum(axes)
         return constants - origin[..., None] * np.array([0.0, 1.0]), status
 
 
@@ -114,7 +115,7 @@ def maxent(
         level: how fine the quadrature starts, from 0 to 3. See `jaxpost.path`, also for `throw`.
     """
     problems = read_problems(real(moments, "moments"), support, prior, functions, about, init)
-    shape = common_shape(moments=problems.moments_shape, prior=problems.prior.shape)
+    shape = common_shape(moments=problems.moments.shape, prior=problems.prior.shape)
     term, traced = problems.prior.term, is_traced()
     if tol is not None or level is not None:
         first_effort([term], Accuracy(tol, level), final=True)  # Refuses bad values.
@@ -123,7 +124,9 @@ def maxent(
     level = min(int(traced or math.prod(shape) < _MANY) if level is None else level, LEVELS - 1)
     plan = Plan.at(level, size, tolerance)
     found = _match(problems, plan)
-    if not traced and not has_own_nodes(term) and found.status.any():
+    if traced:
+        problems = Problems(*(part.padded(len(shape)) for part in problems))
+    elif not has_own_nodes(term) and found.status.any():
         found, plan = _retry(problems, found, plan, level)
     report = found.status, found.error, found.log_integral, Accuracy(tol and max(tol, 1e-6)), throw
     if throw and not traced:
@@ -133,7 +136,7 @@ def maxent(
 
 @entry
 def _match(problems: Problems, plan: Plan) -> Match:
-    count = math.prod(problems.moments.shape[len(problems.moments_shape) :])
+    count = math.prod(problems.event_shape)
     return problems.map(lambda problem: match(problem, plan), cost=16 * count * plan.coarse.count)
 
 
@@ -142,18 +145,16 @@ def _retry(problems: Problems, found: Match, plan: Plan, level: int) -> tuple[Ma
     shape, found = found.status.shape, jax.tree.map(np.array, found)
     for finer in range(level + 1, LEVELS):
         # The last level adds nodes but no reach, so it mends only a near miss.
-        unattained = (found.status == Status.UNATTAINED_MOMENTS) & (finer < LEVELS - 1)
-        missed = (found.status == Status.INACCURATE) & (
-            (finer < LEVELS - 1) | (found.error < _NEAR)
-        )
+        wider = finer < LEVELS - 1
+        unattained = (found.status == Status.UNATTAINED_MOMENTS) & wider
+        missed = (found.status == Status.INACCURATE) & (wider | (found.error < _NEAR))
         if not (failed := unattained | missed).any():
             break
-        attempt = Plan.at(finer, problems.domain.layout.size, plan.tolerance)
+        attempt = Plan.at(finer, problems.prior.term.layout.size, plan.tolerance)
         if shape:  # Few sizes of batch mean few compilations.
             indices = np.argwhere(failed)
-            members = tuple(
-                np.resize(indices, (4 ** math.ceil(math.log(len(indices), 4)), len(shape))).T
-            )
+            count = 4 ** math.ceil(math.log(len(indices), 4))
+            members = tuple(np.resize(indices, (count, len(shape))).T)
             again = _match(problems.take(shape, members), attempt)
         else:
             members, again = (), _match(problems, attempt)

@@ -86,11 +86,12 @@ class LogHeights(Module):
 
 def log_heights(density: Any) -> LogHeights:
     """The moments of the log height of a rule's output, or of any density."""
+    own = as_distribution(density, "The density")
     if not isinstance(density, Output):
-        return _log_heights(as_distribution(density, "density"), (), None)
+        return _log_heights(own, (), None)
     constants, status = density._constants
     density._check(status)
-    return _log_heights(density.posterior, density._inputs, constants)
+    return _log_heights(own, density._inputs, constants)
 
 
 @entry

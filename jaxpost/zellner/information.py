@@ -18,7 +18,7 @@ from jaxpost.solver.solution import Solution
 from jaxpost.status import void
 from jaxpost.zellner.inputs import Input, map_inputs
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution
+from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution, terms_behind
 
 
 class Balance(NamedTuple):
@@ -49,11 +49,12 @@ def balance(rule: Output | Solution, candidate: Any = None) -> Balance:
         raise JaxpostError(
             f"rule must be the result of update, maxent, sequential or solve, not {rule!r:.60}."
         )
-    density = rule.posterior if candidate is None else as_distribution(candidate, "candidate")
-    if density.layout != rule.posterior.layout:
+    own = as_distribution(rule.posterior, "The rule")
+    density = own if candidate is None else as_distribution(candidate, "The candidate")
+    if density.layout != own.layout:
         raise JaxpostError(
             f"The candidate has a parameter {density.layout}, and the rule one "
-            f"{rule.posterior.layout}. Give them the same parameter."
+            f"{own.layout}. Give them the same parameter."
         )
     common_shape(rule=rule.status.shape, candidate=density.batch_shape)
     if isinstance(rule, Solution):
@@ -114,9 +115,8 @@ def _weigh(
 
     cost = density.layout.size + sum(term.cost for term in terms)
     means, strays = Heights(density, present, cost).expect(lambda heights: heights)
-    own_terms = getattr(getattr(density, "family", None), "terms", ())
     # Probabilities of points and densities between them are not on one scale.
-    apart = strays.any() | (_is_discrete(own_terms) != _is_discrete(terms))
+    apart = strays.any() | (_is_discrete(terms_behind(density)) != _is_discrete(terms))
     taken = jnp.where(apart, -jnp.inf, weights @ means[1:])
     given = means[0] + log_evidence
     return Balance(taken, given, given - taken)

@@ -85,13 +85,13 @@ class Output(Module, abc.ABC):
         parameters = self.posterior.sample(parameter_key, shape)
         lead = ((shape,) if isinstance(shape, int) else tuple(shape)) + np.shape(self.status)
 
-        def draw(key: Array, parameters: Any, ok: Array) -> Any:
+        # Compiling would cost more than it saves, since each new `simulate` is a new program.
+        with jax.enable_x64(True):
             flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(lead) :]), parameters)
-            data = jax.vmap(simulate)(jax.random.split(key, math.prod(lead)), flat)
-            mask = jnp.broadcast_to(jnp.where(ok, 1.0, jnp.nan), lead).ravel()
-            return jax.tree.map(lambda y: (y.T * mask).T.reshape(lead + y.shape[1:]), data)
-
-        return entry(draw)(data_key, parameters, self.ok)
+            data = jax.vmap(simulate)(jax.random.split(data_key, math.prod(lead)), flat)
+            mask = jnp.broadcast_to(jnp.where(self.ok, 1.0, jnp.nan), lead).ravel()
+            data = jax.tree.map(lambda y: (y.T * mask).T.reshape(lead + y.shape[1:]), data)
+        return data if is_traced() else jax.tree.map(lambda y: np.asarray(y)[()], data)
 
     @property
     @abc.abstractmethod

@@ -1,7 +1,7 @@
 """A batch of maximum-entropy problems, read from the user's arguments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,51 +16,51 @@ from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.boundary import is_traced, real
 from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
-from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.staging import Staged, stage
 from jaxpost.zellner.inputs import Input, map_inputs, read_starts
 from jaxpost.zellner.matching import Problem
 from jaxpost.zellner.moments import Functions, Powers, Tilt
 
 
-class Problems(Module):
-    """A batch of priors and one of moments, and what they share."""
+class Problems(NamedTuple):
+    """A batch of problems, in three parts whose batches broadcast."""
 
     prior: Input
-    moments: Array
-    domain: Function
-    functions: Staged | None
-    about: Any
-    event_ndim: int = static()
+    moments: Input
+    setting: Input
+    """The domain, the user's functions if any, and the origin of the powers."""
 
     @property
-    def moments_shape(self) -> Shape:
-        return self.moments.shape[: self.moments.ndim - self.event_ndim]
+    def event_shape(self) -> Shape:
+        """That of one problem's moments."""
+        return self.moments.term.shape[len(self.moments.shape) :]
 
     def map(self, fn: Callable[..., Any], *others: tuple[Any, Shape], cost: int = 0) -> Any:
         """`fn(problem, *others)` for each member."""
 
-        def one(terms: tuple[Term], moments: Array, *others: Any) -> Any:
-            if self.functions is None:
-                return fn(Problem(*terms, self.domain, Powers(moments, self.about)), *others)
-            return fn(Problem(*terms, self.domain, Functions(moments, self.functions)), *others)
+        def one(parts: tuple[Any, ...], *others: Any) -> Any:
+            prior, moments, (domain, functions, about) = parts
+            stated = Powers(moments, about) if functions is None else Functions(moments, functions)
+            return fn(Problem(prior, domain, stated), *others)
 
-        return map_inputs(one, [self.prior], (self.moments, self.moments_shape), *others, cost=cost)
+        return map_inputs(one, self, *others, cost=cost)
 
     def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> "Problems":
-        def pick(x: Array, own: Shape) -> np.ndarray:
-            return np.broadcast_to(x, shape + np.shape(x)[len(own) :])[members]
+        """Some members of a concrete batch of this shape."""
 
-        prior = self.prior
-        if prior.shape:
-            prior = jax.tree.map(lambda x: pick(x, self.prior.shape), prior)
-        return self.replace(prior=prior, moments=pick(self.moments, self.moments_shape))
+        def pick(part: Input) -> Input:
+            lead = len(part.shape)
+            return jax.tree.map(lambda x: np.broadcast_to(x, shape + x.shape[lead:])[members], part)
+
+        return Problems(*(pick(part) if part.shape else part for part in self))
 
 
 def read_problems(
     moments: Array, support: Any, prior: Any, functions: Any, about: Any, init: Any
 ) -> Problems:
     absent = prior is None
+    if isinstance(support, np.ndarray | Array) and support.shape[:1] == (2,):
+        support = tuple(support)
     if support is not None and not (isinstance(support, tuple | list) and len(support) == 2):
         if prior is not None:
             raise JaxpostError(
@@ -88,11 +88,13 @@ def read_problems(
             f"{wanted}, for a parameter {layout}."
         )
     origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
-    if origin.ndim != 1:
-        raise JaxpostError(f"`about` must be one parameter {layout}.")
+    if origin.ndim != 1 or not (about is None or functions is None):
+        raise JaxpostError(f"about must be one parameter {layout}, and goes only with powers.")
     domain = Function(Tilt(), starts, box, layout)  # type: ignore[arg-type]
     return Problems(
-        Input.of(term).replace(absent=absent), moments, domain, staged, origin, len(event)
+        Input(term, np.zeros(term.batch_shape), absent),
+        Input(moments, np.zeros(moments.shape[: -len(event)])),
+        Input((domain, staged, origin), np.zeros(())),
     )
 
 
@@ -106,7 +108,7 @@ def _layout(support: Any, init: Any) -> Layout:
 def _points(support: Any) -> Term:
     """Counting measure on the points."""
     points = real(list(support) if isinstance(support, set | frozenset) else support, "support")
-    if points.ndim != 1 or len(points) < 3 - isinstance(support, set | frozenset | range):
+    if points.ndim != 1 or len(points) < 2:
         raise JaxpostError(
             "support must be a tuple (low, high), or a range, a set or a vector of 3 or more "
             f"points, not {support!r:.60}."

@@ -110,11 +110,11 @@ class BMOM:
 
     def _surprise(self, new: Any) -> tuple[float, float, int]:
         """The log height at the peak, and the squared distance from it, if σ² were s²."""
-        x, offset = self._coding.matrix(new)
-        y = encode(f"{self._coding.response} ~ 1", {"new data": new}, outcome="real")[1][0].y
+        rows = self._coding.rows(new)
+        x, y = rows.x, rows.y - rows.offset
         if not len(y):
             raise JaxpostError("The new data have no rows. Give at least one.")
-        errors, spread = y - offset - x @ self._coefficients, x @ self._root
+        errors, spread = y - x @ self._coefficients, x @ self._root
         # By Woodbury's identity, this ridge regression stands in for the covariance of all rows.
         size = len(self.names)
         stacked = np.block([[spread, errors[:, None]], [np.eye(size), np.zeros((size, 1))]])

@@ -1,15 +1,17 @@
 """Means of log heights under a density, which the balance and the heights both need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.densities.custom import Density
+from jaxpost.densities.custom import Sampled
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
-from jaxpost.densities.grid import Grid
+from jaxpost.densities.inputs import as_term
+from jaxpost.densities.term import Term
+from jaxpost.engines.tilted import Tilted
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.module import Module, static
 from jaxpost.zellner.output import Output
@@ -31,14 +33,18 @@ class _Function(Module):
 def as_distribution(density: Any, name: str) -> Distribution:
     """Anything that stands for a density, normalized."""
     density = density.posterior if isinstance(density, Output) else translate(density)
-    if isinstance(density, Distribution):
-        return density
-    if isinstance(density, Density | Grid):
-        return update(None, density).posterior
-    raise JaxpostError(
-        f"{name} must be a density whose height is known, such as Normal, Grid, Density or a "
-        f"posterior, not {density!r:.60}. Draws alone do not give it: fit a density to them."
-    )
+    if not isinstance(density, Distribution):
+        density = update(None, as_term(density, name)).posterior
+    if any(isinstance(term, Sampled) for term in terms_behind(density)):
+        raise JaxpostError(
+            f"{name} rests on draws, which give its height only up to a factor. Give the log "
+            "density as a Density, or fit a distribution to the draws."
+        )
+    return density
+
+
+def terms_behind(density: Distribution) -> Sequence[Term]:
+    return density.family.terms if isinstance(density, Tilted) else ()
 
 
 class Heights:

@@ -70,26 +70,34 @@ def test_two_moments_give_the_normal_at_any_scale(log_sd, z):
     assert_allclose(out.multipliers * [sd, sd**2], [-z, 0.5], rtol=1e-9, atol=1e-9)
 
 
+def test_a_negative_variance_is_infeasible():
+    with pytest.raises(jp.JaxpostError, match="negative variance"):
+        maxent([1, 0.5])
+
+
 def test_eight_moments_on_an_interval():
     moments = [stats.beta(2, 5).moment(k) for k in range(1, 9)]
     assert_allclose(moments_of(maxent(moments, (0, 1)).multipliers, 0, 1), moments, rtol=1e-9)
 
 
 def test_possible_unattained_and_impossible_on_the_half_line():
-    assert_allclose(maxent([2.5, 12.5], HALF).multipliers, [0.4, 0], atol=1e-12)
-    assert_allclose(maxent([300, 90004], HALF).multipliers, [-75, 0.125], rtol=1e-10)
-    assert_allclose(moments_of(maxent([1, 1.99], HALF).multipliers, 0, 80), [1, 1.99], rtol=1e-10)
+    def solve(moments, support=HALF):
+        return maxent(moments, support, level=2).multipliers
+
+    assert_allclose(solve([2.5, 12.5]), [0.4, 0], atol=1e-12)
+    assert_allclose(solve([300, 90004]), [-75, 0.125], rtol=1e-10)
+    assert_allclose(moments_of(solve([1, 1.99]), 0, 80), [1, 1.99], rtol=1e-10)
     for moments in ([1, 3], [1, 2.01]):
         with pytest.raises(jp.JaxpostError, match="No maximum-entropy density"):
-            maxent(moments, HALF)
+            solve(moments)
     for moments, support in [
         ([-1, 2], HALF),
-        ([1, 0.5], None),
-        ([1, 1], None),
+        ([1, 0.5], (None, 9)),
+        ([1, 1], HALF),
         ([0.5, 0.5], (0, 1)),
     ]:
         with pytest.raises(jp.JaxpostError, match="infeasible"):
-            maxent(moments, support)
+            solve(moments, support)
 
 
 def test_a_batch_keeps_its_good_members_and_repeats_its_hard_ones():
@@ -154,13 +162,13 @@ def test_a_vector_parameter():
 
 
 def test_implicit_derivatives_under_jit_and_vmap(x64):
-    def entropy(moments):
-        return maxent(moments).entropy
+    def solve(moments):
+        out = maxent(moments)
+        return (out.entropy, out.multipliers), out
 
-    def derivatives(moments):
-        return jax.grad(entropy)(moments), jax.jacfwd(lambda m: maxent(m).multipliers)(moments)
-
-    slopes, jacobians = jax.jit(jax.vmap(derivatives))(jnp.array([[1.5, 6.25], [1.0, 0.5]]))
+    derivatives = jax.jit(jax.vmap(jax.jacrev(solve, has_aux=True)))
+    (slopes, jacobians), out = derivatives(jnp.array([[1.5, 6.25], [1.0, 0.5]]))
+    assert_allclose(out.posterior.sd, [2, np.nan], rtol=1e-10)
     assert_allclose(slopes[0], [-0.375, 0.125], rtol=1e-10)
     assert_allclose(jacobians[0], -np.linalg.inv([[4, 12], [12, 68]]), rtol=1e-9)
     assert np.isnan(slopes[1]).all() and np.isnan(jacobians[1]).all()

@@ -77,6 +77,8 @@ def test_draws_give_the_evidence_only_at_full_prior_weight():
     assert out.ok.all()
     assert_allclose(out.log_evidence[0], stats.norm.logpdf(0.5, 0, 5**0.5), atol=0.01)
     assert np.isnan(out.log_evidence[1])
+    with pytest.raises(jp.JaxpostError, match="up to a factor"):
+        zellner.balance(out, jp.Normal(0, 1))
 
 
 def test_predictive_draws_have_the_predictive_law():
