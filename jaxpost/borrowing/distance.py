@@ -3,13 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.densities.beta import Dirichlet
+from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.combine import Accuracy, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Line
+from jaxpost.numerics.batching import BLOCK_ELEMENTS, map_batch
 from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
 from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Choice, Rule, Studies
@@ -29,6 +35,8 @@ def distance_from_current(
         return choice.detail.distance
     if choice.probabilities.shape[-1] > 1:
         alone = Fixed(0.0).apply(studies, accuracy)
+        if isinstance(alone.posterior, Dirichlet):  # The adaptive engine has no simplex.
+            return _by_expectation(choice.posterior, alone.posterior)
         return kl(
             choice.posterior, alone.posterior, tol=accuracy.tol, level=accuracy.level, throw=False
         )
@@ -39,6 +47,29 @@ def distance_from_current(
     if on_one_line:
         return _ask(QUESTIONS["eta"], studies, np.ones(3), 1 - weights[..., -1], accuracy).r
     return _ask(QUESTIONS["r_star"], studies, weights, np.zeros(()), accuracy)
+
+
+class _LogRatio(Module):
+    above: Distribution
+    below: Distribution
+
+    def __call__(self, x: Array) -> Array:
+        x = jnp.maximum(x, 1e-300)
+        return self.above._log_prob(x) - self.below._log_prob(x)
+
+    @property
+    def cost(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self))
+
+
+@entry
+def _by_expectation(f: Distribution, g: Distribution) -> Array:
+    return map_batch(
+        lambda f, g: f._expect(_LogRatio(f, g)),
+        [f, g],
+        [f.batch_shape, g.batch_shape],
+        BLOCK_ELEMENTS,
+    )
 
 
 def _ask(

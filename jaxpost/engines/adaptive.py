@@ -27,7 +27,6 @@ from jaxpost.numerics.laplace import Peak, climb, distinct, explore, polish
 from jaxpost.numerics.quadrature import Product, Rule, Sobol
 from jaxpost.status import Status, first, unless
 
-
 # Where shared nodes go along a line: closer together at the end with less data, where it bends.
 _ANCHORS = np.array([0.0, 0.05, 0.14, 0.28, 0.48, 0.72, 1.0])
 
@@ -224,7 +223,17 @@ class Adaptive(Numerical):
         offset = jnp.where(jnp.isfinite(offset), offset, 0.0)
         terms = values - offset[:, None]
         return Placed(
-            points, log_weights, terms, offset, z, peaks, rule, rim, status, self.tolerance
+            points,
+            log_weights,
+            terms,
+            offset,
+            z,
+            peaks,
+            rule,
+            rim,
+            status,
+            self.tolerance,
+            self.smooth,
         )
 
     def marginals(self, weights: Array) -> Marginals:

@@ -22,8 +22,9 @@ _PRODUCT_RULES = {
     2: [(33, 8.0, 0.75, 0.05), (81, 1.5, 4.2, 8.0), (161, 1.5, 6.0, 24.0), (385, 1.0, 7.0, 40.0), (1025, 1.0, 7.0, 40.0)],
     3: [(25, 3.0, 1.7, 0.5), (33, 2.0, 2.8, 2.5), (57, 1.5, 4.0, 8.0), (105, 1.5, 4.5, 14.0)],
 }  # fmt: skip
-# For each level: Sobol points, and the degrees of freedom if they are from a t.
-_SOBOL_RULES = [(2**10, None), (2**14, None), (2**16, None), (2**17, 6.0), (2**19, 2.5)]
+# For each level: Sobol points, the degrees of freedom if they are from a t, and else their knee.
+_FEW_PARAMETERS = [(2**10, None, 3.0), (2**14, None, 2.6), (2**16, None, 1.8), (2**18, None, 1.5), (2**19, 2.5, 0.0)]  # fmt: skip
+_MANY_PARAMETERS = [(2**10, None, 3.0), (2**13, None, 3.0), (2**15, None, 3.0), (2**17, 6.0, 0.0), (2**19, 2.5, 0.0)]  # fmt: skip
 
 
 class Effort(Module):
@@ -60,8 +61,7 @@ class Effort(Module):
             tighter = max(round(math.log(usual / tolerance, 100 if product else 3)), 0)
             level = 0 if polynomial and product else 1 + tighter + (size > 1 and final)
         modes = max(1 + (size == 1 and not smooth), *(term.start_count for term in terms))
-        rules = _PRODUCT_RULES[size] if product else _SOBOL_RULES
-        level = min(level, len(rules) - 1)
+        level = min(level, 4)
         while (rule := _rule(size, level, product)) is None:
             level -= 1
         shared = not final and rule.count * cost > 10**6
@@ -91,11 +91,12 @@ class Effort(Module):
 
 
 def _rule(size: int, level: int, product: bool) -> Rule | None:
-    if product and level < len(_PRODUCT_RULES[size]):
+    """The rule of a level, or None past the last one that fits in memory."""
+    if product:
+        if level >= len(_PRODUCT_RULES[size]):
+            return None
         count, *shape = _PRODUCT_RULES[size][level]
         return Product((count,) * size, *shape)
-    if not product and level < len(_SOBOL_RULES) and size * _SOBOL_RULES[level][0] <= _MAX_NUMBERS:
-        count, dof = _SOBOL_RULES[level]
-        # Beyond six parameters the tolerance is ten times wider.
-        return sobol(size, count // (2 if size > 6 and level < 3 else 1), dof)
-    return None
+    levels = _FEW_PARAMETERS if size <= 6 else _MANY_PARAMETERS
+    fits = level < len(levels) and size * levels[level][0] <= _MAX_NUMBERS
+    return sobol(size, *levels[level]) if fits else None

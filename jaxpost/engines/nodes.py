@@ -10,7 +10,7 @@ from jaxpost.densities.term import Term, weighted_sum
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.module import Module
-from jaxpost.status import Status
+from jaxpost.status import Status, first, unless
 
 
 class Nodes(Module):
@@ -71,8 +71,14 @@ class Nodes(Module):
         return jnp.zeros(contributions.shape[:-1], bool)
 
     def check(self, mass: Array, error: Array) -> Array:
-        """The status of a result of this error."""
+        """What is wrong with these nodes for this mass, if anything."""
         return jnp.int32(Status.OK)
+
+    def judge(self, level: Array, mass: Array, error: Array) -> Array:
+        """The status of a member, from what `normalize` gave and the error of a result."""
+        nodes, mass, error = hold((self, mass, error))
+        finite = unless(jnp.isfinite(level), Status.INVALID_DENSITY)
+        return first(nodes.placement, finite, nodes.check(mass, error))
 
     def moment_error(self, mass: Array) -> Array:
         """The largest error in the total mass, the means and the sds, on the scale of an η's."""

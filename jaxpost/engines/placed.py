@@ -26,6 +26,7 @@ class Placed(Nodes):
     rim: Array
     status: Array
     tolerance: float = static()
+    smooth: bool = static()
 
     @property
     def placement(self) -> Array:
@@ -37,7 +38,9 @@ class Placed(Nodes):
 
     def error(self, contributions: Array) -> Array:
         each = contributions.reshape(*contributions.shape[:-1], -1, self.rule.count)
-        return self.rule.error(each.sum(-2)) + jnp.abs(contributions) @ self.rim
+        # On an analytic integrand, halving the trapezoid's step squares the coarse rule's error.
+        gain = 0.05 if self.smooth and self.rule.aligned else 1.0
+        return gain * self.rule.error(each.sum(-2)) + jnp.abs(contributions) @ self.rim
 
     def diverges(self, contributions: Array) -> Array:
         sizes = jnp.abs(contributions)

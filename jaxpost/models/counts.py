@@ -11,10 +11,9 @@ from jax.scipy.special import gammaln, xlogy
 
 from jaxpost.densities.beta import Beta, BetaKernel, Dirichlet
 from jaxpost.densities.gamma import Gamma, GammaKernel
-from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model
+from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.summary import Summary, SummaryModel, amount, require
 from jaxpost.numerics.boundary import checked, entry
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -30,7 +29,7 @@ class _Events(SummaryModel):
     prior: Any
 
     def prior_term(self) -> Term:
-        return as_term(self.prior, "The prior")
+        return as_prior_term(self.prior)
 
 
 class Binomial(_Events):
@@ -151,7 +150,7 @@ class Multinomial(Model):
                 f"Every study needs the same categories, but they have {sorted(sizes)}."
             )
         none = np.zeros(sizes.pop())
-        prior = as_term(Dirichlet(none + 1) if self.prior is None else self.prior, "The prior")
+        prior = as_prior_term(Dirichlet(none + 1) if self.prior is None else self.prior)
         studies = [counts.get(label, none) for label in data]
         current, *historical, pin = map(_categorical, [*studies, none])
         names = tuple(map(str, categories)) or tuple(f"probability[{k}]" for k in range(len(none)))

@@ -10,10 +10,9 @@ from jax import Array
 
 from jaxpost.densities.custom import Density
 from jaxpost.densities.foreign import numpyro_bounds
-from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model
+from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.numerics.boundary import has_tracers
 from jaxpost.numerics.layout import Layout, as_arrays
 from jaxpost.numerics.module import static
@@ -59,7 +58,7 @@ class Likelihood(Model):
         current, *historical = (
             Flat(layout) if study is None else self._term(study) for study in studies
         )
-        prior = Flat(layout) if self.prior is None else as_term(self.prior, "The prior")
+        prior = Flat(layout) if self.prior is None else as_prior_term(self.prior)
         pin = Density(lambda _: 0.0, self.init, self.support)._term()
         sizes = tuple(self._size(study) for study in studies[1:])
         return Studies(prior, current, tuple(historical), pin, sizes), Description(

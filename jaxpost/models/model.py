@@ -11,6 +11,8 @@ from jax import Array
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.boundary import entry, is_traced
 from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies
 
@@ -48,7 +50,7 @@ class Model(Module, abc.ABC):
 
     def as_prior(self, density: Any, studies: Studies) -> Term:
         """A user's density as a term on this model's whole parameter."""
-        return as_term(density, "The prior")
+        return as_prior_term(density)
 
     def term(self, data: Any, description: Description) -> Term:
         """The likelihood of new data, with all its constants."""
@@ -57,3 +59,19 @@ class Model(Module, abc.ABC):
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """Outcomes for each row of `parameters`, whose last axis is the flat parameter."""
         raise JaxpostError(f"A {type(self).__name__} model does not simulate.")
+
+
+def as_prior_term(density: Any) -> Term:
+    """A user's prior, which may be improper but not invalid."""
+    term = as_term(density, "The prior")
+    if not is_traced() and not _is_valid(term).all():
+        raise JaxpostError(
+            f"The prior {density!r:.80} is invalid. An sd must be positive, a shape or rate at "
+            "least 0, and a covariance positive definite."
+        )
+    return term
+
+
+@entry
+def _is_valid(term: Term) -> Array:
+    return map_batch(lambda member: member.is_valid(), [term], [term.batch_shape])

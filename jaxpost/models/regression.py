@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.inputs import as_term
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
@@ -21,7 +20,7 @@ from jaxpost.models import piecewise
 from jaxpost.models.families import FAMILIES, Family
 from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, ShapePrior, compact
 from jaxpost.models.least_squares import LeastSquares
-from jaxpost.models.model import Description, Model
+from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.noise import Noise
 from jaxpost.models.summary import require
 from jaxpost.models.weak_prior import WIDTH, spread, weak_prior
@@ -200,7 +199,7 @@ class Regression(Model):
     def _prior(self, studies: Sequence[Rows], baselines: int) -> Term:
         size = studies[0].x.shape[-1]
         if self.prior_kind == "density":
-            return self._complete(_on_each(as_term(self.prior, "The prior"), size))
+            return self._complete(_on_each(as_prior_term(self.prior), size))
         if self.glm is not None:
             flat = self.prior_kind == "flat"
             return self._complete(
@@ -250,9 +249,7 @@ class Regression(Model):
 
     def as_prior(self, density: Any, studies: Studies) -> Term:
         extra = bool(self.glm.shape_name) if self.glm else self.noise.kind == "unknown"
-        return self._complete(
-            _on_each(as_term(density, "The prior"), studies.current.layout.size - extra)
-        )
+        return self._complete(_on_each(as_prior_term(density), studies.current.layout.size - extra))
 
     def term(self, data: Any, description: Description) -> Term:
         coding = description.coding

@@ -62,5 +62,5 @@ class Box(NamedTuple):
         return (
             (below & (x - low <= tiny + relative * jnp.abs(low)))
             | (above & (high - x <= tiny + relative * jnp.abs(high)))
-            | ((below | above) & (jnp.abs(x) * tiny > 1))
+            | ((below | above) & (jnp.abs(x) > 10.0 ** (300 - 200 * margin)))
         )

@@ -52,9 +52,10 @@ def newton(
         trusted = (low <= x + step) & (x + step <= high) & (jnp.abs(step) <= reach)
         fallback = jnp.where(bracketed, (low + high) / 2 - x, jnp.where(value < 0, reach, -reach))
         step = jnp.where(trusted, step, fallback)
-        # A bisection leaves its own length as the error, not its square.
+        # A bisection, or a step on a cliff, leaves its own length as the error, not its square.
         size = jnp.abs(step)
-        size = jnp.where(trusted | (size < tolerance**2), size, jnp.maximum(size, 2 * tolerance))
+        final = trusted & (jnp.abs(value) < 0.1)
+        size = jnp.where(final | (size < tolerance**2), size, jnp.maximum(size, 2 * tolerance))
         size = jnp.where(jnp.isnan(value), jnp.nan, size)
         moving = last > tolerance
         x, last = jnp.where(moving, x + step, x), jnp.where(moving, size, last)

@@ -151,11 +151,11 @@ def replicate_error(contributions: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=16)
-def sobol(dimension: int, count: int, dof: float | None = None) -> Sobol:
+def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.0) -> Sobol:
     """Points from a t with `dof` degrees of freedom or, by default, from stretched normals.
 
     Those are independent and come in opposite pairs, which makes errors about three times
-    smaller. They cannot cover power-law tails.
+    smaller. A lower `knee` stretches them further, but never over power-law tails.
     """
     from scipy import special
     from scipy.stats import qmc  # Slow to import, and small problems never need it.
@@ -173,7 +173,7 @@ def sobol(dimension: int, count: int, dof: float | None = None) -> Sobol:
         log_density -= (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
         return Sobol(points, -log_density - np.log(count), dof)
     # What is wasted on wider margins compounds over the coordinates.
-    width, knee = 1 + min(0.15, 4 / dimension**2), max(3.0, dimension**0.5)
+    width, knee = 1 + min(0.15, 4 / dimension**2), max(knee, dimension**0.5 * (dimension > 6))
     normal = np.stack([normal, -normal], 1).reshape(count, dimension)
     log_slopes = np.log(width * np.cosh(normal / knee)) + (normal**2 + np.log(2 * np.pi)) / 2
     points = width * knee * np.sinh(normal / knee)

@@ -13,6 +13,7 @@ from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
 from jaxpost.numerics.boundary import real
 from jaxpost.rules.evidence import Evidence
@@ -65,7 +66,7 @@ class RobustMixture(Rule):
             shapes = [size.shape, *(term.batch_shape for term in studies.prior_terms)]
             build = functools.partial(unit_information, effort)
             vague, keeps_prior = map_batch(build, [size, *studies.prior_terms], shapes)
-        evidence = Evidence.of(studies, effort, vague)
+        evidence = Evidence.of(studies, effort and effort.replace(shared=True), vague)
         a0 = studies.per_study(self.a0, "a0")
 
         def compare(evidence: Evidence, a0: Array, keeps_prior: Array) -> tuple[Any, ...]:
@@ -86,21 +87,27 @@ class RobustMixture(Rule):
             value, error, status = blocked_map(
                 functools.partial(evidence.measure, moments=True), weights, evidence.cost
             )
-            return evidence.posterior, weights, value, error.max(), worst(status)
+            return evidence.posterior, weights, value, error, status
 
         shapes = [evidence.batch_shape, a0.shape[:-1], jnp.shape(keeps_prior)]
         family, weights, value, error, status = map_batch(
             compare, [evidence, a0, keeps_prior], shapes, evidence.cost
         )
         valid = jnp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
-        status = first(unless(valid, Status.INVALID_WEIGHT), status)
         mass = jnp.stack([1 - self.weight, self.weight], -1) * jnp.maximum(
             jax.nn.softmax(value), 1e-300
         )
-        mass = void(mass / mass.sum(-1, keepdims=True), status[..., None])
+        mass /= mass.sum(-1, keepdims=True)
+        # A part that the data all but rule out need not be known as well.
+        error = (error * jnp.minimum(3 * jnp.sqrt(hold(mass)), 1.0)).max(-1)
+        status = first(
+            unless(valid, Status.INVALID_WEIGHT),
+            worst(jnp.where(status == Status.INACCURATE, 0, status), -1),
+            unless(error <= family.tolerance, Status.INACCURATE),
+        )
+        mass = void(mass, status[..., None])
         weights = weights.reshape((1,) * (mass.ndim + 1 - weights.ndim) + weights.shape)
         family = reshape_batch(family, family.batch_shape, weights.shape[:-2] + (1,))
         posterior = Mixture(mass, family.posterior(weights))
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]
-        error = jnp.broadcast_to(error, status.shape)
         return Choice(posterior, mean_a0, status, error, (*studies.terms, vague), weights, mass)

@@ -56,7 +56,7 @@ def unit_information(
 def _average(kernels: Sequence[GaussianKernel], share: Array) -> GaussianKernel:
     rows = jnp.concatenate([kernel.rows for kernel in kernels]) * jnp.sqrt(share)
     targets = jnp.concatenate([kernel.targets for kernel in kernels]) * jnp.sqrt(share)
-    return GaussianKernel(jnp.zeros(()), rows, targets)
+    return GaussianKernel(share * sum(kernel.log_scale for kernel in kernels), rows, targets)
 
 
 def _at_mode(family: Adaptive, share: Array) -> Term:

@@ -17,7 +17,7 @@ from jaxpost.numerics.autodiff import hold, value_and_slope
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.chebyshev import Panel, Sample
 from jaxpost.numerics.newton import FIRST_REACH, implicit, newton
-from jaxpost.status import Status, first, unless, worst
+from jaxpost.status import Status, first, unless
 
 _ROUNDING = 1e-15
 _HURRIED_STEPS = 4

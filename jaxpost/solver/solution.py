@@ -134,7 +134,7 @@ def at_eta(segment: Segment, eta: Array) -> Solution:
         safe = jnp.where(valid, eta, 0.5)
         divergence, error, status = along(sample, segment, segment, 1 - safe, safe)
         status = first(unless(valid, Status.INVALID_WEIGHT), segment.ends.status, status)
-        r = segment.ends.r_min + jnp.maximum(divergence[:, 0], -1e-300)
+        r = segment.ends.r_min + jnp.where(divergence[:, 0] < 0, 0.0, divergence[:, 0])
         return void(r, status, eta), Point(1 - eta, eta, error, status)
 
     return _assemble(segment, *_sweep(members, segment, eta, eta.shape))

@@ -1,0 +1,220 @@
+"""The path between two members of a family that is integrated on nodes."""
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.distribution import Distribution
+from jaxpost.engines.family import Ends, Line, Measure, Probe, Segment
+from jaxpost.engines.nodes import Nodes
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import take
+from jaxpost.status import Status, first, unless
+
+if TYPE_CHECKING:
+    from jaxpost.engines.numerical import Numerical
+
+
+class _Slice(NamedTuple):
+    """One member of a line, with T the difference between the logs of the line's two ends."""
+
+    nodes: Nodes
+    level: Array
+    mass: Array
+    mean: Array
+    """K′(t), the mean of T less its offset."""
+    deviation: Array
+    """T less its mean, at each node."""
+
+    @classmethod
+    def of(cls, family: "Numerical", weights: Array, line: Line) -> "_Slice":
+        nodes, direction = family.nodes(weights), line.end - line.start
+        (level, mass), (mean, _) = jax.jvp(nodes.normalize, (weights,), (direction,))
+        deviation = jnp.clip(nodes.statistic(direction) - mean, -1e100, 1e100)
+        return cls(nodes, level, mass, mean, deviation)
+
+    @property
+    def variance(self) -> Array:
+        return (self.mass * self.deviation**2).sum()
+
+    def is_infinite(self) -> Array:
+        return self.nodes.diverges(self.mass * self.deviation) & (self.variance > 1e-6)
+
+    def gaps(self, step: Array | float) -> Array:
+        """Positive terms whose sum is expm1 of the KL to the member that lies `step` back."""
+        log_ratio = jnp.minimum(-step * self.deviation, 700.0)
+        return self.mass * (jnp.expm1(log_ratio) - log_ratio)
+
+
+class _End(NamedTuple):
+    """The log-normalizer at an end in two parts, which cancel separately, and its error."""
+
+    level: Array
+    offset: Array
+    error: Array
+
+
+class _Survey(NamedTuple):
+    """What one set of nodes says of an end of the line."""
+
+    level: Array
+    offset: Array
+    error: Array
+    status: Array
+    whole: Array
+    mean: Array
+    mean_error: Array
+    variance: Array
+    infinite: Array
+    local_span: Array
+
+    @classmethod
+    def of(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
+        here = _Slice.of(family, weights, line)
+        nodes, mass, deviation = hold((here.nodes, here.mass, here.deviation))
+        error, infinite = nodes.error(mass), here.is_infinite()
+        whole, beyond = family.whole(weights, here.level + weights @ nodes.offset)
+        return cls(
+            here.level,
+            nodes.offset,
+            error,
+            first(beyond, nodes.judge(here.level, mass, error / 2)),
+            whole,
+            here.mean,
+            jnp.where(infinite, 0.0, nodes.error(mass * deviation)),
+            here.variance,
+            infinite,
+            jnp.log1p(here.gaps(1.0).sum()),
+        )
+
+
+class NodeSegment(Segment):
+    family: "Numerical"
+    line: Line
+    near: _End
+    far: _End
+    lost: Array
+    """-log g(support of h)."""
+
+    @classmethod
+    def of(cls, family: "Numerical", center: Array, target: Array) -> "NodeSegment":
+        line = Line(center, target)
+        rows = line.at(np.array([0.0, 1.0]), np.array([1.0, 0.0]))
+        if family.has_zeros:  # Then each end is needed on its own support as well.
+            rows = jnp.concatenate([rows, jnp.stack(line)])
+        surveys = jax.lax.map(functools.partial(_Survey.of, family, line), rows)
+        h, g, own_h, own_g = (take(surveys, row) for row in (0, 1, -2, -1))
+        near = _End(h.level, center @ h.offset, h.error)
+        far = _End(g.level, target @ g.offset, g.error)
+        r_min, lost = _outside(own_h, h), _outside(own_g, g)
+
+        direct = g.mean - g.level + h.level + (near.offset - center @ g.offset)
+        local = _agree(g.local_span, direct, family.follows * (h.error + g.error), near.offset)
+        span = jnp.where(local, g.local_span, direct)
+        span = jnp.where(g.infinite, jnp.inf, jnp.where(span < 1e-24, 0.0, span))
+        escapes = family.has_zeros and (lost > 0) | hold(family).escapes(*hold((target, rows[0])))
+
+        # r* is allowed five times an η's error, and a relative one once it is above 1.
+        far_error = (g.mean_error + g.error + h.error) / jnp.maximum(hold(span), 1.0) / 5
+        accurate = unless(~(far_error > family.tolerance), Status.INACCURATE)
+        far_status = first(own_g.status, g.status, accurate)
+        status = first(
+            family.status,
+            own_h.status,
+            _unless_imprecise(own_g.status),
+            # Both are sound alone, so a product that is nowhere finite has no support.
+            jnp.where(h.status == Status.INVALID_DENSITY, Status.DISJOINT, h.status),
+            _unless_imprecise(far_status),
+        )
+        r_star, error = (
+            jnp.where(escapes, jnp.inf, r_min + span),
+            jnp.maximum(far_error, h.error / 2),
+        )
+        ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, error)
+        return cls(ends, family, line, near, far, lost)
+
+    @property
+    def cost(self) -> int:
+        return self.family.cost
+
+    @property
+    def precision(self) -> float:
+        return self.family.precision
+
+    @property
+    def follows(self) -> bool:
+        return self.family.follows
+
+    def _divergence(
+        self, here: _Slice, step: Array, weights: Array, end: _End
+    ) -> tuple[Array, Array]:
+        """KL from a member to the end at `weights`, which lies `step` back, and its error.
+
+        It is tK′ - K. Near the end that cancels, and so it is summed on this member's nodes alone.
+        """
+        nodes, gaps = here.nodes, here.gaps(step)
+        local = jnp.log1p(gaps.sum())
+        direct = step * here.mean - here.level + end.level + (end.offset - weights @ nodes.offset)
+        noise = end.error + nodes.error(here.mass) if self.follows else 0.0
+        is_local = _agree(local, direct, noise, end.offset)
+        influence = here.mass * (step * here.deviation - 1)
+        own_end = is_local | (not self.follows)
+        influence += jnp.where(own_end, (gaps - influence) * jnp.exp(-local), 0.0)
+        error = nodes.error(influence) + jnp.where(own_end, 0.0, end.error)
+        return jnp.where(is_local, local, direct), hold(error)
+
+    def probe(self, t: Array, eta: Array) -> Probe:
+        here = _Slice.of(self.family, self.line.at(t, eta), self.line)
+        divergence, error = self._divergence(here, t, self.line.start, self.near)
+        nodes, mass, variance = hold((here.nodes, here.mass, here.variance))
+        infinite = (eta == 0) & jnp.isinf(self.ends.span)
+        slope = jnp.where((t == 0) | infinite, jnp.inf, jnp.maximum(hold(t) * variance, 1e-14))
+        status = nodes.judge(here.level, mass, jnp.maximum(error / slope, nodes.moment_error(mass)))
+        # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
+        error += 1e-14 * hold(
+            jnp.minimum(divergence, 1.0) + jnp.abs(t * here.mean) * (divergence > 1)
+        )
+        return Probe(jnp.where(infinite, jnp.inf, divergence), variance, error / slope, status)
+
+    def objective(self, t: Array, eta: Array) -> Array:
+        here = _Slice.of(self.family, self.line.at(t, eta), self.line)
+        divergence = self._divergence(here, -eta, self.line.end, self.far)[0] + self.lost
+        known = jnp.where(self.ends.far_status == Status.OK, divergence, jnp.nan)
+        return jnp.where((t == 0) & here.is_infinite(), jnp.inf, known)
+
+    def overlap(self, t: Array, eta: Array) -> Measure:
+        weights = self.line.at(t, eta)
+        nodes = self.family.nodes(weights)
+        level, mass = nodes.normalize(weights)
+        h, g = (
+            end.level + (end.offset - side @ nodes.offset)
+            for end, side in zip((self.near, self.far), self.line, strict=True)
+        )
+        value = level - eta * (h + self.ends.r_min) - t * (g + self.lost)
+        error = hold(nodes.error(mass))
+        status = first(self.ends.status, self.ends.far_status, nodes.judge(level, mass, error / 2))
+        return Measure(jnp.where((t == 0) | (eta == 0), value - hold(value), value), error, status)
+
+    def posterior(self, t: Array, eta: Array) -> Distribution:
+        return self.family.posterior(self.line.at(t, eta), (self.line, t))
+
+
+def _agree(local: Array, direct: Array, error: Array | float, offset: Array) -> Array:
+    """Whether one member's nodes hold enough of another's mass to give the KL between them."""
+    slack = 3 * error + 1e-12 + 1e-14 * jnp.abs(offset)
+    return (local < 0.5) & (jnp.abs(local - direct) < slack)
+
+
+def _outside(own: _Survey, common: _Survey) -> Array:
+    """-log of the mass on the common support, or 0 if that is within the integrals' error."""
+    gap = own.whole - common.whole
+    return jnp.where(gap > own.error + common.error + 1e-15 * (1 + jnp.abs(own.whole)), gap, 0.0)
+
+
+def _unless_imprecise(status: Array) -> Array:
+    """An end that is merely not known well need not spoil the points far from it."""
+    return jnp.where((status == Status.INACCURATE) | (status == Status.FEW_DRAWS), 0, status)
