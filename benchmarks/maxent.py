@@ -19,8 +19,8 @@ with warnings.catch_warnings(action="ignore"):
 
 ACCURACY = 1e-9
 ORDERS = np.arange(1, 5)[:, None]
-# Uniform nodes are the most efficient rule here. Skewed densities need them to reach this far.
-POWERS = np.linspace(-13, 13, 91) ** ORDERS
+# Uniform nodes suit these densities well. With 61 of them, the peers miss the accuracy.
+POWERS = np.linspace(-7, 7, 71) ** ORDERS
 START = np.array([0, 0.3, 0, 0.05])
 
 
@@ -112,5 +112,5 @@ def compare(job, moments, sample, repeats):
 
 if __name__ == "__main__":
     heading("Maximum entropy")
-    compare("10,000 four-moment problems", problems(10_000), 200, 3)
-    compare("one four-moment problem", problems(10_000)[0], 1, 200)
+    compare("10,000 four-moment problems", problems(10_000), 100, 3)
+    compare("one four-moment problem", problems(10_000)[0], 1, 100)

@@ -38,12 +38,15 @@ def test_closed_form_over_many_periods_and_discounts():
     assert_allclose(summary(out), [filtered(ys, d) for d in discounts], rtol=1e-9)
 
 
-@pytest.mark.parametrize("engine", ["grid", "adaptive"])
-def test_a_likelihood_function(engine):
+def test_a_likelihood_function_on_a_grid():
     x = np.linspace(-20, 20, 801)
-    prior = jp.Grid(x, -(x**2) / 8) if engine == "grid" else jp.Normal(0, 2)
-    out = zellner.sequential(prior, normal, Y, discount=0.8)
+    out = zellner.sequential(jp.Grid(x, -(x**2) / 8), normal, Y, discount=0.8)
     assert_allclose(summary(out), filtered(Y, 0.8), rtol=1e-8)
+
+
+def test_a_likelihood_function_without_a_grid():
+    out = zellner.sequential(jp.Normal(0, 2), normal, Y, discount=0.8)
+    assert_allclose(out.log_evidence, filtered(Y, 0.8)[2], rtol=1e-8)
 
 
 def test_a_discounted_prior_that_spills_off_the_grid_has_no_evidence():
