@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from scipy import special
 
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
@@ -38,8 +37,10 @@ class Conflict(NamedTuple):
     p_value: float
 
 
-def conflict(likelihoods: Sequence[Term], start: np.ndarray) -> Conflict:
+def conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
     """`start` is a plausible parameter. A regression's shape parameter stays at its value."""
+    from scipy import special  # It is slow to load, and `borrow` does not need it.
+
     heights, ranks = np.transpose([_peak([term], start) for term in likelihoods])
     height, rank = _peak(likelihoods, start)
     gain, df = float(np.maximum(2 * (heights.sum() - height), 0)), int(ranks.sum() - rank)
@@ -47,7 +48,7 @@ def conflict(likelihoods: Sequence[Term], start: np.ndarray) -> Conflict:
         return Conflict(0.0, 0, np.nan)
     if not isinstance(likelihoods[0], NormalGammaKernel):
         return Conflict(gain, df, float(special.chdtrc(df, gain)))
-    spare = sum(np.sum(term.power) for term in likelihoods) - ranks.sum()  # type: ignore[attr-defined]
+    spare = np.sum([np.sum(term.power) for term in likelihoods]) - ranks.sum()
     with np.errstate(all="ignore"):
         statistic = float(gain * spare / np.abs(2 * heights.sum())) if spare > 0 else np.nan
     return Conflict(statistic, df, float(special.fdtrc(df, spare, statistic / df)))
@@ -57,12 +58,12 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
     """The greatest joint log-likelihood, less constants, and how many parameters it determines."""
     match terms[0]:
         case BetaKernel():
-            counts = sum(np.ravel(term.shapes) - 1 for term in terms)
-            n = np.sum(counts)
-            return special.xlogy(counts, counts / (n or 1)).sum(), (np.size(counts) - 1) * (n > 0)
+            counts = np.sum([np.ravel(term.shapes) - 1 for term in terms], 0)
+            n = float(counts.sum())
+            return _xlog(counts, n), (np.size(counts) - 1) * (n > 0)
         case GammaKernel():
             events, time = np.sum([np.ravel([t.shape - 1, t.rate]) for t in terms], 0)
-            return special.xlogy(events, events / (time or 1)) - events, int(time > 0)
+            return _xlog(events, time) - events, int(time > 0)
         case NormalKernel():
             roots, means = np.transpose([np.ravel([t.precision**0.5, t.mean]) for t in terms])
             return _least_squares(roots[:, None], roots * means)
@@ -75,10 +76,18 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
         case RowLikelihood():
             basis = _whiten(np.vstack([t.rows.x * np.sqrt(t.rows.weight)[:, None] for t in terms]))
             held = len(start) - len(basis)
-            return _climb(terms, start, np.pad(basis, [(0, held), (0, 0)])), basis.any(0).sum()
-    curvature = sum(_expand(term, start, np.eye(len(start)), 0 * start)[2] for term in terms)
+            return _climb(terms, start, np.pad(basis, (0, held))), basis.any(0).sum()
+    curvature = _total(terms, start, np.eye(len(start)), np.zeros(len(start)))[2]
+    if not np.isfinite(curvature).all():
+        return np.nan, len(start)
     basis = _whiten(np.diag(np.abs(np.diag(curvature)) ** 0.5))
     return _climb(terms, start, basis), np.linalg.matrix_rank(basis.T @ curvature @ basis, 1e-10)
+
+
+def _xlog(counts: Any, total: float) -> float:
+    """Σ counts log(counts / total), in which a count of 0 adds nothing."""
+    some = np.extract(counts > 0, counts)
+    return some @ np.log(some / total)
 
 
 def _whiten(rows: np.ndarray) -> np.ndarray:
@@ -100,8 +109,7 @@ def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float
     """Newton's method with step halving. It also nears a supremum that separation puts at ∞."""
     best, at, step = -np.inf, 0 * start, 0 * start
     for _ in range(_MAX_STEPS):
-        parts = (_expand(term, start, basis, at + step) for term in terms)
-        value, slope, hessian = map(sum, zip(*parts, strict=True))
+        value, slope, hessian = _total(terms, start, basis, at + step)
         if not (value >= best and np.isfinite(hessian).all()):
             step = step / 2
             continue
@@ -111,6 +119,10 @@ def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float
         if slope @ step < 1e-10 + 1e-13 * abs(best):
             return best
     return np.nan
+
+
+def _total(terms: Sequence[Term], *where: Any) -> Any:
+    return jax.tree.map(lambda *parts: sum(parts), *(_expand(term, *where) for term in terms))
 
 
 @entry

@@ -61,7 +61,7 @@ def position_of(name: str, names: Sequence[str]) -> int:
     for matches in (
         lambda other: other == name,
         lambda other: fold(other) == wanted,
-        lambda other: re.fullmatch(rf"(c\()?{re.escape(wanted)}\)?\[t\.[^]]*\]", fold(other)),
+        lambda other: re.fullmatch(rf"(c\()?{re.escape(wanted)}\)?\[t\.(?!.*\]:).*\]", fold(other)),
     ):
         if len(found := [k for k, other in enumerate(names) if matches(other)]) == 1:
             return found[0]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from jaxpost.engines.combine import refine
+from jaxpost.engines.combine import is_closed_form, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 # A posterior changes evenly in the log odds of η, however unequal the studies' sizes.
 ETAS = np.concatenate([[1], 1 / (1 + np.exp(np.linspace(-17, 17, 1022))), [0]])
-# Where to start if the current data alone have no posterior.
-_LEAST_WEIGHTS = (0.01, 0.1, 0.5)
+# Where to start if the current data alone have no posterior. The first two are beyond quadrature.
+_LEAST_WEIGHTS = (1e-6, 1e-3, 0.01, 0.1, 0.5)
 
 
 class Route:
@@ -46,10 +46,10 @@ class Route:
         """The power priors that give every study the same weight."""
         ends = np.array([0, np.inf])
         whole = fit.refit(Radius(ends), throw=False)
-        if whole.ok.all():
+        if whole.ok[0]:
             return cls(whole)
-        lack = _why_not_alone(fit, Status(whole.status.max()))
-        for a0 in _LEAST_WEIGHTS:
+        lack = _why_not_alone(fit, Status(int(whole.status[0])))
+        for a0 in _LEAST_WEIGHTS[0 if is_closed_form(fit.studies.terms) else 2 :]:
             if (whole := fit.refit(Radius(ends, a0), throw=False)).ok.all():
                 break
         return cls(whole, lack)
@@ -59,7 +59,7 @@ class Route:
         """From the center to the target, in steps too fine for anything to hide between."""
         return self.at(ETAS)
 
-    def at(self, eta: np.ndarray) -> "Fit":
+    def at(self, eta: Any) -> "Fit":
         """The fit at each of a vector of exponents of the center."""
         fit, studies = self.fit, self.fit.studies
 
@@ -81,9 +81,11 @@ def require_one_data_set(fit: "Fit") -> None:
 
 def _why_not_alone(fit: "Fit", cause: Status) -> str:
     why = fit.description.explain(np.arange(len(fit.studies.terms) - 1) == 0)
-    if cause == Status.IMPROPER or (why and fit.description.coding):
-        return f"Without borrowing, the posterior is improper. {why or ''}".strip()
-    return f"Without borrowing, the posterior cannot be computed. {cause.message}"
+    if why and fit.description.coding:
+        return f"Without borrowing, the posterior is improper. {why}"
+    if why and cause == Status.IMPROPER:
+        return f"Without borrowing, {why[0].lower()}{why[1:]}"
+    return f"Without borrowing, there is no posterior. {cause.message}"
 
 
 @entry

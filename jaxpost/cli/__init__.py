@@ -1,9 +1,12 @@
 """The `jaxpost` command. A subcommand imports JAX only once it runs, so `--help` is quick."""
 
+import gc
+
 import typer
 
 from jaxpost.cli.bmom import bmom
 from jaxpost.cli.demo import demo
+from jaxpost.cli.design import design
 from jaxpost.cli.fit import fit
 from jaxpost.cli.running import command
 
@@ -15,9 +18,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for function in (demo, fit, bmom):
+for function in (demo, fit, design, bmom):
     app.command()(command(function))
 
 
 def main() -> None:
-    app(prog_name="jaxpost")
+    try:
+        app(prog_name="jaxpost")
+    finally:
+        gc.freeze()  # Collecting JAX's many objects would hold up the exit.

@@ -36,7 +36,9 @@ def _sweep(title: str, model: "Regression", data: Any, name: str) -> Section:
 
     from jaxpost import borrow, rules
 
-    fit = borrow(model, *data, rules.Radius(fraction=np.linspace(0, 1, RADII) ** 2))
+    fit = borrow(
+        model, data.historical, data.current, rules.Radius(fraction=np.linspace(0, 1, RADII) ** 2)
+    )
     column = fit.names.index(name)
     mean, sd, lower, upper = (
         x[:, column] for x in (fit.posterior.mean, fit.posterior.sd, *fit.posterior.interval())
@@ -47,7 +49,7 @@ def _sweep(title: str, model: "Regression", data: Any, name: str) -> Section:
         "r": [measured(r, 0.05) for r in fit.r[shown]],
         "η": [measured(eta, 0.05) for eta in fit.eta[shown]],
         "a0": [measured(a0, 0.05) for a0 in fit.a0[shown]],
-        "borrowed": [f"{n:.1f}" for n in fit.a0[shown] * len(data.historical)],
+        "borrowed": [f"{n:.1f}" for n in fit.borrowed[shown]],
     } | {key: [measured(x, sd.min()) for x in values[shown]] for key, values in estimates.items()}
     excludes = (lower > 0) | (upper < 0)
     changes = [f"r = {number(r, 3)}" for r in fit.r[1:][np.diff(excludes)]]

@@ -88,21 +88,18 @@ def fit(
 
 
 def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
-    from jaxpost.borrowing.borrow import read
     from jaxpost.borrowing.fit import apply_rule
     from jaxpost.cli.rules import rules_of
-    from jaxpost.cli.studies import data_of, model_of, named
+    from jaxpost.cli.studies import data_of, model_of, terms_of
     from jaxpost.engines.combine import Accuracy
     from jaxpost.report.fit import Report, Request
 
     model = model_of(given)
     data = data_of(given, model)
-    current, *earlier = data.studies
-    rules, lead = rules_of(given, len(earlier))
-    studies, description = read(model, earlier if len(earlier) > 1 else earlier[0], current)
+    rules, lead = rules_of(given, len(data.studies) - 1)
+    studies, description = terms_of(model, data)
     # A slip in the hypothesis is found before the long work, not after it.
     request = Request.of(description.names, given.hypothesis, given.threshold, given.level)
-    description = named(description, data)
     fits = [apply_rule(model, studies, description, x, Accuracy(given.tol), True) for x in rules]
     return Report(fits, request, lead), data
 

@@ -26,14 +26,16 @@ Formula = Annotated[
     Text,
     _option(
         "TEXT",
-        "A regression: 'y ~ x + site', 'cbind(yes, no) ~ x', 'count ~ x + offset(log(time))' or 'Surv(time, event) ~ x'.",
+        "A regression: 'y ~ x + site', 'cbind(yes, no) ~ x', 'count ~ x + "
+        "offset(log(time))' or 'Surv(time, event) ~ x'.",
     ),
 ]
 Family = Annotated[
     Text,
     _option(
         "NAME",
-        "gaussian (the default), binomial, probit, poisson, negative-binomial, gamma, exponential, weibull or piecewise-exponential.",
+        "gaussian (the default), binomial, probit, poisson, negative-binomial, gamma, "
+        "exponential, weibull or piecewise-exponential.",
     ),
 ]
 Model = Annotated[
@@ -43,7 +45,8 @@ Historical = Annotated[
     list[str] | None,
     _option(
         "SUMMARY",
-        "With --model, a study: 30/50 (events/n or events/exposure), n=40,mean=1.2,sd=3, estimate=0.1,se=0.05,n=900, or counts as a=3,b=5. Repeatable.",
+        "With --model, a study: 30/50 (events/n or events/exposure), n=40,mean=1.2,sd=3, "
+        "estimate=0.1,se=0.05,n=900, or counts as a=3,b=5. Repeatable.",
     ),
 ]
 Current = Annotated[
@@ -56,7 +59,8 @@ Column = Annotated[
     Text,
     _option(
         "COLUMN",
-        "With --model, the files' column of observations. Without it, each row of a file is a study's summary.",
+        "With --model, the files' column of observations. Without it, each row of a file "
+        "is a study's summary.",
     ),
 ]
 
@@ -65,7 +69,8 @@ Radii = Annotated[
     Option(
         "--r",
         metavar="R",
-        help="How far history may move the posterior (KL, in nats). Repeatable. With no radius or rule, the whole path is shown.",
+        help="How far history may move the posterior (KL, in nats). Repeatable. With no radius "
+        "or rule, the whole path is shown.",
     ),
 ]
 Fractions = Annotated[
@@ -75,7 +80,8 @@ Center = Annotated[
     Text,
     _option(
         "NAME",
-        "Where r is measured from: current (the default), historical, pooled, or an a0 for each study.",
+        "Where r is measured from: current (the default), historical, pooled, or an a0 "
+        "for each study.",
     ),
 ]
 Target = Annotated[
@@ -106,7 +112,8 @@ Hypothesis = Annotated[
     Text,
     _option(
         "CLAIM",
-        "Such as 'treat < 0' or 'exp(treat) < 0.8'. Adds its probability, guarantee and tipping points.",
+        "Such as 'treat < 0' or 'exp(treat) < 0.8'. Adds its probability, guarantee and "
+        "tipping points.",
     ),
 ]
 Threshold = Annotated[float, _option("P", "The probability above which that claim is made.")]
@@ -116,7 +123,8 @@ Prior = Annotated[
     Text,
     _option(
         "DENSITY",
-        "flat, weak, or such as 'normal(0,2.5)', 'beta(1,1)' or 'gamma(0.5,0)'. The results name the default.",
+        "flat, weak, or such as 'normal(0,2.5)', 'beta(1,1)' or 'gamma(0.5,0)'. The "
+        "results name the default.",
     ),
 ]
 Sigma = Annotated[
@@ -131,7 +139,8 @@ Control = Annotated[
     list[str] | None,
     _option(
         "COLUMN=VALUE",
-        "The controls' value: the reference level, which also fills that column where history lacks it.",
+        "The controls' value: the reference level, which also fills that column where "
+        "history lacks it.",
     ),
 ]
 Event = Annotated[Text, _option("LABEL", "Which of a binary outcome's two labels is the event.")]

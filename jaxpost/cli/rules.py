@@ -1,6 +1,7 @@
 """The rules that `jaxpost fit` was given."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def _fixed(texts: list[str] | None, studies: int) -> rules.Fixed:
     return rules.Fixed(weights if studies > 1 else weights[:, 0])
 
 
-def _end(text: str, option: str, studies: int) -> str | list[float]:
+def _end(text: str, option: str, studies: int) -> Any:
     word = values.word_or_numbers(text, option)
     return word if isinstance(word, str) else _weights(text, option, studies)
 

@@ -7,21 +7,19 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any
 
 import typer
 
 from jaxpost.errors import JaxpostError
 from jaxpost.report.section import printable
 
-P = ParamSpec("P")
 
-
-def command(function: Callable[P, None]) -> Callable[P, None]:
+def command(function: Callable[..., None]) -> Callable[..., None]:
     """Run with the cache, and turn a `JaxpostError` into a message and an exit status of 1."""
 
     @functools.wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+    def run(*args: Any, **kwargs: Any) -> None:
         use_private_cache()
         try:
             function(*args, **kwargs)
@@ -77,7 +75,8 @@ def use_private_cache() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir is not None:
+    config = jax.config
+    if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
         return
     folder = platformdirs.user_cache_path("jaxpost")
     with contextlib.suppress(OSError):  # A read-only home only makes later runs slower.
@@ -85,8 +84,8 @@ def use_private_cache() -> None:
         if not _is_private(folder):
             tell(f"Not using the cache {folder}, which others can reach. Delete it to start anew.")
             return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        config.update("jax_compilation_cache_dir", str(folder))
+        config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _is_private(folder: Path) -> bool:

@@ -14,6 +14,7 @@ from jaxpost.cli import values
 from jaxpost.cli.options import MODELS
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description
+from jaxpost.rules.rule import Studies
 from jaxpost.tables.spelling import show
 
 
@@ -39,7 +40,7 @@ def model_of(given: SimpleNamespace) -> Any:
         "sigma": values.word_or_numbers(given.sigma, "--sigma"),
         "precision_prior": values.density(given.precision_prior, "--precision-prior"),
         "weights": given.weights,
-        "control": given.control and dict(map(_assignment, given.control)) or None,
+        "control": dict(map(_assignment, given.control or ())) or None,
         "event": given.event,
         "dropna": given.dropna or None,
         "breaks": given.breaks and _breaks(given.breaks),
@@ -71,12 +72,18 @@ def data_of(given: SimpleNamespace, model: Any) -> Data:
     return Data(typed, [values.summary(text, model) for text in typed])
 
 
-def named(description: Description, data: Data) -> Description:
-    """The description, saying which study is which."""
-    current, *earlier = data.labels
-    listed = "; ".join(f"[{k}] " * (len(earlier) > 1) + x for k, x in enumerate(earlier, 1))
-    note = f"Current study: {current}. Historical: {listed}."
-    return dataclasses.replace(description, assumptions=(note, *description.assumptions))
+def terms_of(model: Any, data: Data) -> tuple[Studies, Description]:
+    """The model's terms, with messages and notes that say which study is which."""
+    listed = len(data.labels) > 2
+    roles = [
+        f"historical study {k}" if listed else "historical data" for k in range(len(data.labels))
+    ]
+    labels = [
+        f"{role} ({x})" for role, x in zip(["current data", *roles[1:]], data.labels, strict=True)
+    ]
+    studies, description = model.read(dict(zip(labels, data.studies, strict=True)))
+    notes = (f"Fitted to the {', '.join(labels[:-1])} and {labels[-1]}.", *description.assumptions)
+    return studies.replace(listed=listed), dataclasses.replace(description, assumptions=notes)
 
 
 def _from_files(given: SimpleNamespace, model: Any) -> Data:

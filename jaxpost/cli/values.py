@@ -1,5 +1,6 @@
 """Options' text as numbers, densities and summaries."""
 
+import math
 import re
 from typing import Any
 
@@ -33,8 +34,11 @@ def density(text: str | None, option: str = "A prior") -> Any:
         return text and fold(text)
     if call := re.fullmatch(r"(beta|gamma|normal|dirichlet) ?\((.*)\)", fold(text)):
         kind, values = getattr(jp, call[1].title()), numbers(call[2], option)
-        if kind is jp.Dirichlet or len(values) == 2:
-            return kind(values) if kind is jp.Dirichlet else kind(*values)
+        positive = values[1:] if call[1] == "normal" else values
+        if any(x < 0 for x in positive) or not all(map(math.isfinite, values)):
+            raise JaxpostError(f"{option} {show(text)} has a negative or infinite parameter.")
+        if call[1] == "dirichlet" or len(values) == 2:
+            return kind(values) if call[1] == "dirichlet" else kind(*values)
     raise JaxpostError(f"{option} is written as {_DENSITIES}, not {show(text)}.")
 
 

@@ -1,6 +1,6 @@
 """Posterior draws in the form that ArviZ opens."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -26,7 +26,7 @@ def datatree(fit: Fit, key: Array, draws: int) -> "xr.DataTree":
         raise JaxpostError(f"draws must be a whole number, 1 or more, not {draws!r}.")
     f, count = fit.posterior, np.size(fit.status)
     values = f.layout.ravel(f.sample(key, draws)).reshape(1, draws, count, -1)
-    settings = {} if fit.solution is None else {"r": fit.r}
+    settings: dict[str, Any] = {} if fit.solution is None else {"r": fit.r}
     for k, a0 in enumerate(np.reshape(fit.choice.a0, (count, -1)).T, 1):
         settings[f"a0[{k}]" if fit.studies.listed else "a0"] = a0
     dims, taken = ("chain", "draw", "member"), {"chain", "draw", "member", *settings}

@@ -1,4 +1,4 @@
-"""Plots of a fit. Each draws on the Matplotlib axes that it is given, or on new ones, and returns them."""
+"""Plots of a fit. Each draws on the given Matplotlib axes, or on new ones, and returns them."""
 
 from collections.abc import Sequence
 from typing import Any

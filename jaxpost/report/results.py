@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route
+from jaxpost.errors import JaxpostError
 from jaxpost.rules import Radius
 
 if TYPE_CHECKING:
@@ -44,7 +46,9 @@ def results(
     def flat(values: Any, *event: int) -> list[Any]:
         return np.broadcast_to(values, shape + event).reshape(-1, *event).tolist()
 
-    summaries = map(f.layout.ravel, (f.mean, f.sd, *f.interval(level)))
+    with ThreadPoolExecutor() as pool:  # The two programs then compile side by side.
+        interval = pool.submit(f.interval, level)
+        summaries = map(f.layout.ravel, (f.mean, f.sd, *interval.result()))
     estimates = zip(*(flat(x, size) for x in summaries), strict=True)
     ratios = ratio_names(fit)
     parameters = [
@@ -52,7 +56,7 @@ def results(
         for x in estimates
     ]
     columns = [
-        flat(fit.r if distances or fit.solution else np.nan),
+        flat(fit.r if fit.solution else _distance(fit) if distances else np.nan),
         *(flat(x, *np.shape(x)[len(shape) :]) for x in (fit.eta, fit.a0)),
         flat(fit.borrowed),
         flat(fit.error),
@@ -62,9 +66,16 @@ def results(
         probability = hypothesis.probability(f)
         columns.append(flat(probability))
         if distances:
-            columns.append(flat(least_probability(probability, fit.distance)))
+            columns.append(flat(least_probability(probability, _distance(fit))))
     label = re.sub(r"(?<=.)([A-Z])", r" \1", type(fit.rule).__name__).lower()
     return [Result(label.replace("bayes", "Bayes"), *row) for row in zip(*columns, strict=True)]
+
+
+def _distance(fit: Fit) -> Any:
+    try:
+        return fit.distance
+    except JaxpostError:  # As for a mixture of Dirichlets. The rest of the report still stands.
+        return np.nan
 
 
 def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:
@@ -108,7 +119,7 @@ def as_frame(records: Sequence[Result]) -> "pd.DataFrame":
 
     rows = []
     for record in records:
-        shared = {}
+        shared: dict[str, Any] = {}
         for key, value in record.as_dict().items():
             if isinstance(value, list):
                 shared |= {f"{key}[{k}]": x for k, x in enumerate(value, 1) if key == "a0"}

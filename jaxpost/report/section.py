@@ -48,14 +48,14 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in str(text))
 
 
-def number(value: float, digits: int = 4) -> str:
+def number(value: Any, digits: int = 4) -> str:
     """A number to so many significant digits. One that does not exist is a dash."""
     if not math.isfinite(value):
         return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
     return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
-def measured(value: float, unit: float) -> str:
+def measured(value: Any, unit: Any) -> str:
     """A number with the decimals that show three digits of `unit`, such as its sd."""
     if not (math.isfinite(value) and 1e-7 < unit < 1e9):
         ratio = abs(value) / unit if 0 < unit < math.inf else 1

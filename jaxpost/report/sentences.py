@@ -20,7 +20,7 @@ _ENDS = {
     "historical": "the historical data alone",
     "pooled": "the pooled data",
 }
-_UNITS = {
+_UNITS: dict[type, str] = {
     Poisson: "units of exposure",
     Exponential: "events",
     Estimate: "subjects (a study without n counts as one)",
@@ -95,7 +95,7 @@ def conflict(test: Conflict) -> str:
 
 def guarantee(claim: str, records: Sequence[Result], lack: str | None) -> list[str]:
     if lack:
-        return [f"There is none. {lack}"]
+        return ["There is none, because the current data alone have no posterior to compare with."]
     said = [
         f"{describe(x)}: P({claim}) is {chance(x.probability)}. Given how far borrowing moved the "
         f"posterior, the current data alone must give it at least {lower_bound(x.guarantee)}."

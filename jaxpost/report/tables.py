@@ -12,10 +12,11 @@ from jaxpost.report.section import chance, measured, number
 
 def weights_table(records: Sequence[Result], hypothesis: str | None = None) -> dict[str, list[str]]:
     """How much each record borrows, and what that does to the hypothesis."""
+    on_path = ("none", "radius", "full") if any(x.borrowing == "radius" for x in records) else ()
     table = {
         "borrowing": [x.borrowing for x in records],
         "r": [number(x.r) for x in records],
-        "η": [weight(x.eta if np.ndim(x.eta) == 0 else math.nan) for x in records],
+        "η": [weight(x.eta if x.borrowing in on_path else math.nan) for x in records],
         **a0_columns([x.a0 for x in records]),
         "borrowed": [subjects(x.borrowed) for x in records],
     }

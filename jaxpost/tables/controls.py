@@ -47,7 +47,7 @@ def fill_controls(
     ]
     notes = [
         f"There is no column {show(column)} in {study.label}, so all of its rows are taken as "
-        f"controls ({column} = {value})."
+        f"controls ({column} = {show(value) if isinstance(value, float) else value})."
         for study in lacking
     ]
     return filled, value, notes
