@@ -1,4 +1,4 @@
-"""Read a design study from TOML. The file is data: each key has a type, and nothing is evaluated."""
+"""Read a design study from TOML. It is data: each key has a type, and nothing is evaluated."""
 
 import dataclasses
 import inspect
@@ -56,7 +56,8 @@ def keys(*required: str, **readers: Reader) -> Reader:
         for name in table(value, where):
             if name not in readers:
                 raise JaxpostError(
-                    f"{where or 'The file'} has an unknown key {show(name)}. {suggest(name, readers)}"
+                    f"{where or 'The file'} has an unknown key {show(name)}. "
+                    f"{suggest(name, readers)}"
                 )
         for name in required:
             if name not in value:

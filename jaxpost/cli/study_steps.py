@@ -67,7 +67,7 @@ def _check_step(study: StudyFile, name: str, settings: Any) -> None:
 def exact_steps(study: StudyFile, say: Callable[[str], None]) -> tuple[Any, Tables]:
     """The design that the steps arrive at, and their tables."""
     trial, settings, truth, tables = study.trial, study.settings, study.settings["truth"], {}
-    if not isinstance(trial, Trial):
+    if not isinstance(study.trial, Trial):
         return trial, {}
     priors = settings.get("sampling_priors")
     if "optimize" in settings:
@@ -108,17 +108,18 @@ def simulation_step(study: StudyFile, trial: Any, **where: Any) -> Tables:
         and isinstance(value, list | np.ndarray)
         and np.ndim(value)
     }
-    table = pd.DataFrame(varied, range(np.size(result.failed))).join(
-        result.summary(), lsuffix=" (true)"
-    )
-    return {"simulation": table.assign(seed=result.seed)}
+    summary = result.summary().assign(seed=result.seed)
+    columns = {f"true {name}" if name in summary else name: x for name, x in varied.items()}
+    return {"simulation": pd.concat([pd.DataFrame(columns, summary.index), summary], axis=1)}
 
 
 def _describe(trial: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     truth, rule, member = settings["truth"], trial.rule, trial.members[0]
-    ranged = next((settings[k] for k in ("calibrate", "optimize", "compare") if k in settings), {})
+    ranged: Any = next(
+        (settings[k] for k in ("calibrate", "optimize", "compare") if k in settings), {}
+    )
     worst = trial.worst_type_one_error(drift=ranged.get("drift"), between=ranged.get("between"))
-    row = {name: int(getattr(trial, name)) for name in trial.size_names}
+    row: dict[str, Any] = {name: int(getattr(trial, name)) for name in trial.size_names}
     row |= {"rule": repr(rule) if trial.historical else "no history", "threshold": member.threshold}
     row |= {"margin": member.margin, "direction": trial.direction} | truth
     row |= trial.characteristics(**truth)._asdict()

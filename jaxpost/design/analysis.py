@@ -99,7 +99,7 @@ class General(Analysis):
     def harder(self, studies: Studies) -> "General | None":
         size, inaccurate = studies.prior.layout.size, np.array([Status.INACCURATE])
         effort = self.effort and self.effort.after(size, inaccurate, np.inf)
-        return effort and self.replace(effort=effort)
+        return self.replace(effort=effort) if effort else None
 
 
 class Sliced(Analysis):
@@ -108,7 +108,7 @@ class Sliced(Analysis):
     nodes: Slices
     level: int = static()
     follows: bool = static()
-    """False if one set of nodes serves: a small radius cannot move the posterior off its center's."""
+    """False if the center's nodes serve, as a small radius cannot move the posterior off them."""
 
     @staticmethod
     def suits(rule: Rule, studies: Studies) -> bool:
@@ -225,7 +225,7 @@ class Analyzed(Job):
 
     def harder(self) -> Job | None:
         analysis = self.analysis.harder(self.template)
-        return analysis and self.replace(analysis=analysis)
+        return self.replace(analysis=analysis) if analysis else None
 
     def analyze(self, trial: Simulated, margin: Array, level: Array) -> tuple[Values, Array]:
         """What every trial reports, and the posterior probability below the margin."""

@@ -175,8 +175,8 @@ class Proportion(Discrete):
         return jax.random.binomial(key, self.n, value)
 
     def scan(self, low: float, high: float) -> np.ndarray:
-        ends = np.arcsin(np.sqrt([low, high]))
-        return np.sin(_steps(*ends, 0.1 / np.sqrt(self.n + 10))) ** 2
+        first, last = np.arcsin(np.sqrt([low, high]))
+        return np.sin(_steps(first, last, 0.1 / np.sqrt(self.n + 10))) ** 2
 
     def _reach(self, truth: Truth) -> tuple[float, float]:
         if isinstance(truth, Beta):
@@ -316,7 +316,7 @@ def _fit(arm: Arm, outcomes: Array) -> tuple[Posteriors, Array]:
     )
     borrowed = choice.a0 @ jnp.stack(arm.studies.sizes)
     mean = posterior._mean_and_sd()[0][:, 0]
-    return Posteriors(weights, first, second, mean, borrowed), choice.status
+    return Posteriors(weights, first, second, mean, borrowed), choice.status  # type: ignore[arg-type]
 
 
 def _log(x: np.ndarray) -> np.ndarray:

@@ -14,14 +14,14 @@ from jaxpost.errors import JaxpostError
 
 _MAX_NUMBERS = 2**25
 _STEP = 0.17
-# The grid turns from a log scale to a root scale where about this many events, rooted, are expected.
+# The root of the expected events at which the grid turns from a log scale to a root scale.
 _KNEE = 1.5
 # Beyond this distance on the root scale, or this many e-folds on the log scale, there is no mass.
 _ROOT_REACH, _LOG_REACH = 5.8, 32.0
 
 
 class Overlap(NamedTuple):
-    """The probability for control outcome i and treatment outcome j is `control[i] @ treatment[j]`."""
+    """The probability after outcomes i and j is `control[i] @ treatment[j]`."""
 
     control: np.ndarray
     treatment: np.ndarray

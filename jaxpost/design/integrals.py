@@ -1,6 +1,6 @@
 """Operating characteristics of means, by quadrature over the mean of the arm that borrows.
 
-A rule's posterior has kinks, as where a radius stops binding, so panels split until they resolve it.
+A rule has kinks, as where a radius stops binding, so panels split until they resolve them.
 """
 
 from collections.abc import Callable, Sequence
@@ -123,11 +123,12 @@ def _quantile(posteriors: Posteriors, noise: float, level: float) -> np.ndarray:
     parts = posteriors.weights, posteriors.first, np.hypot(posteriors.second, noise)
     if posteriors.weights.shape[1] == 1:
         return (parts[1] + parts[2] * special.ndtri(level))[:, 0]
-    return in_chunks(lambda chunk: _mixture_quantile(*chunk, level), parts)
+    return in_chunks(lambda chunk: _mixture_quantile(chunk, level), parts)
 
 
 @entry
-def _mixture_quantile(weights: Array, means: Array, sds: Array, level: float) -> Array:
+def _mixture_quantile(parts: Sequence[Array], level: float) -> Array:
+    weights, means, sds = parts
     return Mixture(weights, Normal(means, sds))._quantile(jnp.full(1, level))[:, 0]
 
 

@@ -70,8 +70,8 @@ class Job(Module, abc.ABC):
 
 
 @functools.partial(entry, static_argnums=3)
-def _trials(job: Job, seed: Array, first: Array, width: int) -> Values:
-    def one(index: Array) -> Values:
+def _trials(job: Job, seed: int, first: int, width: int) -> Values:
+    def one(index: Array | int) -> Values:
         values = job.trial(jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index))
         kinds = {"status": jnp.int8, "claim": jnp.bool}
         return {name: jnp.asarray(x, kinds.get(name, jnp.float64)) for name, x in values.items()}
@@ -104,10 +104,11 @@ def extremes(truth: Any) -> Any:
 def realize(truth: Any, key: Array) -> Any:
     """The truth of one trial, with a draw in place of each sampling prior."""
     leaves, tree = jax.tree.flatten(truth, lambda x: isinstance(x, Distribution))
-    return tree.unflatten(
+    drawn = [
         leaf._sample(jax.random.fold_in(key, k), ())[0] if isinstance(leaf, Distribution) else leaf
         for k, leaf in enumerate(leaves)
-    )
+    ]
+    return jax.tree.unflatten(tree, drawn)
 
 
 def scenarios(

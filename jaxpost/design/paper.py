@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost import models
@@ -54,17 +53,17 @@ def eta_by_size(
     common_shape(n_current=sizes[0].shape, n_historical=sizes[1].shape, **shapes)
     ratios = [1.0, sizes[0] / own[0]] + [sizes[1] / own[1]] * len(studies.historical)
     solve = functools.partial(_solve, rule, studies, np.stack(np.broadcast_arrays(*ratios), -1))
-    eta, status = refine(solve, studies.terms, Accuracy(share=False))
-    raise_on_failure(status)
-    return eta
+    found: Any = refine(solve, studies.terms, Accuracy(share=False))
+    raise_on_failure(found.status)
+    return found.eta
 
 
 @entry
-def _solve(rule: Radius, studies: Studies, ratios: Array, effort: Effort | None) -> tuple[Any, ...]:
+def _solve(rule: Radius, studies: Studies, ratios: Any, effort: Effort | None) -> tuple[Any, ...]:
     line = Line(*(end * ratios for end in rule.line(studies)))
     at = at_radius if rule.given_as == "r" else at_fraction
     solution = at(segments(studies, effort, line), rule.value)
-    return (solution.eta, solution.status), solution.status, solution.error
+    return solution, solution.status, solution.error
 
 
 def papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:

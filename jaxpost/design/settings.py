@@ -39,7 +39,8 @@ def pick_rule(rule: Rule, studies: Studies, shape: Shape, index: Shape) -> Rule:
 def rule_for(rule: Any, historical: Any) -> Rule:
     """The rule of a design. Without history every rule comes to the same."""
     absent = historical is None or (isinstance(historical, list) and not historical)
-    if not (isinstance(rule, Rule) or (rule is None and absent)):
+    rule = Fixed(0.0) if rule is None and absent else rule
+    if not isinstance(rule, Rule):
         raise JaxpostError(
             f"rule must come from jaxpost.rules, as Radius(0.1) does, not {rule!r:.60}."
         )

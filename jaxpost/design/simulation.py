@@ -104,7 +104,8 @@ def _execute(
         with futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
             yield from _execute(jobs, seed, blocks, threads)
         return
-    waiting, running = iter(blocks), {}
+    waiting = iter(blocks)
+    running: dict[futures.Future[Values], _Block] = {}
     try:
         while True:
             for block in itertools.islice(waiting, _IN_FLIGHT - len(running)):

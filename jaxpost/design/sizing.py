@@ -138,8 +138,8 @@ def _scan(
 def _safe_step(design: Design, truths: list[Truth], power: float, target: float) -> int:
     """How far n can grow before power could cross the target.
 
-    On the probit scale, a tooth of the saw is at most one event in each arm, in standard errors. The
-    trend is `z + z_threshold` for each two e-folds of n, and is allowed to be twice as steep.
+    On the probit scale, a tooth of the saw is at most one event in each arm, in standard errors.
+    The trend is `z + z_threshold` for each two e-folds of n, and may be twice as steep.
     """
     z, goal, threshold = ndtri(np.clip([power, target, design.threshold], 1e-12, 1 - 1e-12))
     tooth = 0.0

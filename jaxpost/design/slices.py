@@ -1,4 +1,4 @@
-"""A quadrature rule for one coefficient's tail areas, with far fewer nodes than a general one needs.
+"""A quadrature rule for one coefficient's tail areas, with far fewer nodes than a general one.
 
 The nodes lie in slices across that coefficient's axis, and every slice has the same pattern in the
 other directions. Their errors are then alike, and cancel from the marginal density.
@@ -49,7 +49,7 @@ def slices(size: int, level: int) -> Slices:
     pattern, log_weights = _pattern(size - 1, spheres, dense=level > 0)
     points = np.column_stack([np.tile(_KNEE * np.sinh(v), len(pattern)), pattern.repeat(count, 0)])
     log_weights = np.add.outer(log_weights, np.log(np.cosh(v))).ravel()
-    return Slices(points, log_weights, np.inf, count, spacing)
+    return Slices(points, log_weights, np.inf, count, spacing)  # type: ignore[arg-type]
 
 
 def _pattern(size: int, spheres: int, *, dense: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""A directory of finished blocks, from which a simulation resumes. `docs/design.md` has the format."""
+"""A directory of finished blocks, from which a simulation resumes. See `docs/design.md`."""
 
 import hashlib
 import io

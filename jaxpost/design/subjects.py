@@ -135,7 +135,7 @@ def code(
         raise JaxpostError("The covariates have no rows to draw subjects from.")
     # Coding needs outcomes, though any will do that are spelt as history's are.
     for name in outcomes:
-        known = Study("historical data", past[0]).require(name).dropna() if past else []
+        known: Any = Study("historical data", past[0]).require(name).dropna() if past else []
         table[name] = np.resize(np.asarray(known), len(table)) if len(known) else 1.0
     reading = dict(model.reading)
     if reading["weights"]:

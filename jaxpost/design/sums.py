@@ -25,7 +25,7 @@ def exceeds(
             truths[0],
             len(outcomes[0]),
         )
-    table = overlap(*posteriors, margin, isinstance(arms[0], Proportion))  # type: ignore[call-arg]
+    table = overlap(posteriors[0], posteriors[1], margin, isinstance(arms[0], Proportion))
     boundaries = [table.boundary(level) for level in levels]
 
     def total(truths: Sequence[Truth]) -> np.ndarray:
@@ -54,7 +54,7 @@ def average(
 
 
 def in_blocks(fn: Callable[[Any], np.ndarray], truths: Any, cost: int) -> np.ndarray:
-    """Bound the memory of `fn`, which makes `cost` numbers for each truth, its result's last axis."""
+    """Bound the memory of `fn`, which makes `cost` numbers for each truth. Truths go last."""
     count, size = len(jax.tree.leaves(truths)[0]), max(BLOCK_ELEMENTS // cost, 1)
     blocks = [fn(take(truths, slice(start, start + size))) for start in range(0, count, size)]
     return np.concatenate(blocks, -1)

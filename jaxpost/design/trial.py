@@ -334,7 +334,7 @@ class Trial(abc.ABC):
         return Characteristics(*table)
 
     def _assurance(self, *truths: Any) -> np.ndarray:
-        """Arrays hold draws along their first axis, which must not broadcast against the designs."""
+        """Arrays hold draws, which must not broadcast against the designs."""
         checked = list(map(self.check_truth, truths, self.truth_names))
         drawn = [isinstance(truth, np.ndarray) and truth.ndim > 0 for truth in checked]
         if not any(drawn):

@@ -69,7 +69,8 @@ def optimize(
     arm, total = design.arms[0], sum(arm.n for arm in design.arms)
     # The smoothed design has few outcomes, so it looks only where they can resolve the arms.
     reach = 20 * arm.replace(n=total / 2).se(truth[0]) + 1e-12
-    nulls = np.linspace(*np.clip([truth[0] - reach, truth[0] + reach], *ends), _NULLS)
+    low, high = np.clip([truth[0] - reach, truth[0] + reach], *ends)
+    nulls = np.linspace(low, high, _NULLS)
     inside = np.add(arm.bounds, [1e-9, -1e-9])
     scenarios = np.clip([[*nulls, truth[0]], [*nulls + design.margin, truth[1]]], *inside)
     start = {
@@ -160,7 +161,7 @@ def _smoothed_power(
 
 
 def _smoothed_arm(arm: Arm, values: Array) -> tuple[Array, Array, Array]:
-    """The chance of each of a grid of outcomes under each value, and the posterior's mean and sd."""
+    """For a grid of outcomes: their chances under each value, and the posterior's mean and sd."""
     spread = 5 * arm.se(values) + (2 / arm.expected(1.0) if isinstance(arm, Discrete) else 0)
     ends = jnp.clip(jnp.stack([(values - spread).min(), (values + spread).max()]), *arm.bounds)
     outcomes = arm.expected(

@@ -110,7 +110,7 @@ class _Both(Analyzed):
     source: "_Rows | _Summaries"
     truth: Any
     sizes: tuple[Array, Array]
-    level: Array
+    level: Any
 
     def trial(self, key: Array) -> Values:
         truth_key, *keys = jax.random.split(key, 3)

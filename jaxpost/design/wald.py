@@ -34,13 +34,13 @@ _QUICK, _PATIENT = (4, 1), (0, 14)
 class Newton(Analysis):
     """Trials that do not settle in time go to a search that can tell whether a mode exists."""
 
-    x: Array
+    x: Any
     """The distinct rows, in coordinates u that whiten them: the coefficients are `basis @ u`."""
-    basis: Array
-    offset: Array
-    slots: Array
+    basis: Any
+    offset: Any
+    slots: Any
     """The distinct row of each row of the population."""
-    history: Array
+    history: Any
     """Shape (total, study, distinct row)."""
     steps: tuple[int, int] = static(default=_QUICK)
 
@@ -72,8 +72,15 @@ class Newton(Analysis):
         ]
         basis = np.linalg.inv(np.linalg.qr(x, mode="r"))
         return cls(
-            rule, index, True, x @ basis, basis, offset, slots, np.swapaxes(totals, 0, 1) * 1.0
-        )  # type: ignore[arg-type]
+            rule,
+            index,
+            True,
+            x @ basis,
+            basis,
+            offset,
+            slots,
+            np.array(totals, float).swapaxes(0, 1),
+        )
 
     @property
     def width(self) -> int:
@@ -101,14 +108,14 @@ class Newton(Analysis):
         def log_prior(u: Array) -> Array:
             return trial.studies.prior.log_value(self.basis @ u)
 
-        def climb(u: Array, steps: int, precision: Any) -> tuple[Array, Array, Array, Array]:
+        def climb(u: Array, steps: int, precision: Any) -> Any:
             data = jax.tree.map(lambda column: column.astype(precision), rows)
             products = data.x[:, upper[0]] * data.x[:, upper[1]]
             score = derivative(
                 lambda eta: current.family.log_likelihood(data, eta, eta) * data.weight
             )
 
-            def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+            def step(state: Any, _: None) -> tuple[Any, None]:
                 u = state[0]
                 slopes, bends = value_and_slope(score, u.astype(precision) @ data.x.T + data.offset)
                 slope = slopes @ data.x + jax.grad(log_prior)(u)
@@ -116,7 +123,7 @@ class Newton(Analysis):
                 move = (covariance * slope).sum(-1)
                 return (u + move, move, slope, covariance), None
 
-            return jax.lax.scan(step, (u, u, u, jnp.eye(size)), length=steps)[0]  # type: ignore[return-value]
+            return jax.lax.scan(step, (u, u, u, jnp.eye(size)), length=steps)[0]
 
         start = climb(jnp.linalg.inv(self.basis) @ trial.parameters, self.steps[0], jnp.float32)[0]
         u, move, slope, covariance = climb(start, self.steps[1], jnp.float64)

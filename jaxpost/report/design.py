@@ -97,7 +97,7 @@ def _sample_size(table: pd.DataFrame) -> Section:
 
 def _drift(table: pd.DataFrame) -> Section:
     plots = {"Type I error and power against drift": lambda ax: against_drift(table, ax=ax)}
-    note = "Drift is the true value less the historical estimate. 'borrowed' is the mean subjects borrowed."
+    note = "Drift is the true value less the historical estimate. 'borrowed' counts subjects."
     return Section("If history is wrong", table.rename(columns=_heading), [note], plots)
 
 
@@ -120,8 +120,8 @@ def _simulation(table: pd.DataFrame) -> Section:
         if name not in constant and not (name.endswith("_se") and name[:-3] in table)
     }
     notes = [
-        f"{table['trials'][0]:,} trials of each scenario, from seed {table['seed'][0]}. Monte Carlo "
-        "standard errors are in brackets.",
+        f"{table['trials'][0]:,} trials of each scenario, from seed {table['seed'][0]}. "
+        "Monte Carlo standard errors are in brackets.",
         "A trial that fails counts as no claim. Estimates other than power leave it out.",
     ]
     return Section("Simulation", columns, notes)

@@ -23,12 +23,12 @@ def rows_of(trial, truth, count):
     job = trial.jobs({"coefficients": truth})[()]
     ends = np.cumsum([job.numbers["n_control"], job.numbers["n_treatment"]])
 
-    def draw(index):
+    def draw(job, index):
         key = jax.random.split(jax.random.fold_in(jax.random.key(0), index))[1]
         return job.population.draw(key, job.population.vector(job.truth), ends, job.size)[0]
 
     with jax.enable_x64(True):
-        rows = jax.jit(jax.vmap(draw))(np.arange(count))
+        rows = jax.jit(jax.vmap(draw, (None, 0)))(job, np.arange(count))
     return jax.tree.map(lambda x: np.asarray(x)[:, : int(ends[1])], rows)
 
 

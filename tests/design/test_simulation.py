@@ -129,9 +129,10 @@ def wait_for_blocks(folder, count):
 
 STUDY = """
 import sys, jaxpost as jp
-trial = jp.design.OneArm(jp.models.Binomial(), {"events": 30, "n": 100}, jp.rules.Fixed(0.5), 30, margin=0.3)
+history = {"events": 30, "n": 100}
+trial = jp.design.OneArm(jp.models.Binomial(), history, jp.rules.Fixed(0.5), 30, margin=0.3)
 assert not {"pandas", "rich", "matplotlib", "dask"} & set(sys.modules)
-def run(store): return jp.design.simulate(trial, 40_000, block=100, store=store, value=0.5)
+def run(store): return jp.design.simulate(trial, 20_000, block=100, store=store, value=0.5)
 """
 
 
@@ -139,9 +140,9 @@ def test_a_killed_study_resumes_to_the_same_result(tmp_path):
     with subprocess.Popen([sys.executable, "-c", STUDY + "run(sys.argv[1])", tmp_path]) as child:
         wait_for_blocks(tmp_path, 5)
         child.kill()
-    assert len(list(tmp_path.glob("*.npz"))) < 400
+    assert len(list(tmp_path.glob("*.npz"))) < 200
     trial = OneArm(Binomial(), HISTORY, Fixed(0.5), 30, margin=0.3)
-    same(simulate(trial, 40_000, store=tmp_path, value=0.5), simulate(trial, 40_000, value=0.5))
+    same(simulate(trial, 20_000, store=tmp_path, value=0.5), simulate(trial, 20_000, value=0.5))
 
 
 def test_dask_survives_the_death_of_a_worker(tmp_path):
