@@ -83,9 +83,13 @@ class PathAxis:
                 if np.nanmin(self.a0) <= x <= np.nanmax(self.a0)
             ]
             ticks = self._apart({np.interp(x, self.a0[order], self.x[order]): x for x in weights})
-            top = ax.secondary_xaxis("top", functions=_ROOT)
-            top.set_xticks(np.sqrt(list(ticks)), list(ticks.values()))
-            top.set_xlabel("history's weight a0")
+            # A secondary axis would not follow the square-root scale, but minor ticks do.
+            ax.xaxis.remove_overlapping_locs = False
+            ax.set_xticks(list(ticks), list(ticks.values()), minor=True)
+            sides = {"top": True, "labeltop": True, "bottom": False, "labelbottom": False}
+            ax.tick_params("x", which="minor", length=3.5, **sides)
+            ax.spines["top"].set_visible(True)
+            ax.set_title("history's weight a0", fontsize="medium")
         return legend(ax)
 
     def _apart(self, values: dict[float, float]) -> dict[float, str]:

@@ -60,10 +60,12 @@ class Coding:
         kinds |= zip(syntax.arguments, argument_kinds(syntax, outcome, event), strict=True)
         names = {a: v.column for a, v in (syntax.variables if with_outcome else right).items()}
         pool = Pool([study])
-        data = {
-            alias: read_column(pool, name, [study.require(name)], kinds.get(alias, "either"))
-            for alias, name in names.items()
-        }
+        data = {}
+        for alias, name in names.items():
+            # Beside the known levels, a lone "none" is read as a label and not as a gap.
+            parts = [study.require(name), pd.Series(self._levels.get(alias, []), dtype=object)]
+            column = read_column(pool, name, parts, kinds.get(alias, "either"))
+            data[alias] = column[: len(study.index)]
         if with_outcome and weights is not None and study.get(weights) is not None:
             data[_WEIGHTS], names[_WEIGHTS] = _read_weights(pool, weights)[0], weights
         if with_outcome and dropna:

@@ -75,11 +75,9 @@ def test_the_band_meets_the_bound_at_the_tipping_point(report, ax):
 
 
 def test_the_top_axis_gives_the_weight_at_each_radius(report, ax):
-    jp.plots.probability(report.fit, "arm > 0", ax=ax).figure.draw_without_rendering()
-    (top,) = ax.child_axes
-    pixels = top.transData.transform([(x, 0) for x in top.get_xticks()])
-    radii = ax.transData.inverted().transform(pixels)[1:4, 0]
-    labels = [float(label.get_text()) for label in top.get_xticklabels()][1:4]
+    jp.plots.probability(report.fit, "arm > 0", ax=ax)
+    radii = ax.get_xticks(minor=True)[1:4]
+    labels = [float(label.get_text()) for label in ax.get_xticklabels(minor=True)][1:4]
     assert report.fit.refit(jp.rules.Radius(radii)).a0 == pytest.approx(labels, rel=1e-3)
 
 
