@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.design.analysis import Analyzed, Simulated, quickest
+from jaxpost.design.analysis import Analyzed, Simulated
 from jaxpost.design.jobs import Job, Values, realize, scenarios
 from jaxpost.design.settings import (
     check_rule,
@@ -23,6 +23,7 @@ from jaxpost.design.settings import (
     single,
     whole,
 )
+from jaxpost.design.sliced import quickest
 from jaxpost.design.subjects import Population, code, padded
 from jaxpost.design.wald import Newton
 from jaxpost.errors import JaxpostError

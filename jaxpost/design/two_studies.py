@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
-from jaxpost.design.analysis import Analyzed, Simulated, quickest
+from jaxpost.design.analysis import Analyzed, Simulated
 from jaxpost.design.jobs import Job, Values, as_truth, extremes, realize, scenarios
 from jaxpost.design.paper import papers_rule
 from jaxpost.design.settings import (
@@ -25,6 +25,7 @@ from jaxpost.design.settings import (
     single,
     whole,
 )
+from jaxpost.design.sliced import quickest
 from jaxpost.design.subjects import Population, code, padded
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import Summary, SummaryModel

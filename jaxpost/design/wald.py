@@ -15,7 +15,8 @@ from jax.scipy.special import ndtr
 
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Flat
-from jaxpost.design.analysis import Analysis, Finding, Simulated, Sliced, fixed_weights
+from jaxpost.design.analysis import Analysis, Finding, Simulated, fixed_weights
+from jaxpost.design.sliced import Sliced
 from jaxpost.design.subjects import Population
 from jaxpost.numerics.autodiff import derivative, value_and_slope
 from jaxpost.numerics.module import static

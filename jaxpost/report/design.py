@@ -106,7 +106,8 @@ def _compare(table: pd.DataFrame) -> Section:
         "'matched power' is that of no borrowing, at the threshold that allows it the same worst "
         "type I error. No rule gains power while type I error is strictly controlled."
     )
-    shown = table.drop(columns=["worst_at", "matched_threshold"])
+    short = {"type_one_error": "type I", "worst_type_one_error": "worst type I"}
+    shown = table.drop(columns=["worst_at", "matched_threshold"]).rename(columns=short)
     return Section("Rules compared", shown.rename(columns=_heading), [note])
 
 

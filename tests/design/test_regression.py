@@ -63,6 +63,8 @@ def test_the_real_posterior_under_a_radius(r):
     result, rows = simulate(trial, 4, coefficients=TRUTH), rows_of(trial, TRUTH, 4)
     nodes, weights = special.roots_legendre(24)
     others = np.stack(np.meshgrid(*[np.linspace(-6, 6, 25)] * 2), -1).reshape(-1, 2)
+    # With no events on treatment there is no posterior. That takes no new compilation.
+    assert simulate(trial, 8, coefficients=TRUTH | {"treat": -30.0}).failed == 8
     for k, (x, y) in enumerate(zip(rows.x, rows.y, strict=True)):
         mode, covariance = laplace(x, y, 0.0)
         root = np.linalg.cholesky(covariance[[1, 0, 2]][:, [1, 0, 2]])[[1, 0, 2]]
