@@ -48,10 +48,8 @@ def report(name, solutions, truths, rounding):
     )
     miss = np.abs(eta - np.hstack(truths))[ok]
     right = miss <= error[ok] + rounding
-    print(
-        f"| {name} | {len(eta):,} | {right.sum():,} | {(~ok).sum():,} | {(~right).sum():,} | {miss.max():.0e} |",
-        flush=True,
-    )
+    counts = " | ".join(f"{n:,}" for n in (len(eta), right.sum(), (~ok).sum(), (~right).sum()))
+    print(f"| {name} | {counts} | {miss.max():.0e} |", flush=True)
 
 
 def closed_form(family, count):
@@ -128,9 +126,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="of the number of problems")
     scale = parser.parse_args().scale
-    print(
-        "| problems | count | right | refused | wrong | largest error in η |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| problems | count | right | refused | wrong | largest error in η |")
+    print("|---|--:|--:|--:|--:|--:|")
     for family in (jp.Normal, jp.Beta, jp.Gamma):
         closed_form(family, int(25_000 * scale))
     discrete(int(25_000 * scale))

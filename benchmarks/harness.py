@@ -56,11 +56,9 @@ def _once(job: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def heading(title: str) -> None:
-    device = jax.devices()[0].device_kind
+    machine = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
     print(f"\n## {title}\n")
-    print(
-        f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {os.cpu_count()} cores\n"
-    )
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {machine}\n")
     print("| job | by | time | ratio | compile | added memory | process | error |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
 

@@ -23,9 +23,8 @@ print(f"\nExample 1: r* = {fit.r_star[0]:.6f}\n{fit.summary().round(4)}")
 model = Regression("accident ~ distance", family="binomial")
 fit = jp.borrow(model, *jp.datasets.train_accidents(), Radius([0.3, 0.5], target="historical"))
 print(f"\nExample 2: r* = {fit.r_star[0]:.6f}\n{fit.summary().round(4)}")
-print(
-    f"\nThe mode and the Wald interval, as the paper reports:\n{fit.wald_summary().round(4).to_string()}"
-)
+print("\nThe mode and the Wald interval, as the paper reports:")
+print(fit.wald_summary().round(4).to_string())
 
 # The paper's logistic data are random and unpublished, so these are drawn by its recipe.
 rng = np.random.default_rng(4)

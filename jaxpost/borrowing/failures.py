@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxpost.models.model import Description
+from jaxpost.numerics.boundary import Values
 from jaxpost.rules import Fixed, Radius, RobustMixture
 from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.path import blame
@@ -22,8 +23,8 @@ def explain(
 ) -> str | None:
     count = len(studies.historical)
 
-    def own(a0: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(studies.per_study(np.asarray(a0), "a0"), (*batch, count))[member]
+    def own(a0: Values) -> np.ndarray:
+        return np.broadcast_to(studies.per_study(a0, "a0"), (*batch, count))[member]
 
     if isinstance(rule, Radius):
         needed = [

@@ -15,7 +15,7 @@ from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, reshape_batch, sweep
-from jaxpost.numerics.boundary import entry, is_traced
+from jaxpost.numerics.boundary import Values, entry, is_traced
 from jaxpost.rules.rule import Choice, family_of
 from jaxpost.status import Status, raise_on_failure, void, worst
 
@@ -66,7 +66,7 @@ def _log_density(
 
 def sample(
     posterior: Distribution, simulate: Callable[[Array, Array], Array], key: Array, shape: Any
-) -> Array:
+) -> Values:
     traced = is_traced()
     with jax.enable_x64(True):
         parameter_key, outcome_key = jax.random.split(key)

@@ -76,7 +76,8 @@ class _Proportions(Parametric):
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         # Break a stick: each proportion is an independent beta share of what is left.
-        shapes, left, pieces, log_density = self._shapes, jnp.ones((len(z), 1)), [], 0.0
+        shapes, pieces = self._shapes, []
+        left, log_density = jnp.ones((len(z), 1)), jnp.zeros(len(z))
         for k, shape in enumerate(shapes[:-1]):
             logit, piece = spread_over(LogitBeta(shape, _total(shapes[k + 1 :])), z[:, k : k + 1])
             pieces.append(left * jax.nn.sigmoid(logit))

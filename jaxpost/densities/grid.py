@@ -42,7 +42,7 @@ class Grid(Module):
         for axis in axes:
             if axis.ndim != 1 or len(axis) < 2:
                 raise JaxpostError(
-                    f"A grid's axis must be a vector of 2 or more nodes, not of shape {axis.shape}. "
+                    f"A grid's axis must be a vector of 2 or more nodes, not shape {axis.shape}. "
                     "For several axes, give a tuple of vectors."
                 )
             if not has_tracers(axis) and not np.all(np.diff(axis) > 0) & np.isfinite(axis).all():
@@ -73,14 +73,17 @@ class Grid(Module):
         axes = self.x if several else (self.x,)
         shape = self.log_density.shape[-len(axes) :]
         if self.weights is None:
-            weights, discrete = _outer([jnp.diff(cell_edges(axis)) for axis in axes]), False
+            weights, discrete = (
+                _outer([jnp.diff(cell_edges(axis)) for axis in axes]),
+                jnp.array(False),
+            )
         else:
             weights, discrete = jnp.broadcast_to(self.weights, shape), jnp.all(self.weights == 1)
         ends = Box(*(jnp.stack([axis[i] for axis in axes]) for i in (0, -1)))
         box = self.support or Box(
             jnp.where(discrete, ends.low, -jnp.inf), jnp.where(discrete, ends.high, jnp.inf)
         )
-        mesh = Mesh(axes, weights, jnp.asarray(discrete))
+        mesh = Mesh(axes, weights, discrete)
         batch = self.log_density.shape[: -len(axes)]
         mesh, box = broadcast_batch((mesh, box), (), batch)
         return Tabulated(

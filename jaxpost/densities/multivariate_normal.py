@@ -14,7 +14,7 @@ from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.boundary import common_shape, namespace, real
+from jaxpost.numerics.boundary import Values, common_shape, namespace, real
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.special import log_gap
 
@@ -79,8 +79,8 @@ class MultivariateNormal(Parametric):
 class GaussianKernel(Kernel):
     """`exp(log_scale - |rows @ x - targets|² / 2)`, which is flat where the rows say nothing."""
 
-    rows: Array
-    targets: Array
+    rows: Values
+    targets: Values
 
     def squared_error(self, x: Array) -> Array:
         return ((apply(self.rows, x) - self.targets) ** 2).sum(-1)

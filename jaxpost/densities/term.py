@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.numerics.autodiff import derivative
+from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import Module, static
@@ -111,7 +112,7 @@ class Conjugate(Module, abc.ABC):
 class Kernel(Term):
     """A term whose products with others of its class have integrals in closed form."""
 
-    log_scale: Array
+    log_scale: Values
     """The log of a constant factor."""
 
     @property

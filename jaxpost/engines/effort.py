@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +19,25 @@ _MAX_NUMBERS = 2**25
 
 # For each dimension and level: nodes on an axis, and the knee, a and b of the sinh map.
 _PRODUCT_RULES = {
-    1: [(65, 2.0, 2.6, 1.5), (513, 1.0, 8.0, 60.0), (4097, 1.0, 8.0, 60.0), (65537, 1.0, 8.0, 60.0)],
-    2: [(33, 8.0, 0.75, 0.05), (81, 1.5, 4.2, 8.0), (161, 1.5, 6.0, 24.0), (385, 1.0, 7.0, 40.0), (1025, 1.0, 7.0, 40.0)],
+    1: [(65, 2.0, 2.6, 1.5), *((count, 1.0, 8.0, 60.0) for count in (513, 4097, 65537))],
+    2: [
+        (33, 8.0, 0.75, 0.05),
+        (81, 1.5, 4.2, 8.0),
+        (161, 1.5, 6.0, 24.0),
+        (385, 1.0, 7.0, 40.0),
+        (1025, 1.0, 7.0, 40.0),
+    ],
     3: [(25, 3.0, 1.7, 0.5), (33, 2.0, 2.8, 2.5), (57, 1.5, 4.0, 8.0), (105, 1.5, 4.5, 14.0)],
-}  # fmt: skip
+}
 # For each level: Sobol points, the degrees of freedom if they are from a t, and else their knee.
-_FEW_PARAMETERS = [(2**10, None, 3.0), (2**14, None, 2.6), (2**16, None, 1.8), (2**18, None, 1.5), (2**19, 2.5, 0.0)]  # fmt: skip
-_MANY_PARAMETERS = [(2**10, None, 3.0), (2**13, None, 3.0), (2**15, None, 3.0), (2**17, 6.0, 0.0), (2**19, 2.5, 0.0)]  # fmt: skip
+_FEW_PARAMETERS: list[tuple[Any, ...]] = [
+    (2**10,),
+    (2**14, None, 2.6),
+    (2**16, None, 1.8),
+    (2**18, None, 1.5),
+    (2**19, 2.5),
+]
+_MANY_PARAMETERS: list[tuple[Any, ...]] = [(2**10,), (2**13,), (2**15,), (2**17, 6.0), (2**19, 2.5)]
 
 
 class Effort(Module):

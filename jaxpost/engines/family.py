@@ -1,12 +1,13 @@
 """The interface that every engine implements."""
 
 import abc
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
+from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.module import Module
 from jaxpost.status import Status
 
@@ -54,10 +55,10 @@ class Ends(NamedTuple):
 class Line(NamedTuple):
     """Weights `eta * start + t * end`, where eta = 1 - t."""
 
-    start: Array
-    end: Array
+    start: Values
+    end: Values
 
-    def at(self, t: Array, eta: Array) -> Array:
+    def at(self, t: Values, eta: Values) -> Array:
         mixed = eta[..., None] * self.start + t[..., None] * self.end
         # A term that counts at one end keeps its support all along the line.
         return mixed + jnp.where((self.start != 0) | (self.end != 0), 1e-300, 0.0)
@@ -130,7 +131,7 @@ class Family(Engine, abc.ABC):
         """The weights to `cover` for a whole line."""
         return line.at(jnp.array([0.0, 1.0]), jnp.array([1.0, 0.0]))
 
-    def cover(self, anchors: Array) -> "Family":
+    def cover(self, anchors: Array) -> Self:
         """Get ready for weights near and between the rows of `anchors`."""
         return self
 

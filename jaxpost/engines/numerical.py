@@ -54,6 +54,10 @@ class Numerical(Family):
         status = first(self.status, nodes.judge(level, mass, error))
         return Measure(level + weights @ nodes.offset, error, status)
 
+    def log_integral(self, weights: Array) -> Array:
+        """The log-normalizer, which `measure` may know only up to a constant."""
+        return self.measure(weights).log_normalizer
+
     def segment(self, center: Array, target: Array) -> NodeSegment:
         return NodeSegment.of(self.cover(self.anchors(Line(center, target))), center, target)
 
@@ -94,8 +98,7 @@ class Numerical(Family):
 
     def term(self, weights: Array) -> Term:
         """A member as the input of another engine."""
-        log_normalizer = self.measure(weights).log_normalizer
-        return _Member(self, weights, log_normalizer, hold(self.mode(weights)[0]))
+        return _Member(self, weights, self.log_integral(weights), hold(self.mode(weights)[0]))
 
 
 class _Member(Term):

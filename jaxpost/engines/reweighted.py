@@ -13,8 +13,9 @@ from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.newton import invert
-from jaxpost.numerics.quadrature import REPLICATES, replicate_error
+from jaxpost.numerics.quadrature import REPLICATES, replicate_error, sobol
 from jaxpost.status import Status, unless
 
 MIN_EFFECTIVE_DRAWS = 100
@@ -85,6 +86,16 @@ class Reweighted(Numerical):
 
     def nodes(self, weights: Array) -> _Draws:
         return self.draws
+
+    def log_integral(self, weights: Array) -> Array:
+        """Draws give only ratios of normalizers, so this samples a t that is fitted to them."""
+        mass = self.draws.normalize(weights)[1]
+        mean, deviations = hold(self.draws.deviations(mass))
+        scale = jnp.linalg.cholesky((deviations * hold(mass)) @ deviations.T)
+        z, log_weights = sobol(self.layout.size, 2**15, 5.0).nodes()
+        cost = sum(term.cost for term in self.terms)
+        heights = blocked_map(lambda x: self.log_kernel(weights, x), mean + z @ scale.T, cost)
+        return jax.nn.logsumexp(heights + log_weights) + jnp.log(jnp.diag(scale)).sum()
 
     def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
         """Draws say nothing of a density's mass where the one that was sampled has none."""

@@ -160,7 +160,7 @@ class Tilted(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         def log_normalizer(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
-            return family.measure(weights).log_normalizer, jnp.ones(())
+            return family.log_integral(weights), jnp.ones(())
 
         def kernels(family: "Numerical", given: tuple[Array, Array]) -> Array:
             cost = sum(term.cost for term in family.terms)

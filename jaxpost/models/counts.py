@@ -15,7 +15,7 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.summary import Summary, SummaryModel, amount, require
-from jaxpost.numerics.boundary import checked, entry
+from jaxpost.numerics.boundary import Values, checked, entry
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.rule import Studies
 
@@ -177,7 +177,7 @@ def _counts(study: Any, categories: Sequence[Any], label: str) -> Array:
     return counts
 
 
-def _categorical(counts: Array) -> BetaKernel:
+def _categorical(counts: Values) -> BetaKernel:
     size = counts.shape[-1]
     return _multinomial(tuple(counts[..., k] for k in range(size)), Layout.array(size))
 

@@ -59,7 +59,7 @@ class Likelihood(Model):
             Flat(layout) if study is None else self._term(study) for study in studies
         )
         prior = Flat(layout) if self.prior is None else as_prior_term(self.prior)
-        pin = Density(lambda _: 0.0, self.init, self.support)._term()
+        pin = Density(lambda _: jnp.zeros(()), self.init, self.support)._term()
         sizes = tuple(self._size(study) for study in studies[1:])
         return Studies(prior, current, tuple(historical), pin, sizes), Description(
             _names(self.init)
@@ -94,7 +94,7 @@ class Likelihood(Model):
 
 
 class NumPyro(Model):
-    """A NumPyro model. A study is a mapping of its keyword arguments, or a tuple of positional ones.
+    """A NumPyro model. A study is a mapping of its keyword arguments, or a tuple of arguments.
 
     Observed sites and factors make the likelihood, and the other sample sites the prior. Those
     must be continuous, with fixed bounds, and have the same shapes in every study.

@@ -82,9 +82,16 @@ def compact(rows: Rows) -> Rows:
     table, weight = table[order], weight[order]
     is_new = np.append(True, (table[1:] != table[:-1]).any(1))[: len(table)]
     table, weight = table[is_new], np.bincount(np.cumsum(is_new) - 1, weight)
-    step = max(32, 2 ** (len(table).bit_length() - 3))
-    spare = max(step - len(table), -len(table) % step)
+    spare = _padded_length(len(rows.y), len(table)) - len(table)
     harmless = np.append(np.zeros(rows.x.shape[1]), [1.0, 1.0, 1.0, 0.0])
     table = np.vstack([table, np.tile(harmless, (spare, 1))])
-    columns = (np.ascontiguousarray(column) for column in table[:, -4:].T)
-    return Rows(np.ascontiguousarray(table[:, :-4]), *columns, np.append(weight, np.zeros(spare)))
+    x, columns = np.ascontiguousarray(table[:, :-4]), np.ascontiguousarray(table[:, -4:].T)
+    return Rows._make([x, *columns, np.append(weight, np.zeros(spare))])
+
+
+def _padded_length(given: int, distinct: int) -> int:
+    step = max(32, 2 ** (given.bit_length() - 3))
+    length = max(-(-given // step), 1) * step
+    # Only coarse savings are taken, or data of one shape would come to many lengths.
+    lengths = [length, length * 3 // 4, *(length >> halvings for halvings in range(1, 30))]
+    return min(n + n % 2 for n in lengths if n >= max(distinct, 32))

@@ -1,18 +1,15 @@
 """Regression and survival models from a formula."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpost.densities.multivariate_normal import GaussianKernel
-from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Flat, Independent, Term
 from jaxpost.errors import JaxpostError
@@ -22,11 +19,11 @@ from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, ShapePrior, compact
 from jaxpost.models.least_squares import LeastSquares
 from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.noise import Noise
+from jaxpost.models.priors import WIDTH, on_coefficients, weak_gaussian, weak_glm
 from jaxpost.models.summary import require
-from jaxpost.models.weak_prior import WIDTH, spread, weak_prior
 from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import entry, namespace
-from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.numerics.boundary import namespace
+from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.rules.rule import Studies
 from jaxpost.tables import identification
@@ -103,7 +100,8 @@ class Regression(Model):
         )
 
     def __repr__(self) -> str:
-        return f"Regression({self.formula!r}, family={self.family!r}, prior={self.prior or self.prior_kind!r})"
+        prior = self.prior or self.prior_kind
+        return f"Regression({self.formula!r}, family={self.family!r}, prior={prior!r})"
 
     @property
     def glm(self) -> Family | None:
@@ -118,7 +116,8 @@ class Regression(Model):
         """The coding of the formula's columns over these studies, and each one's rows."""
         from jaxpost.tables.formula import encode  # It loads pandas.
 
-        options = dict(self.reading) | {"control": dict(dict(self.reading)["control"])}
+        options = dict(self.reading)
+        options["control"] = dict(options["control"])
         given = {label: table for label, table in data.items() if table is not None}
         coding, encoded = encode(self.formula, given, outcome=self.outcome, **options)
         rows = dict(zip(given, encoded, strict=True))
@@ -169,7 +168,7 @@ class Regression(Model):
             else None
         )
         notes = self._assumptions()
-        return terms, Description(names + (shape,) * bool(shape), notes, explain, model=model)
+        return terms, Description((*names, shape) if shape else names, notes, explain, model=model)
 
     def _split(self, rows: Rows, columns: Sequence[str]) -> Rows:
         slopes = rows.x[:, int(tuple(columns[:1]) == ("Intercept",)) :]
@@ -177,7 +176,7 @@ class Regression(Model):
 
     def _likelihood(self, rows: Rows, study: int, label: str) -> Term:
         if self.family == "weibull":
-            message = f"The {label} has an event at time 0, which no Weibull allows. Give it a small positive time."
+            message = f"The {label} has an event at time 0. A Weibull needs a positive time there."
             rows = rows._replace(
                 y=require(rows.y, (rows.y > 0) | (rows.event * rows.weight == 0), message)
             )
@@ -187,7 +186,7 @@ class Regression(Model):
         if self.noise.kind == "plug-in":
             xp = namespace(squares)
             estimate = xp.where(squares.n > 0, squares.residual_sd(), 1.0)
-            message = f"The {label} has too few rows, or too perfect a fit, for a plug-in σ. Give `sigma`."
+            message = f"The {label} leaves no residual variance to plug in. Give `sigma`."
             estimate = require(estimate, estimate > 0, message)
         sigma = self.noise.sigma(study, estimate)
         if np.ndim(sigma):
@@ -199,20 +198,20 @@ class Regression(Model):
     def _prior(self, studies: Sequence[Rows], baselines: int) -> Term:
         size = studies[0].x.shape[-1]
         if self.prior_kind == "density":
-            return self._complete(_on_each(as_prior_term(self.prior), size))
+            return self._complete(on_coefficients(as_prior_term(self.prior), size))
         if self.glm is not None:
             flat = self.prior_kind == "flat"
             return self._complete(
                 Flat(Layout.array(size))
                 if flat
-                else _weak(self.glm, list(map(compact, studies)), baselines)
+                else weak_glm(self.glm, list(map(compact, studies)), baselines)
             )
         gaussian, rank = GaussianKernel(np.zeros(()), np.zeros((size, size)), np.zeros(size)), 0
         if self.prior_kind == "weak":
             sigma = (
                 LeastSquares.of(studies[0]).residual_sd() if self.noise.kind == "unknown" else 1.0
             )
-            gaussian, rank = _weak_gaussian(list(map(compact, studies)), sigma, baselines), size
+            gaussian, rank = weak_gaussian(list(map(compact, studies)), sigma, baselines), size
         if self.noise.kind == "unknown":
             return self.noise.conjugate_prior(gaussian, rank, gaussian.layout)
         return gaussian
@@ -235,7 +234,7 @@ class Regression(Model):
     def _assumptions(self) -> tuple[str, ...]:
         prior = {
             "flat": "flat",
-            "weak": f"weak: normal, with an sd of {WIDTH} for each sd of a column in the current data",
+            "weak": f"weak: normal, with an sd of {WIDTH} for each current sd of a column",
             "density": f"{self.prior}",
         }[self.prior_kind]
         notes = [f"The prior of the coefficients is {prior}."]
@@ -243,13 +242,15 @@ class Regression(Model):
             notes.append(str(self.noise))
         elif self.glm.shape_name:
             notes.append(
-                f"The log of the {self.glm.shape_name} has a normal prior with mean 0 and sd {LOG_SHAPE_SD}."
+                f"The prior of log {self.glm.shape_name} is normal, mean 0 and sd {LOG_SHAPE_SD}."
             )
         return tuple(notes)
 
     def as_prior(self, density: Any, studies: Studies) -> Term:
         extra = bool(self.glm.shape_name) if self.glm else self.noise.kind == "unknown"
-        return self._complete(_on_each(as_prior_term(density), studies.current.layout.size - extra))
+        return self._complete(
+            on_coefficients(as_prior_term(density), studies.current.layout.size - extra)
+        )
 
     def term(self, data: Any, description: Description) -> Term:
         coding = description.coding
@@ -263,7 +264,7 @@ class Regression(Model):
         """An outcome for each row of the table `like`, or of coded `Rows`."""
         if not isinstance(rows := like, Rows):
             x, offset = description.coding.matrix(like)
-            rows = Rows(x, *np.ones((3, len(x))), offset, np.ones(len(x)))
+            rows = Rows._make([x, *np.ones((5, len(x)))])._replace(offset=offset)
         size = rows.x.shape[-1]
         if self.family == "piecewise_exponential":
             count = len(np.array(self.breaks)) + 1
@@ -277,39 +278,3 @@ class Regression(Model):
             return self.glm.simulate(key, rows, eta, last)
         sigma = last if self.noise.kind == "unknown" else self.noise.sigma(0, None)
         return eta + sigma * jax.random.normal(key, eta.shape)
-
-
-def _on_each(prior: Term, size: int) -> Term:
-    """A density of the coefficients. A scalar one, or a batch of one for each, is repeated."""
-    if prior.layout == Layout.array(size) and prior.batch_shape == ():
-        return prior
-    if prior.layout != SCALAR or prior.batch_shape not in ((), (size,)):
-        raise JaxpostError(
-            f"The prior is for a parameter {prior.layout}, with batch shape {prior.batch_shape}, "
-            f"but the model has {size} coefficients. Give a density of them all, or a scalar one."
-        )
-    if isinstance(prior, NormalKernel):
-        return _diagonal(prior, size)
-    return Independent(tuple(take(prior, k) if prior.batch_shape else prior for k in range(size)))
-
-
-@functools.partial(entry, static_argnums=1)
-def _diagonal(prior: NormalKernel, size: int) -> GaussianKernel:
-    log_scale, mean, precision = (jnp.broadcast_to(x, size) for x in jax.tree.leaves(prior))
-    return GaussianKernel(
-        log_scale.sum(), jnp.diag(jnp.sqrt(precision)), jnp.sqrt(precision) * mean
-    )
-
-
-@functools.partial(entry, static_argnums=2)
-def _weak(family: Family, studies: Sequence[Rows], baselines: int) -> GaussianKernel:
-    return weak_prior(studies, baselines, family.typical(studies[0]), jnp.ones(()))
-
-
-@functools.partial(entry, static_argnums=2)
-def _weak_gaussian(studies: Sequence[Rows], sigma: Array, baselines: int) -> GaussianKernel:
-    """In units of `sigma`, the rough size of a σ that will scale the prior."""
-    rows = studies[0]
-    mean, sd = spread(rows.y - rows.offset, rows.weight, centered=baselines > 0)
-    sd = jnp.where(sd > 0, sd, 1.0)
-    return weak_prior(studies, baselines, mean, jnp.where(sigma > 0, sd / sigma, 1.0))

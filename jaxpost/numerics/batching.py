@@ -40,6 +40,8 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
 
 def _blocks(count: int, cost: int) -> tuple[int, int]:
     """How many blocks, and their size."""
+    if count == 0:
+        return 1, 0
     fewest = -(-count // max(1, BLOCK_ELEMENTS // max(cost, 1)))
     # XLA vectorizes a loop that it shares between cores only if the shares are equal.
     multiple = 16 if count // fewest >= 4096 else 1

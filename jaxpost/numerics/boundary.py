@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,9 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxpost.errors import JaxpostError
+
+Values: TypeAlias = Any
+"""A NumPy array while it is concrete, and a JAX array once it is traced."""
 
 P = ParamSpec("P")
 T = TypeVar("T")

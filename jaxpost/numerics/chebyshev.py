@@ -68,14 +68,14 @@ class Panel(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Panels in increasing order; those from `count` on are unused."""
+    """Panels in increasing order; those from `used` on are blank."""
 
     panels: Panel
-    count: Array
+    used: Array
 
     def map(self, fn: Callable[[Panel, Any], Any], edges: Array, keys: Array, xs: Any) -> Any:
         """`fn(panel, x)` for many x, each on the first panel whose edge reaches its key."""
-        edges = jnp.where(jnp.arange(_MAX_PANELS) < self.count - 1, hold(edges), jnp.inf)
+        edges = jnp.where(jnp.arange(_MAX_PANELS) < self.used - 1, hold(edges), jnp.inf)
 
         def one(given: tuple[Array, Any]) -> Any:
             key, x = given

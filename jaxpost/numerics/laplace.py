@@ -90,7 +90,9 @@ def climb(fn: LogDensity, start: Array, scale: Array, *, smooth: bool) -> Peak:
     peak = Peak(start, scale, jnp.array(-jnp.inf), jnp.array(False))
     if not smooth:
         peak = peak._replace(height=_or_lowest(fn(start)))
-    peak = jax.lax.while_loop(unfinished, advance, (peak, jnp.array(1.0), 0, 0))[0]
+    peak = jax.lax.while_loop(
+        unfinished, advance, (peak, jnp.array(1.0), jnp.array(0), jnp.array(0))
+    )[0]
     peak = peak._replace(found=peak.found & jnp.isfinite(peak.height))
     return peak if smooth else _measure_scale(fn, peak)
 
@@ -125,7 +127,7 @@ def explore(fn: LogDensity, starts: Array) -> Peak:
         return choose(peak.height > best.height + 1e-3, peak, best), peak
 
     nowhere = Peak(starts[0], jnp.eye(size), jnp.array(-jnp.inf), jnp.array(False))
-    return jax.lax.scan(scout, nowhere, (np.arange(len(plan)) < given, plan))[1]
+    return jax.lax.scan(scout, nowhere, (jnp.arange(len(plan)) < given, plan))[1]
 
 
 def distinct(fn: LogDensity, peaks: Peak, count: int, negligible: float) -> tuple[Peak, Array]:

@@ -62,8 +62,9 @@ def newton(
         return count + 1, x, low, high, last, extra
 
     filled = (jnp.full_like(start, value) for value in (low, high, last))
-    _, root, _, _, last, extra = jax.lax.while_loop(unfinished, advance, (0, start, *filled, extra))
-    return root, last**2, extra
+    state: tuple[Any, ...] = (0, start, *filled, extra)
+    _, root, _, _, step, extra = jax.lax.while_loop(unfinished, advance, state)
+    return root, step**2, extra
 
 
 def implicit(residual: Callable[[Array], Array], root: Array) -> Array:

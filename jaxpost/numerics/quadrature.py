@@ -102,7 +102,7 @@ class Product(Rule):
 
 
 class Sobol(Rule):
-    """Independently scrambled Sobol points, mapped to a density with tails heavier than a normal's."""
+    """Independently scrambled Sobol points, mapped to a heavy-tailed density."""
 
     points: Array
     log_weights: Array

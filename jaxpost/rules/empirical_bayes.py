@@ -104,5 +104,7 @@ def _maximize(height: Callable[[Array], Any], count: int, precision: float) -> _
 
     zeros = jnp.zeros(count)
     start = _Best(zeros, jnp.array(-jnp.inf), zeros, jnp.zeros(()), jnp.int32(0), jnp.array(False))
-    best, _ = jax.lax.while_loop(lambda s: ~s[0].done & (s[1] < _MAX_STEPS), advance, (start, 0))
+    best, _ = jax.lax.while_loop(
+        lambda s: ~s[0].done & (s[1] < _MAX_STEPS), advance, (start, jnp.array(0))
+    )
     return best._replace(angles=best.angles + best.step)

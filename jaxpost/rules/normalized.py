@@ -12,7 +12,6 @@ from jaxpost.densities.beta import Beta
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
-from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.blend import blend
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
@@ -68,7 +67,7 @@ class Normalized(Rule):
             # Several studies can make up for one another, so only a lone one has a floor.
             low = evidence.lowest(studies) if count == 1 else jnp.zeros(())
             density = WeightDensity(evidence, prior, low, layout)
-            center, spread = hold(density).locate(rough=isinstance(evidence.prior, Adaptive))
+            center, spread = hold(density).locate(rough=effort is not None)
             anchors = density.weights(center + _ANCHORS[:, None] * spread)
             density = density.replace(evidence=evidence.cover(anchors))
             z, log_weights = rule.nodes()
@@ -100,7 +99,7 @@ class Normalized(Rule):
             choose_one, [evidence, prior], shapes, cost
         )
         family = density.evidence.posterior
-        if isinstance(family, Adaptive):
+        if effort is not None:
             family, measure = map_batch(
                 functools.partial(blend, effort), [family, weights, mass], [status.shape] * 3, cost
             )

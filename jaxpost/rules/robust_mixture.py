@@ -107,7 +107,7 @@ class RobustMixture(Rule):
         )
         mass = void(mass, status[..., None])
         weights = weights.reshape((1,) * (mass.ndim + 1 - weights.ndim) + weights.shape)
-        family = reshape_batch(family, family.batch_shape, weights.shape[:-2] + (1,))
+        family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
         posterior = Mixture(mass, family.posterior(weights))
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]
         return Choice(posterior, mean_a0, status, error, (*studies.terms, vague), weights, mass)

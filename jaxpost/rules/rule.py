@@ -15,7 +15,7 @@ from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import Values, entry
 from jaxpost.numerics.module import Module, static
 from jaxpost.solver.solution import Solution
 
@@ -35,7 +35,7 @@ class Studies(Module):
     It is proper in the directions that neither history nor the prior informs and constant in
     the others, so that the integral runs over the informed ones only.
     """
-    sizes: tuple[Array, ...]
+    sizes: tuple[Values, ...]
     """The subjects in each historical study."""
     listed: bool = static(default=False)
     """Whether history came as a list, so that weights have an axis for the studies."""
@@ -50,14 +50,15 @@ class Studies(Module):
     def prior_terms(self) -> tuple[Term, ...]:
         return self.prior, self.pin, *self.historical
 
-    def per_study(self, values: Array, name: str) -> Array:
+    def per_study(self, values: Values, name: str) -> Values:
         """A user's weights with a last axis for the studies, of size 1 if they are all alike."""
         if not self.listed or values.ndim == 0:
             return values[..., None]
         if values.shape[-1] not in (1, len(self.historical)):
             raise JaxpostError(
                 f"{name} has shape {values.shape}, but its last axis must hold a weight for each "
-                f"of the {len(self.historical)} studies. For a sweep of one weight, use {name}[:, None]."
+                f"of the {len(self.historical)} studies. For a sweep of one weight, "
+                f"use {name}[:, None]."
             )
         return values
 
@@ -136,7 +137,8 @@ class Rule(Module, abc.ABC):
 @entry
 def _choose(rule: Rule, studies: Studies, effort: Effort | None) -> tuple[Choice, Any, Any]:
     choice = rule.choose(studies, effort)
-    return choice, *(choice.report() if effort else (None, None))
+    statuses, errors = choice.report() if effort else (None, None)
+    return choice, statuses, errors
 
 
 def family_of(

@@ -19,7 +19,7 @@ from jaxpost.engines.tables import along
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import map_batch, sweep
-from jaxpost.numerics.boundary import common_shape, entry, is_traced, lazy, real
+from jaxpost.numerics.boundary import Values, common_shape, entry, is_traced, lazy, real
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.module import Module, static
 from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star, report
@@ -60,13 +60,13 @@ class Path(Module):
         return self._run(QUESTIONS["eta"], "eta", real(eta, "eta"), throw)[0]
 
     def _run(
-        self, question: Callable[..., Any], name: str | None, values: Array, throw: bool | None
+        self, question: Callable[..., Any], name: str | None, values: Values, throw: bool | None
     ) -> tuple[Any, Array]:
         terms = (self._center, self._target)
         shapes = {"g": terms[1].batch_shape, "h": terms[0].batch_shape, name or "": values.shape}
         shape = common_shape(**shapes)
 
-        def run(effort: Effort | None) -> tuple[tuple[Any, Array], Array, Array]:
+        def run(effort: Effort | None) -> Any:
             answer, status, *report = ask(question, _segments(terms, effort), values)
             return (answer, status), *report
 
@@ -149,7 +149,8 @@ def blame(name: str | None, values: Any, cause: Status, member: tuple[int, ...])
 def _segment(effort: Effort | None, center: Term, target: Term) -> Segment:
     family = combine([center, target], effort)
     if isinstance(family, ClosedForm):  # Spare the ends the rounding of a product.
-        return ClosedSegment.of(*family.factors, family.status)  # type: ignore[call-arg]
+        near, far = family.factors
+        return ClosedSegment.of(near, far, family.status)
     return family.segment(*jnp.eye(2))
 
 

@@ -218,6 +218,7 @@ def test_the_core_loads_no_edge_library_and_changes_no_setting():
     program = """
 import sys, jax, jaxpost as jp
 jp.borrow(jp.models.Binomial(), [0, 1], [1, 1], jp.rules.Fixed(0.5)).posterior.mean
-print({"pandas", "formulaic", "typer", "rich", "matplotlib"} & set(sys.modules), jax.enable_x64.value)
+edges = {"pandas", "formulaic", "typer", "rich", "matplotlib"}
+print(edges & set(sys.modules), jax.enable_x64.value)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set() False\n"

@@ -1,5 +1,7 @@
 """Adaptive quadrature, against SciPy's `quad` and closed forms."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +38,7 @@ def density(support=LINE, init=0.5, **options):
 
 def integral(fn):
     edges = [-np.inf, -1e3, -60, -40, -5, 0, 5, 40, 60, 1e3, np.inf]
-    pieces = zip(edges, edges[1:], strict=False)
+    pieces = itertools.pairwise(edges)
     return sum(integrate.quad(fn, a, b, epsabs=0, epsrel=1e-10, limit=200)[0] for a, b in pieces)
 
 

@@ -131,4 +131,5 @@ def test_draws_answer_what_they_can_support_and_refuse_the_rest():
     assert np.all(np.abs(one.eta - exact.eta)[:2] <= one.error[:2])
     both = jp.solve(draws(5.0, 1.0, 1), draws(0.0, 1.0, 0), r)
     assert np.all(np.abs(both.eta - exact.eta) <= np.minimum(both.error, 0.01))
+    assert_allclose(both.posterior.log_prob(1.0), exact.posterior.log_prob(1.0), rtol=0.02)
     assert_allclose(both.posterior.quantile(0.9), exact.posterior.quantile(0.9), atol=0.05)
