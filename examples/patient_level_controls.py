@@ -31,7 +31,7 @@ def controls(n: int, advanced: float) -> pd.DataFrame:
 
 trial = patients(180, advanced=0.5, treated=2 / 3)
 registry, earlier = controls(400, advanced=0.7), controls(150, advanced=0.4)
-registry["stage"] = registry["stage"].str.upper()  # Studies seldom spell their labels alike.
+earlier["stage"] = earlier["stage"].str.upper()  # Studies seldom spell their labels alike.
 
 model = jp.models.Regression("died ~ arm + stage", "binomial", weights="weight")
 none_chosen_full = jp.rules.Fixed([[0, 0], [0.25, 0.5], [1, 1]])

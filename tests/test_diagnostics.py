@@ -221,6 +221,13 @@ def test_new_rows_are_coded_like_the_current_study():
         coding.rows(study(["alive"], ["D"]))
 
 
+def test_new_rows_keep_the_outcomes_transform_and_levels_that_look_like_gaps():
+    now = {"y": [1.0, 2.0, 6.0], "dose": ["none", "low", "low"]}
+    coding = models.Regression("center(y) ~ dose").encode({"current data": now})[0]
+    rows = coding.rows({"y": [4.0], "dose": ["none"]})
+    assert (rows.y.tolist(), rows.x.tolist()) == ([1], [[1, 1]])
+
+
 def test_borrowing_from_summaries_loads_no_edge_library():
     program = (
         "import sys, jaxpost as jp; jp.borrow, jp.models.Binomial; "

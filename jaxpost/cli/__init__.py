@@ -1,6 +1,7 @@
 """The `jaxpost` command. A subcommand imports JAX only once it runs, so `--help` is quick."""
 
 import gc
+import sys
 
 import typer
 
@@ -23,6 +24,8 @@ for function in (demo, fit, design, bmom):
 
 
 def main() -> None:
+    # Not every console or pipe can encode η, or the user's own labels.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="jaxpost")
     finally:

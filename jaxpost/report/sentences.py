@@ -119,8 +119,12 @@ def tipping(claim: str, threshold: float, route: Route, at_center: float, count:
 
 def error(records: Sequence[Result]) -> str:
     worst = np.nanmax([0, *(x.error for x in records)])
-    size = "no more than rounding" if worst < 1e-13 else f"estimated at {number(worst, 1)} or less"
-    return f"The numerical error is {size}, in η or, for other rules than a radius, in sds."
+    if worst < 1e-13:
+        return "The numerical error is no more than rounding."
+    return (
+        f"The numerical error is estimated at {number(worst, 1)} or less: of η for a radius, and "
+        "otherwise of the means in sds. Interval ends and probabilities can be less accurate."
+    )
 
 
 def _ends(rule: Radius) -> list[str]:

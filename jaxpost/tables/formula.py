@@ -54,7 +54,7 @@ class Coding:
 
     def _read(self, table: Any, *, with_outcome: bool) -> tuple[Pool, dict[str, Column]]:
         study, syntax = Study("new data", table), self._syntax
-        outcome, event, weights, dropna = self._reading
+        outcome, event, weights, dropna, _ = self._reading
         right = syntax.variables_in(syntax.terms)
         kinds: dict[str, Kind] = {a: "category" if a in self._levels else "number" for a in right}
         kinds |= zip(syntax.arguments, argument_kinds(syntax, outcome, event), strict=True)
@@ -82,6 +82,7 @@ class _Reading(NamedTuple):
     event: object
     weights: str | None
     dropna: bool
+    specs: dict[str, ModelSpec]  # the state of each transform in the outcome, once it is known
 
 
 def columns_of(formula: str) -> tuple[str, ...]:
@@ -131,7 +132,7 @@ def encode(
         _refuse_missing(pool, names[alias], column, advice)
 
     labels = _match_labels(syntax, data)
-    reading = _Reading(outcome, event, weights, dropna)
+    reading = _Reading(outcome, event, weights, dropna, {})
     pooled, spec, aliased, event_notes = _rows(
         pool, syntax, _new_spec(syntax.terms), data, labels, reading
     )
@@ -170,7 +171,9 @@ def _rows(
 ) -> tuple[Rows, ModelSpec, list[str], list[str]]:
     """The pool's rows, the state of the transforms, the columns' names, and what was assumed."""
     left = [
-        data[part] if part in data else _evaluate_one(pool, syntax, part, data, labels)
+        data[part]
+        if part in data
+        else _evaluate_one(pool, syntax, part, data, labels, reading.specs)
         for part in syntax.arguments
     ]
     y, trials, observed, notes = read_outcome(pool, syntax, left, reading.outcome, reading.event)
@@ -308,8 +311,11 @@ def _evaluate_one(
     expression: str,
     data: Mapping[str, Column],
     labels: Mapping[str, object],
+    specs: dict[str, ModelSpec],
 ) -> np.ndarray:
-    matrix, spec = _evaluate(pool, syntax, _new_spec(f"0 + I({expression})"), data, labels)
+    spec = specs[expression] if expression in specs else _new_spec(f"0 + I({expression})")
+    matrix, spec = _evaluate(pool, syntax, spec, data, labels)
+    specs.setdefault(expression, spec)
     if matrix.shape[1] != 1 or spec.factor_contrasts:
         raise JaxpostError(f"The outcome {syntax.spell(expression)} must be one column of numbers.")
     return matrix[:, 0]
