@@ -80,7 +80,7 @@ def design(
 
 @contextlib.contextmanager
 def _workers(address: str | None) -> Iterator[Executor | None]:
-    if address is None:
+    if not address:
         yield None
         return
     try:

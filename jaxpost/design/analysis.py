@@ -1,7 +1,7 @@
 """The analysis of one simulated trial, by the quickest method that proves accurate enough."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,8 @@ class Analysis(Module, abc.ABC):
     index: int = static()
     """Of the parameter in question."""
     wald: bool = static()
+    concurrent: ClassVar[bool] = True
+    """As for a `Job`."""
 
     @property
     def width(self) -> int:
@@ -81,6 +83,7 @@ class General(Analysis):
     """What `borrow` does."""
 
     effort: Effort | None
+    concurrent = False
 
     @property
     def width(self) -> int:
@@ -112,6 +115,10 @@ class Analyzed(Job):
     @property
     def width(self) -> int:
         return self.analysis.width
+
+    @property
+    def concurrent(self) -> bool:
+        return self.analysis.concurrent
 
     def harder(self) -> Job | None:
         analysis = self.analysis.harder(self.template)

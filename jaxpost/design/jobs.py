@@ -1,7 +1,9 @@
 """A job simulates one scenario. A trial's result depends only on the seed and the trial's index."""
 
 import abc
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,6 +24,9 @@ from jaxpost.status import Status
 
 Values = dict[str, Any]
 
+# A batched LAPACK call waits for XLA's thread pool from inside it, so several at once can deadlock.
+_ONE_AT_A_TIME = threading.Lock()
+
 
 class Job(Module, abc.ABC):
     @property
@@ -33,6 +38,11 @@ class Job(Module, abc.ABC):
     def block(self) -> int:
         """Few enough trials to share out evenly, and to lose little when a run is killed."""
         return 16 * self.width
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether the program is sure to have no batched LAPACK call."""
+        return False
 
     @abc.abstractmethod
     def trial(self, key: Array) -> Values:
@@ -50,7 +60,7 @@ class Job(Module, abc.ABC):
         """Calls begin at multiples of `width`, so that no block size can change a rounding."""
         width, skip = self.width, start % self.width
         firsts = range(start - skip, stop, width)
-        parts = [self.finish(_trials(self, seed, first, width)) for first in firsts]
+        parts = [self.finish(self._call(seed, first, width)) for first in firsts]
         values = {
             name: np.concatenate([part[name] for part in parts])[skip : skip + stop - start]
             for name in parts[0]
@@ -60,13 +70,17 @@ class Job(Module, abc.ABC):
             job := job and job.harder()
         ):
             for row in rows:
-                for name, value in _trials(job, seed, start + int(row), 1).items():
+                for name, value in job._call(seed, start + int(row), 1).items():
                     values[name][row] = value[0]
         failed = values["status"] != 0
         for name, value in values.items():
             if name != "status":
                 value[failed] = False if name == "claim" else np.nan
         return values
+
+    def _call(self, seed: int, first: int, width: int) -> Values:
+        with contextlib.nullcontext() if self.concurrent else _ONE_AT_A_TIME:
+            return _trials(self, seed, first, width)
 
 
 @functools.partial(entry, static_argnums=3)

@@ -72,6 +72,8 @@ class TwoStudies:
         self._level = np.array(single(probability(level, "level"), "level"))
         self._source: _Rows | _Summaries
         if isinstance(model, models.Regression):
+            if sigma is not None:
+                raise JaxpostError("A regression's true sigma goes among its true values.")
             population, self._template, _ = code(model, None, covariates, {}, follow_up, dropout)
             self._source = _Rows(population, *map(padded, self._sizes))
             default = (
