@@ -105,11 +105,11 @@ def forest(
             ticks[y] = f"{name}: " * (len(names) > 1) + describe(record)
     ax.set_yticks(list(ticks), list(map(literal, ticks.values())))
     ax.set(xscale="log" if ratios else "linear", ylim=(max(ticks) + 0.7, -0.7))
+    if ratios or ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
+        ax.axvline(1 if ratios else 0, color=GREY, lw=0.8, ls=":")
     if ratios:
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter(_minor_ratio(*ax.get_xlim()))
-    if ax.get_xlim()[0] < ratios < ax.get_xlim()[1]:
-        ax.axvline(float(ratios), color=GREY, lw=0.8, ls=":")
     what = ratio_kind(fit) if ratios else "posterior mean"
     lead = f"{names[0]}: " if len(names) == 1 else ""
     ax.set_xlabel(literal(f"{lead}{what} and {100 * report.level:g}% interval"))
