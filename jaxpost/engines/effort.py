@@ -100,6 +100,13 @@ class Effort(Module):
             return self.replace(shared=False) if self.shared else plain
         if self.shared and not near:
             return self.replace(shared=False)
+        # Each level is a new compilation, so skip one that would surely not be enough.
+        if (
+            not aligned
+            and error > 6 * self.tolerance
+            and (finest := _rule(size, self.level + 2, aligned))
+        ):
+            return self.replace(rule=finest, level=self.level + 2)
         return None if finer is None else self.replace(rule=finer, level=self.level + 1)
 
 

@@ -81,16 +81,29 @@ class Nodes(Module):
         return first(nodes.placement, finite, nodes.check(mass, error))
 
     def moment_error(self, mass: Array) -> Array:
-        """The largest error in the total mass, the means and the sds, on the scale of an η's."""
+        """The largest error in the total mass, the means and the sds, on the scale of an η's.
+
+        Moments that do not exist, or that are `out_of_reach`, are left out.
+        """
         if self.exact:
             return jnp.zeros(())
-        deviations = self.deviations(mass)[1]
-        z = deviations / jnp.sqrt(deviations**2 @ mass)[:, None]
-        errors = jnp.maximum(
-            self.error(mass * z) / 2, self.error(mass * (z**2 - 1) / 2) / self.sd_slack
+        z = self._standardize(mass)
+        absent = self.diverges(mass * z**2) | self.out_of_reach(mass)
+        return jnp.maximum(
+            jnp.where(absent, 0.0, self._errors(mass, z)).max(), self.error(mass) / 2
         )
-        errors = jnp.where(self.diverges(mass * z**2), 0.0, errors)
-        return jnp.maximum(errors.max(), self.error(mass) / 2)
+
+    def out_of_reach(self, mass: Array) -> Array:
+        """The coordinates whose tails are too heavy for these nodes to give a mean and an sd."""
+        return jnp.zeros(self.points.shape[-1], bool)
+
+    def _standardize(self, mass: Array) -> Array:
+        deviations = self.deviations(mass)[1]
+        return deviations / jnp.sqrt(deviations**2 @ mass)[:, None]
+
+    def _errors(self, mass: Array, z: Array) -> Array:
+        of_sd = self.error(mass * (z**2 - 1) / 2)
+        return jnp.maximum(self.error(mass * z) / 2, of_sd / self.sd_slack)
 
 
 def evaluate(term: Term, points: Array) -> Array:

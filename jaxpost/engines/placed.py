@@ -15,6 +15,8 @@ from jaxpost.status import Status, first, unless
 
 # The rim is 15% of the reach on a log scale, so an integral that diverges slowest puts that there.
 _DIVERGENT_SHARE = 0.1
+# Past this, no affordable number of random points settles an sd.
+_MAX_KURTOSIS = 60.0
 _METROPOLIS_STEPS = 10
 _METROPOLIS_DOF = 5.0
 
@@ -45,6 +47,12 @@ class Placed(Nodes):
     def diverges(self, contributions: Array) -> Array:
         sizes = jnp.abs(contributions)
         return sizes @ self.rim > _DIVERGENT_SHARE * sizes.sum(-1)
+
+    def out_of_reach(self, mass: Array) -> Array:
+        if self.rule.aligned:
+            return super().out_of_reach(mass)
+        z = self._standardize(mass)
+        return (z**4 @ mass > _MAX_KURTOSIS) & (self._errors(mass, z) > self.tolerance)
 
     def check(self, mass: Array, error: Array) -> Array:
         # Only a rule that reaches very far can tell an improper density from a heavy-tailed one.

@@ -113,7 +113,11 @@ class Tilted(Distribution):
             nodes = family.nodes(weights)
             mass = nodes.normalize(weights)[1]
             mean, deviations = nodes.deviations(mass)
-            sd = jnp.sqrt(deviations**2 @ mass)
+            mean, sd = jnp.where(
+                hold(nodes).out_of_reach(hold(mass)),
+                jnp.nan,
+                jnp.stack([mean, jnp.sqrt(deviations**2 @ mass)]),
+            )
             mean = jnp.where(nodes.diverges(mass * deviations), jnp.nan, mean)
             infinite = nodes.diverges(mass * deviations**2)
             return jnp.stack([mean, jnp.where(infinite, jnp.inf, sd)]), jnp.abs(deviations) @ mass
@@ -127,9 +131,10 @@ class Tilted(Distribution):
             deviations = nodes.deviations(mass)[1]
             cov = (deviations * mass) @ deviations.T
             variance = jnp.where(nodes.diverges(mass * deviations**2), jnp.inf, jnp.diag(cov))
+            variance = jnp.where(hold(nodes).out_of_reach(hold(mass)), jnp.nan, variance)
             scale = jnp.sqrt(jnp.outer(variance, variance))
-            absent = jnp.where(jnp.eye(len(cov), dtype=bool), jnp.inf, jnp.nan)
-            return jnp.where(jnp.isinf(scale), absent, cov), scale
+            absent = jnp.where(jnp.eye(len(cov), dtype=bool), scale, jnp.nan)
+            return jnp.where(jnp.isfinite(scale), cov, absent), scale
 
         return self._summarize(covariance)
 

@@ -88,19 +88,20 @@ class Poisson(Family):
 
 
 class NegativeBinomial(Poisson):
-    """The variance is `mean + mean² / size`."""
+    """The variance is `mean + dispersion mean²`."""
 
-    shape_name = "size"
+    shape_name = "dispersion"
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        size = 1 / shape
         # log Γ(y + size) - log Γ(size) - y log size, in a form that tends to 0 as the size grows.
-        total = rows.y + shape
-        rising = total * jnp.log1p(rows.y / shape) - rows.y + stirling(total) - stirling(shape)
-        return rising + rows.y * eta - total * jax.nn.softplus(eta - jnp.log(shape))
+        total = rows.y + size
+        rising = total * jnp.log1p(rows.y * shape) - rows.y + stirling(total) - stirling(size)
+        return rising + rows.y * eta - total * jax.nn.softplus(eta + jnp.log(shape))
 
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         gamma_key, count_key = jax.random.split(key)
-        frailty = jax.random.loggamma(gamma_key, shape, eta.shape) - jnp.log(shape)
+        frailty = jax.random.loggamma(gamma_key, 1 / shape, eta.shape) + jnp.log(shape)
         return super().simulate(count_key, rows, eta + frailty, shape)
 
 

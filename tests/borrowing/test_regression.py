@@ -146,7 +146,7 @@ def censored(frozen):
         (
             "negative_binomial",
             "y ~ x",
-            [0.2, -0.7, 3],
+            [0.2, -0.7, 1 / 3],
             stats.nbinom.logpmf(ROWS.y, 3, 3 / (3 + np.exp(ETA))),
         ),
         ("gamma", "t ~ x", [0.2, -0.7, 3], stats.gamma.logpdf(ROWS.t, 3, scale=np.exp(ETA) / 3)),
