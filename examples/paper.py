@@ -27,7 +27,7 @@ print("\nThe mode and the Wald interval, as the paper reports:")
 print(fit.wald_summary().round(4).to_string())
 
 # The paper's logistic data are random and unpublished, so these are drawn by its recipe.
-rng = np.random.default_rng(4)
+rng = np.random.default_rng(3)
 covariates = rng.normal(0, 0.5, 20), rng.normal(0, 1, 10)
 logistic = [{"x": x, "y": rng.random(len(x)) < expit(1 - x)} for x in covariates]
 curves = {

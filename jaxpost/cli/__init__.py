@@ -26,6 +26,8 @@ for function in (demo, fit, design, bmom):
 def main() -> None:
     # Not every console or pipe can encode η, or the user's own labels.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports and tracing make millions of objects and little garbage.
+    gc.set_threshold(1_000_000)
     try:
         app(prog_name="jaxpost")
     finally:

@@ -3,14 +3,12 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.term import Flat, Independent, Term
 from jaxpost.design.jobs import Job, Values
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.combine import Accuracy, first_effort
@@ -24,8 +22,6 @@ from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, first, unless
 
 TOLERANCE = 0.003
-# One sd from its mode a normal log density has dropped by 0.5, and a separated one by about 1e8.
-_CLIFF = 1e4
 
 
 class Simulated(NamedTuple):
@@ -93,11 +89,7 @@ class General(Analysis):
         choice = self.rule.choose(trial.studies, self.effort)
         radius = isinstance(choice.detail, Solution)
         eta = choice.detail.eta if radius else 1 - choice.a0.mean()
-        status, terms = choice.status, trial.studies.terms
-        if self.effort and _is_flat(terms[0]):  # No more nodes can mend a separated trial.
-            pooled = find_mode(Adaptive.of(terms, self.effort), jnp.ones(len(terms)))[1]
-            status = first(unless(pooled != Status.IMPROPER, Status.IMPROPER), status)
-        return Finding(*self._read(choice.posterior, points), choice.a0, eta, status)
+        return Finding(*self._read(choice.posterior, points), choice.a0, eta, choice.status)
 
     def harder(self, studies: Studies) -> "General | None":
         size, inaccurate = studies.prior.layout.size, np.array([Status.INACCURATE])
@@ -143,16 +135,6 @@ def fixed_weights(rule: Rule, studies: Studies) -> Array:
     return studies.weights(studies.per_study(rule.a0, "a0"))
 
 
-def _is_flat(prior: Term) -> bool:
-    return isinstance(prior.parts[0] if isinstance(prior, Independent) else prior, Flat)
-
-
 def find_mode(family: Adaptive, weights: Array) -> tuple[Peak, Array]:
-    """Under separation a search can stop on the plateau, with an sd that reaches over its cliff."""
     peaks, status = family._peaks(weights)
-    peak = take(peaks, 0)
-    if not _is_flat(family.terms[0]):
-        return peak, status
-    steps = jnp.vstack([peak.scale.T, -peak.scale.T])
-    drops = peak.height - jax.vmap(family.released(weights))(peak.center + steps)
-    return peak, first(status, unless(drops.max() < _CLIFF, Status.IMPROPER))
+    return take(peaks, 0), status

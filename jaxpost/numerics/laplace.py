@@ -94,7 +94,14 @@ def climb(fn: LogDensity, start: Array, scale: Array, *, smooth: bool) -> Peak:
         unfinished, advance, (peak, jnp.array(1.0), jnp.array(0), jnp.array(0))
     )[0]
     peak = peak._replace(found=peak.found & jnp.isfinite(peak.height))
-    return peak if smooth else _measure_scale(fn, peak)
+    return _reject_plateau(fn, peak) if smooth else _measure_scale(fn, peak)
+
+
+def _reject_plateau(fn: LogDensity, peak: Peak) -> Peak:
+    """Under separation the climb can stop where gains round to 0, a hair from a cliff in sds."""
+    offsets = 1e-4 * jnp.concatenate([peak.scale.T, -peak.scale.T])
+    level = _or_lowest(jax.vmap(fn)(peak.center + offsets)).min() > peak.height - 1
+    return peak._replace(found=peak.found & level)
 
 
 def _measure_scale(fn: LogDensity, peak: Peak) -> Peak:
