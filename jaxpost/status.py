@@ -36,6 +36,8 @@ class Status(enum.IntEnum):
     REDUNDANT_MOMENTS = enum.auto()
     ARBITRARY_CONSTANT = enum.auto()
     INVALID_PROBABILITY = enum.auto()
+    COARSE_GRID = enum.auto()
+    UNRESOLVED_A0 = enum.auto()
 
     @property
     def message(self) -> str:
@@ -74,6 +76,14 @@ _MESSAGES = {
     Status.CUT_OFF: (
         "The grid cuts off mass: a density is not negligible at its end. Widen the grid or, "
         "if that end is a true bound, declare it with `support=(low, high)`."
+    ),
+    Status.COARSE_GRID: (
+        "The grid is too coarse: one or two nodes hold nearly all of a density's mass. Use more "
+        "nodes there or, for a discrete distribution, give weights of 1."
+    ),
+    Status.UNRESOLVED_A0: (
+        "The integral over a0 did not reach its tolerance, because a0's posterior spreads over "
+        "very many orders of magnitude. Use a prior for a0 with larger shapes, or an eager call."
     ),
     Status.MULTIMODAL: (
         "A density has more modes than starting points. Give a point near each mode in `starts=`."

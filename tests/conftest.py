@@ -1,9 +1,14 @@
 """Tests run as users start out, in float32 mode. Those that trace ask for the `x64` fixture."""
 
 import os
+from importlib.metadata import version
 
 # Compilation is nearly all of the suite's time, and optimized code would not repay it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
 
 import jax
 import pytest

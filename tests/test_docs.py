@@ -26,7 +26,7 @@ def scratch(tmp_path, monkeypatch):
     jax.config.update("jax_enable_x64", False)
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_page(page):
     names = {"__name__": "page"}
     exec(compile("\n".join(code_of(page)), page.name, "exec"), names)

@@ -47,11 +47,15 @@ def explain(
                 np.arange(1 + count) > 0,
             ),
         ][: 1 if studies.pinned else 2]
-        mixed = isinstance(rule, RobustMixture) and cause == Status.IMPROPER
-        general = (
-            f"Both parts of a robust mixture must be proper. {cause.message}" if mixed else None
-        )
-    if cause in _SYMPTOMS:
+        general = None
+        if isinstance(rule, RobustMixture) and rule.vague is not None and cause == Status.IMPROPER:
+            return (
+                "A part of the robust mixture is improper. `vague` must be a proper density, and "
+                "an unknown σ then needs a proper `precision_prior`; history must make its own "
+                "part proper."
+            )
+    # Only a regression's explanation looks at the data, and so can confirm a mere symptom.
+    if cause == Status.IMPROPER or (cause in _SYMPTOMS and description.coding):
         for lead, present in needed:
             if why := description.explain(present):
                 return f"{lead}{_source(present)}. {why}" if description.coding else why

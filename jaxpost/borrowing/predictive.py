@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.distribution import Distribution, draw_shape
 from jaxpost.densities.term import Term
 from jaxpost.engines.combine import Accuracy, refine
 from jaxpost.engines.effort import Effort
@@ -67,12 +67,10 @@ def _log_density(
 def sample(
     posterior: Distribution, simulate: Callable[[Array, Array], Array], key: Array, shape: Any
 ) -> Values:
-    traced = is_traced()
+    traced, shape = is_traced(), draw_shape(key, shape)
     with jax.enable_x64(True):
         parameter_key, outcome_key = jax.random.split(key)
-        parameters = _draw(
-            posterior, parameter_key, (shape,) if isinstance(shape, int) else tuple(shape)
-        )
+        parameters = _draw(posterior, parameter_key, shape)
         outcomes = simulate(outcome_key, jnp.asarray(parameters))
         return outcomes if traced else np.asarray(outcomes)
 

@@ -158,13 +158,7 @@ def stage_log_density(log_prob: Callable[..., Array], args: Any, layout: Layout)
             )
         return value.reshape(())
 
-    try:
-        return stage(flat, layout.size)
-    except jax.errors.JAXTypeError as error:
-        raise JaxpostError(
-            "JAX cannot trace the log density. Write it with jax.numpy and jax.scipy, and with "
-            "jnp.where in place of `if`."
-        ) from error
+    return stage(flat, layout.size)
 
 
 def as_box(support: Any, layout: Layout) -> Box | None:

@@ -12,6 +12,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jaxpost.densities.term import Term
+from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import checked, common_shape, computed, entry, lazy
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -68,17 +69,16 @@ class Distribution(Module, abc.ABC):
 
     def quantile(self, q: ArrayLike) -> Any:
         """The quantile of each coordinate. `q` broadcasts against the batch."""
-        q = checked(q, "q", 0, 1)
-        common_shape(q=np.shape(q), **{"the density": self.batch_shape})
-        return _quantile(self, q)
+        return _quantile(self, self._probabilities(q, "q"))
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of each coordinate's equal-tailed interval."""
-        return _interval(self, checked(level, "level", 0, 1))
+        return _interval(self, self._probabilities(level, "level"))
 
     def wald_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The interval of a normal approximation at the mode. It is not the posterior's."""
-        return _wald_interval(self.mode, self.wald_sd, checked(level, "level", 0, 1))
+        mode, sd = map(self.layout.ravel, self._laplace)
+        return _wald_interval(self, mode, sd, self._probabilities(level, "level"))
 
     def log_prob(self, x: Any) -> Array:
         """The normalized joint log density."""
@@ -86,7 +86,7 @@ class Distribution(Module, abc.ABC):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
         """Draws of shape `shape + batch + event`."""
-        return _sample(self, key, (shape,) if isinstance(shape, int) else tuple(shape))
+        return _sample(self, key, draw_shape(key, shape))
 
     def expect(self, fn: Callable[[Any], Any]) -> Any:
         """The mean of a smooth `fn(x)`, by quadrature. For the chance of an event, use `cdf`."""
@@ -146,6 +146,11 @@ class Distribution(Module, abc.ABC):
     def _present(self, flat: Array) -> Any:
         return self.layout.unravel(flat * self._mask()[..., None])
 
+    def _probabilities(self, values: ArrayLike, name: str) -> Array:
+        array = checked(values, name, 0, 1)
+        common_shape(**{name: array.shape, "the density": self.batch_shape})
+        return array
+
     def _points(self, x: Any) -> Array:
         flat = self.layout.ravel(x)
         common_shape(x=flat.shape[:-1], **{"the density": self.batch_shape})
@@ -189,6 +194,13 @@ def average(fn: Callable[[Array], Any], points: Array, mass: Array) -> Any:
     return jax.tree.map(lambda y: jnp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
 
 
+def draw_shape(key: Array, shape: Any) -> tuple[int, ...]:
+    """The shape of a request for draws, once its key is checked."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise JaxpostError(f"Draws need a JAX key first, such as jax.random.key(0), not {key!r}.")
+    return tuple(map(int, np.ravel(shape)))
+
+
 @entry
 def _cdf(density: Distribution, x: Array) -> Any:
     return density._present(density._cdf(x))
@@ -207,10 +219,9 @@ def _interval(density: Distribution, level: Array) -> tuple[Any, Any]:
 
 
 @entry
-def _wald_interval(mode: Any, sd: Any, level: Array) -> tuple[Any, Any]:
-    z = ndtri((1 + level) / 2)
-    lower, upper = (jax.tree.map(lambda m, s, k=k: m + k * s, mode, sd) for k in (-z, z))
-    return lower, upper
+def _wald_interval(density: Distribution, mode: Array, sd: Array, level: Array) -> tuple[Any, Any]:
+    reach = ndtri((1 + level[..., None]) / 2) * sd
+    return density._present(mode - reach), density._present(mode + reach)
 
 
 @entry

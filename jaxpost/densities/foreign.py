@@ -73,6 +73,10 @@ def _from_numpyro(d: Any) -> Any:
             f"This {type(d).__name__} has batch shape {d.batch_shape}. Use `.to_event(1)` for one "
             "vector, or `jax.vmap` over its parameters for a batch."
         )
+    if type(d).__name__ == "ImproperUniform":
+        return Density(
+            lambda _: jnp.zeros(()), d.support.feasible_like(jnp.zeros(d.event_shape)), support
+        )
     draws = jax.lax.stop_gradient(d.sample(jax.random.key(0), (15,)))
     return Density(lambda x: d.log_prob(x), jnp.median(draws, 0), support)
 

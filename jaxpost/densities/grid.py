@@ -66,6 +66,8 @@ class Grid(Module):
             if given != shape:
                 raise JaxpostError(f"The grid has shape {shape}, but {name} has shape {given}.")
         box = as_box(support, Layout.array(len(axes)))
+        if box is not None and not has_tracers((axes, box, values)):
+            _refuse_mass_outside(axes, box, values)
         self._set(x=axes if several else axes[0], log_density=values, weights=weights, support=box)
 
     def _term(self) -> "Tabulated":
@@ -143,6 +145,18 @@ class Tabulated(Term):
     @property
     def cost(self) -> int:
         return 1
+
+
+def _refuse_mass_outside(axes: tuple[Any, ...], box: Box, log_density: Any) -> None:
+    slack = [1e-6 * np.diff(axis).min() for axis in axes]
+    inside = [
+        (low - s <= a) & (a <= high + s) for a, s, low, high in zip(axes, slack, *box, strict=True)
+    ]
+    if np.any((log_density > -np.inf) & ~_outer(inside)):
+        raise JaxpostError(
+            "The grid has mass at nodes outside its support. End the grid at the bounds, or set "
+            "the log density to -inf beyond them."
+        )
 
 
 def cell_edges(axis: Array) -> Array:

@@ -47,7 +47,18 @@ class Parametric(Distribution):
         def one(member: Parametric) -> Any:
             z, log_weights = rule.nodes()
             points, log_density = member._from_standard(z)
-            return average(fn, points, jax.nn.softmax(log_density + log_weights))
+            mass = jax.nn.softmax(log_density + log_weights)
+
+            def sizes(x: Array) -> Any:
+                return jax.tree.map(jnp.abs, hold(fn(x)))
+
+            # A mean that rests on the farthest nodes does not exist.
+            return jax.tree.map(
+                lambda mean, far, whole: mean * jnp.where(far > 0.05 * whole, jnp.nan, 1.0),
+                average(fn, points, mass),
+                average(sizes, points, mass * rule.rim()),
+                average(sizes, points, mass),
+            )
 
         return map_batch(one, [self], [self.batch_shape], rule.count * fn.cost)
 

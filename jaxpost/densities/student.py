@@ -12,9 +12,11 @@ from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal, Quadratic
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
+from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
+from jaxpost.numerics.quadrature import FINE_DOF
 from jaxpost.numerics.special import log_gamma
 from jaxpost.numerics.tails import LogitBeta
 
@@ -90,8 +92,15 @@ class StudentT(Parametric):
         return jnp.concatenate([self.normal.mean + deviation, sigma], -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
-        points = self.normal._from_standard(z)[0]
-        return points, self._log_prob(points)
+        # Sobol points have the tails of a t with `FINE_DOF`; stretch them over this one's.
+        size = z.shape[-1]
+        power = (
+            (size > 3) * jnp.maximum(FINE_DOF / jnp.maximum(hold(self._dof) - 2, 0.5) - 1, 0) / 2
+        )
+        far = (z**2).sum(-1) / (FINE_DOF + 4 * size)
+        points = self.normal._from_standard(z * ((1 + far) ** power)[:, None])[0]
+        log_slope = size * power * jnp.log1p(far) + jnp.log1p(2 * power * far / (1 + far))
+        return points, self._log_prob(points) + log_slope
 
 
 class NormalGammaKernel(Kernel):

@@ -51,7 +51,7 @@ def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> E
     tol, level, share = accuracy
     if tol is not None and not (isinstance(tol, int | float) and tol > 0):
         raise JaxpostError(f"tol must be a positive number, not {tol!r}.")
-    if level is not None and not (isinstance(level, int) and level >= 0):
+    if level is not None and level not in range(5):
         raise JaxpostError(f"level must be a whole number from 0 to 4, not {level!r}.")
     if len(layouts := list(dict.fromkeys(term.layout for term in terms))) > 1:
         raise JaxpostError(
@@ -60,7 +60,7 @@ def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> E
         )
     if is_closed_form(terms) or any(isinstance(term, Tabulated | Sampled) for term in terms):
         return None
-    effort = Effort.first(terms, tol, level, final=final)
+    effort = Effort.first(terms, tol, level and int(level), final=final)
     return effort if share else effort.replace(shared=False)
 
 

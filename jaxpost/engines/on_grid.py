@@ -33,9 +33,11 @@ class _GridNodes(Nodes):
 
     def check(self, mass: Array, error: Array) -> Array:
         """Extend each end exponentially as far as its bound, and see what mass that adds."""
-        beyond = jnp.zeros(())
+        beyond, lumped = jnp.zeros(()), jnp.array(False)
         for index, axis in enumerate(self.mesh.axes):
             marginal = self.marginal(mass, index)
+            # Under 2.4 effective nodes, the trapezoid rule is off by more than 1e-4.
+            lumped |= (marginal @ marginal > 1 / 2.4) & (len(axis) >= 10)
             for end, inner, bound in ((0, 1, self.bounds.low), (-1, -2, self.bounds.high)):
                 step, room = jnp.abs(axis[end] - axis[inner]), jnp.abs(bound[index] - axis[end])
                 weights = self.marginal(self.mesh.weights, index)
@@ -47,7 +49,8 @@ class _GridNodes(Nodes):
                     room > jnp.where(self.mesh.discrete, 0, 1.001 * step)
                 )
                 beyond += jnp.where(open_end, density * jnp.minimum(reach, room), 0.0)
-        return unless(beyond < MAX_CUT_OFF, Status.CUT_OFF)
+        resolved = unless(~lumped | self.mesh.discrete, Status.COARSE_GRID)
+        return first(unless(beyond < MAX_CUT_OFF, Status.CUT_OFF), resolved)
 
 
 class OnGrid(Numerical):

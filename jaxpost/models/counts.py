@@ -14,7 +14,7 @@ from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model, as_prior_term
-from jaxpost.models.summary import Summary, SummaryModel, amount, require
+from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
 from jaxpost.numerics.boundary import Values, checked, entry
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.rule import Studies
@@ -141,7 +141,7 @@ class Multinomial(Model):
     prior: Any = None
 
     def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
-        given = {label: study for label, study in data.items() if study is not None}
+        given = {label: _named(study) for label, study in data.items() if study is not None}
         named = [study for study in given.values() if isinstance(study, Mapping)]
         categories = tuple(dict.fromkeys(name for study in named for name in study))
         counts = {label: _counts(study, categories, label) for label, study in given.items()}
@@ -160,10 +160,21 @@ class Multinomial(Model):
         )
 
     def term(self, data: Any, description: Description) -> Term:
-        return _categorical(_counts(data, description.coding, "new data"))
+        return _categorical(_counts(_named(data), description.coding, "new data"))
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         return jax.random.multinomial(key, amount(like, "n"), parameters)
+
+
+def _named(study: Any) -> Any:
+    """A Series, or a table of one row, keeps its labels as the categories."""
+    if hasattr(study, "columns"):
+        if len(study) != 1:
+            raise JaxpostError(
+                "A table of counts must have one row. Give several studies as a list."
+            )
+        return dict(zip(study.columns, np.asarray(study)[0], strict=True))
+    return study.to_dict() if len(labels_of(study)) else study
 
 
 def _counts(study: Any, categories: Sequence[Any], label: str) -> Array:

@@ -55,6 +55,8 @@ class Likelihood(Model):
     def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
         layout = Layout.of(self.init)
         studies = [_as_data(study, label) for label, study in data.items()]
+        if self.weights and all(self._row_weights(study) is None for study in studies):
+            raise JaxpostError(f"No study is a mapping with the weights {self.weights!r}.")
         current, *historical = (
             Flat(layout) if study is None else self._term(study) for study in studies
         )

@@ -43,8 +43,8 @@ class Model(Module, abc.ABC):
 
     def split(self, historical: Any) -> Sequence[Any] | None:
         """The studies in the `historical` argument, or None if it is one study."""
-        several = isinstance(historical, list) and not any(
-            np.ndim(x) == 0 and not isinstance(x, Mapping) for x in historical
+        several = isinstance(historical, list) and all(
+            x is None or isinstance(x, Mapping | list | tuple) or np.ndim(x) > 0 for x in historical
         )
         return historical if several else None
 

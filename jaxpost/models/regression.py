@@ -83,6 +83,8 @@ class Regression(Model):
             raise JaxpostError(f"The {family} family has no sigma. Leave it out.")
         if isinstance(prior, str) and prior not in ("flat", "weak"):
             raise JaxpostError(f"prior must be 'flat', 'weak' or a density, not {prior!r}.")
+        if not isinstance(control or {}, Mapping):
+            raise JaxpostError(f"control must name its column, as in {{'arm': {control!r}}}.")
         control_items = tuple((control or {}).items())
         self._set(
             formula=formula,
@@ -90,7 +92,9 @@ class Regression(Model):
             noise=Noise(sigma, precision_prior),
             prior_kind=prior if isinstance(prior, str) else "density",
             prior=None if isinstance(prior, str) else prior,
-            breaks=breaks if isinstance(breaks, int) else tuple(np.ravel(breaks).tolist()),
+            breaks=int(breaks)
+            if isinstance(breaks, int | np.integer)
+            else tuple(np.ravel(breaks).tolist()),
             reading=(
                 ("weights", weights),
                 ("control", control_items),

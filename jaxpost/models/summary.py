@@ -64,6 +64,8 @@ class SummaryModel(Model):
             return dict.fromkeys(self.keys, np.zeros(()))
         if hasattr(data, "columns"):
             data = self._from_table(data, label)
+        elif set(self.required) <= set(labels_of(data)):  # A row of a table.
+            data = {key: data[key] for key in self.keys if key in labels_of(data)}
         if not isinstance(data, Mapping):
             observations = real(data, f"The {label}")
             if observations.ndim == 0:
@@ -100,10 +102,19 @@ class SummaryModel(Model):
         current, *historical = (self.likelihood(s, index) for index, s in enumerate(summaries))
         pin = self.likelihood(self.summary(None, ""), 0)
         sizes = tuple(summary[self.size_key] for summary in summaries[1:])
-        return Studies(self.prior_term(), current, tuple(historical), pin, sizes), self.describe()
+        extents = tuple(s["exposure"] for s in summaries[1:]) if "exposure" in self.keys else None
+        studies = Studies(
+            self.prior_term(), current, tuple(historical), pin, sizes, extents=extents
+        )
+        return studies, self.describe()
 
     def term(self, data: Any, description: Description) -> Term:
         return self.likelihood(self.summary(data, "new data"), 0)
+
+
+def labels_of(data: Any) -> Sequence[Any]:
+    """The labels of a pandas Series; of anything else, none."""
+    return data.index if hasattr(data, "to_dict") and hasattr(data, "index") else ()
 
 
 def require(value: Any, condition: Any, message: str) -> Any:
@@ -117,6 +128,7 @@ def require(value: Any, condition: Any, message: str) -> Any:
 
 def amount(like: Any, key: str) -> Any:
     """The size of a future study: a number, or the `key` of a mapping. The default is 1."""
-    return checked(
-        1.0 if like is None else like[key] if isinstance(like, Mapping) else like, key, 0
-    )
+    if isinstance(like, Mapping) and key not in like:
+        raise JaxpostError(f"The new study needs {key!r}, but has {tuple(like)}.")
+    given = like[key] if isinstance(like, Mapping) else like
+    return checked(1.0 if given is None else given, key, 0)

@@ -81,7 +81,10 @@ def real(value: Any, name: str) -> Any:
     if is_traced() and has_tracers(value):
         return jnp.asarray(value, jnp.float64)
     try:
-        return np.array(value, np.float64)
+        return np.array(
+            np.ma.filled(value * 1.0, np.nan) if isinstance(value, np.ma.MaskedArray) else value,
+            np.float64,
+        )
     except (TypeError, ValueError):
         raise JaxpostError(
             f"{name} must be a number or an array of numbers, not {value!r:.60}."

@@ -12,6 +12,7 @@ from jax import Array
 from jaxpost.numerics.module import Module, static
 
 REPLICATES = 8
+FINE_DOF = 12.0
 # The 99th percentile of Student's t on 7 degrees of freedom.
 _COVERAGE = 3.0
 
@@ -183,6 +184,6 @@ def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.
 def fine_rule(dimension: int) -> Rule:
     """A generous rule, for expectations under a density that is known in closed form."""
     if dimension > 3:
-        return sobol(dimension, 2**16, 12.0)
+        return sobol(dimension, 2**16, FINE_DOF)
     count, a, b = ((4097, 8.0, 40.0), (129, 4.5, 12.0), (41, 3.2, 4.0))[dimension - 1]
     return Product((count,) * dimension, 1.5, a, b)

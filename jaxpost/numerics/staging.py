@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import namespace
 from jaxpost.numerics.module import Module, static
 
@@ -56,7 +57,13 @@ class Staged(Module):
 def stage(fn: Callable[[jax.Array], Any], size: int) -> Staged:
     with jax.enable_x64(True):
         vector = jax.ShapeDtypeStruct((size,), jnp.float64)
-        closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(vector)
+        try:
+            closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(vector)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise JaxpostError(
+                "JAX cannot trace the function. Write it with jax.numpy and jax.scipy, and with "
+                "jnp.where in place of `if`."
+            ) from error
         jaxpr = closed.jaxpr
         names = list(jaxpr.constvars)
         values = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]

@@ -48,7 +48,7 @@ class EmpiricalBayes(Rule):
                 lambda _, u: u,
                 lambda linear, y: jnp.linalg.pinv(jax.jacfwd(linear)(y), rtol=1e-10) @ y,
             )
-            a0 = jnp.sin(angles) ** 2
+            a0 = jnp.where(evidence.empty, 0.0, jnp.sin(angles) ** 2)
             a0 = jnp.where((a0 < 1e-15) | (a0 > 1 - 1e-15), jnp.round(a0), a0)
             status = first(best.status, unless(best.done, Status.NOT_CONVERGED))
             return evidence.posterior, void(studies.weights(a0), status), status, best.error

@@ -21,14 +21,13 @@ class Evidence(Module):
     posterior: Family
     prior: Family
     empty: Array
-    """Whether history holds no subjects, so that a0 changes nothing."""
 
     @classmethod
     def of(cls, studies: Studies, effort: Effort | None, *extra: Term) -> "Evidence":
         families = [
             family_of((*terms, *extra), effort) for terms in (studies.terms, studies.prior_terms)
         ]
-        empty = sum(studies.sizes, jnp.zeros(())) == 0
+        empty = studies.is_empty
         shape = jnp.broadcast_shapes(empty.shape, *(family.batch_shape for family in families))
         posterior, prior = (broadcast_batch(f, f.batch_shape, shape) for f in families)
         return cls(posterior, prior, jnp.broadcast_to(empty, shape))

@@ -34,7 +34,9 @@ class Fixed(Rule):
         valid = jnp.all((given >= 0) & (given <= 1), -1)
         a0 = jnp.where(valid[..., None], given, 1.0)
         rows = hold(a0).reshape(-1, a0.shape[-1])
-        span = Line(studies.weights(rows.min(0)), studies.weights(rows.max(0)))
+        span = Line(
+            studies.weights(rows.min(0, initial=1.0)), studies.weights(rows.max(0, initial=0.0))
+        )
         family = family_of(
             studies.terms, effort, lambda f: f.anchors(span) if len(rows) > 1 else span.end[None]
         )

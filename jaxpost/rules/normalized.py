@@ -13,10 +13,12 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
 from jaxpost.engines.blend import blend
+from jaxpost.engines.combine import Accuracy
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
+from jaxpost.numerics.boundary import is_traced
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
@@ -28,6 +30,8 @@ from jaxpost.status import Status, first, unless, void
 
 # Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
 _ANCHORS = np.array([-4.5, -3.0, -2.0, -1.2, -0.5, 0.3, 1.8])
+
+_FINEST = 3
 
 
 class Normalized(Rule):
@@ -42,13 +46,27 @@ class Normalized(Rule):
     """
 
     prior: Beta
+    fineness: int = static()
     lets_engine_share = False
 
     def __init__(self, prior: Any = None) -> None:
         prior = Beta(1, 1) if prior is None else translate(prior)
         if not isinstance(prior, Beta):
             raise JaxpostError(f"The prior of a0 must be a Beta distribution, not {prior!r:.60}.")
-        self._set(prior=prior)
+        self._set(prior=prior, fineness=0)
+
+    def __repr__(self) -> str:
+        return f"Normalized(prior={self.prior})"
+
+    def apply(self, studies: Studies, accuracy: Accuracy) -> Choice:
+        choice = super().apply(studies, accuracy)
+        if (
+            self.fineness == _FINEST
+            or is_traced()
+            or not np.any(choice.status == Status.UNRESOLVED_A0)
+        ):
+            return choice
+        return self.replace(fineness=self.fineness + 1).apply(studies, accuracy)
 
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         return {"the prior of a0": studies.per_study(self.prior.a, "the prior of a0").shape[:-1]}
@@ -60,7 +78,7 @@ class Normalized(Rule):
         evidence = Evidence.of(studies, light)
         prior = jax.tree.map(lambda x: studies.per_study(x, "the prior of a0"), self.prior)
         prior = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], count)), prior)
-        rule, tolerance = _quadrature(count, effort)
+        rule, tolerance = _quadrature(count, effort, self.fineness)
         layout = Layout.array(count) if studies.listed else SCALAR
 
         def choose_one(evidence: Evidence, prior: Beta) -> tuple[Any, ...]:
@@ -81,13 +99,16 @@ class Normalized(Rule):
             mass = jax.nn.softmax(jnp.where(usable, log_mass, -jnp.inf))
             share, a0 = hold((mass, weights[:, HISTORY].T))
             own_error = rule.error(share * (a0 - (a0 @ share)[:, None])).max()
+            if effort is None and rule.aligned:
+                # Halving the step about squares the coarse rule's error on an analytic integrand.
+                own_error **= 1.4
             engine_error = share @ jnp.where(share > 0, errors, 0.0) / 2
             heaviest = statuses[jnp.argmax(jnp.nan_to_num(share))]
             status = first(
                 unless(prior._is_valid().all(), Status.INVALID_DENSITY),
                 jnp.where(heaviest == Status.INACCURATE, 0, heaviest),
-                unless(own_error <= tolerance, Status.INACCURATE),
                 unless(engine_error <= evidence.prior.tolerance, Status.INACCURATE),
+                unless(own_error <= tolerance, Status.UNRESOLVED_A0),
             )
             # Components without mass get harmless weights.
             weights = jnp.where(share[:, None] > 0, weights, 1.0)
@@ -181,11 +202,12 @@ class WeightDensity(Term):
         return jax.lax.scan(match, (mean[:, 0], sd[:, 0]), length=2 if rough else 4)[0]
 
 
-def _quadrature(count: int, effort: Effort | None) -> tuple[Quadrature, float]:
+def _quadrature(count: int, effort: Effort | None, fineness: int) -> tuple[Quadrature, float]:
     """The rule for the logits of a0, and the error that it may make in their means."""
     coarse = effort is not None and effort.tolerance > 1e-5
     if count == 1:
-        return Product((33 if coarse else 129,), 1.0, 3.6, 0.6), 1e-3 if coarse else 1e-6
+        nodes = (32 if coarse else 128) * 4**fineness + 1
+        return Product((nodes,), 1.0, 3.6, 0.6), 1e-3 if coarse else 1e-6
     if count == 2:
-        return Product((25 if coarse else 49,) * 2, 1.0, 3.2, 0.5), 2e-3
-    return sobol(count, 2**11 if coarse else 2**14, 5.0), 0.01 if count <= 6 else 0.03
+        return Product(((24 if coarse else 48) * 2**fineness + 1,) * 2, 1.0, 3.2, 0.5), 2e-3
+    return sobol(count, 2 ** ((11 if coarse else 14) + fineness), 5.0), 0.01 if count <= 6 else 0.03

@@ -6,16 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.beta import BetaKernel
+from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
-from jaxpost.numerics.boundary import real
+from jaxpost.numerics.boundary import has_tracers, real
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Choice, Rule, Studies
 from jaxpost.rules.unit_information import unit_information
@@ -48,6 +51,14 @@ class RobustMixture(Rule):
 
     def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "RobustMixture":
         if self.vague is None:
+            size = sum(studies.sizes)
+            diluted = not isinstance(studies.historical[0], BetaKernel | GammaKernel)
+            if diluted and not has_tracers(size) and np.any(size == 1):
+                raise JaxpostError(
+                    "History counts as one subject, so a vague part with one subject's information "
+                    "would be history itself. Give its number of subjects as 'n' (a row each, for "
+                    "your own model), or give `vague=`."
+                )
             return self
         if studies.pinned:
             raise JaxpostError(

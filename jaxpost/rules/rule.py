@@ -41,6 +41,13 @@ class Studies(Module):
     """Whether history came as a list, so that weights have an axis for the studies."""
     pinned: bool = static(default=False)
     """Whether there are such directions."""
+    extents: tuple[Values, ...] | None = None
+    """How much each historical study observed, if it can observe something with a size of 0."""
+
+    @property
+    def is_empty(self) -> Array:
+        """Whether history holds no data, so that a0 changes nothing."""
+        return sum(self.extents or self.sizes, jnp.zeros(())) == 0
 
     @property
     def terms(self) -> tuple[Term, ...]:

@@ -33,7 +33,7 @@ def unit_information(
         case GammaKernel():
             # One event, at the historical rate. Half an event keeps that rate above 0.
             pooled = GammaKernel.product(history, [zero + 1] * len(history))
-            rate = jnp.where(size > 0, pooled.rate / (pooled.shape - 0.5), 1.0)
+            rate = jnp.where(pooled.rate > 0, pooled.rate / (pooled.shape - 0.5), 1.0)
             return GammaKernel(zero, zero + 1, rate), 0.0
         case NormalKernel():
             return NormalKernel.product(history, shares), 1.0

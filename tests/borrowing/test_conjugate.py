@@ -206,6 +206,13 @@ def test_calibrations():
         ),
         (models.Binomial(), OLD, NEW, 0.5, "rule must come from"),
         (models.Normal(), [1.0, np.nan], [1.0, 2.0], rules.Fixed(0.5), "missing"),
+        (
+            models.Normal(),
+            np.ma.array([1.0, 9.0], mask=[0, 1]),
+            [1.0, 2.0],
+            rules.Fixed(0.5),
+            "missing",
+        ),
         (models.Normal(), [1.0, 2.0], [3.0], rules.Fixed(0), "improper"),
     ],
 )
@@ -222,3 +229,33 @@ edges = {"pandas", "formulaic", "typer", "rich", "matplotlib"}
 print(edges & set(sys.modules), jax.enable_x64.value)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set() False\n"
+
+
+def test_exposure_without_events_is_still_history():
+    old, new = {"events": 0, "exposure": 100}, {"events": 10, "exposure": 50}
+    fit = jp.borrow(models.Exponential(jp.Gamma(2, 10)), old, new, rules.Normalized())
+    x, w = special.roots_sh_legendre(60)
+    evidence = (10 + 100 * x) ** 2 / (60 + 100 * x) ** 12
+    assert_allclose(fit.a0, np.average(x, weights=w * evidence), atol=1e-9)
+
+
+def test_a_prior_for_a0_that_piles_up_at_its_ends():
+    fit = jp.borrow(models.Binomial(), OLD, NEW, rules.Normalized(jp.Beta(0.1, 0.1)))
+    x, w = special.roots_sh_jacobi(200, -0.8, 0.1)
+    assert_allclose(fit.a0, np.average(x, weights=w * np.exp(log_evidence([x]))), atol=1e-6)
+
+
+def test_pandas_labels_are_kept():
+    old, new = (pd.Series(list(letters)).value_counts() for letters in ("aaab", "bbbc"))
+    fit = jp.borrow(models.Multinomial(), old, new, rules.Fixed(1.0))
+    assert dict(zip(fit.names, 11 * fit.posterior.mean, strict=True)) == pytest.approx(
+        {"a": 4, "b": 5, "c": 2}
+    )
+    fit = jp.borrow(models.Binomial(), pd.Series(OLD), pd.Series(NEW), rules.Fixed(0.5))
+    assert_allclose(fit.posterior.mean, 22 / 47)
+
+
+def test_a_robust_mixture_needs_the_size_of_history():
+    old, new = {"estimate": 0, "se": 0.1}, {"estimate": 5, "se": 0.1}
+    with pytest.raises(jp.JaxpostError, match="number of subjects"):
+        jp.borrow(models.Estimate(), old, new, rules.RobustMixture())

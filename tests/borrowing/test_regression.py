@@ -263,3 +263,11 @@ def test_the_users_own_models_match_the_built_in_one():
     )
     fit = jp.borrow(own, {"y": old, "w": np.full(50, 0.5)}, {"y": new}, rules.Fixed(0.4))
     assert_allclose(fit.posterior.mean, (7 + 6) / (22 + 10), atol=1e-7)
+
+
+def test_expectations_under_heavy_student_tails():
+    old, new = jp.datasets.market_share()
+    f = jp.borrow(Regression(SHARE), old, new[:8], rules.Fixed(0.0)).posterior
+    assert_allclose(f.expect(lambda beta: (beta - f.mean) ** 2), f.sd**2, rtol=0.01)
+    two_degrees = jp.borrow(jp.models.Normal(), None, [1.0, 2.0, 4.0], rules.Fixed(0.0)).posterior
+    assert np.isnan(two_degrees.expect(lambda mean: mean**2))

@@ -41,7 +41,7 @@ def test_a_grid_agrees_with_the_closed_form(count, mean, sd, constant):
 @given(seed=st.integers(0, 1000), spread=st.floats(0.01, 30), t=st.floats(0.001, 0.999))
 def test_random_discrete_pairs_meet_the_constraint(seed, spread, t):
     g, h = special.softmax(spread * np.random.default_rng(seed).normal(size=(2, 3)), -1)
-    r = stats.entropy(g**t * h ** (1 - t), h)
+    r = max(stats.entropy(g**t * h ** (1 - t), h), 0.0)  # SciPy's sum can round below 0.
     eta = jp.solve(discrete(g), discrete(h), r).eta
     assert_allclose(stats.entropy(g ** (1 - eta) * h**eta, h), r, rtol=1e-7, atol=1e-13)
 
@@ -95,6 +95,10 @@ def test_a_grid_must_hold_the_mass_or_declare_its_bounds():
         jp.kl(jp.Grid(x, -x), jp.Grid(x, 0 * x))
     bounded = jp.kl(jp.Grid(x, -x, support=(0, 1)), jp.Grid(x, 0 * x, support=(0, 1)))
     assert_allclose(bounded, -stats.truncexpon(1).entropy(), atol=1e-7)
+    with pytest.raises(jp.JaxpostError, match="too coarse"):
+        jp.kl(normal_grid(0.005, 0.002), normal_grid(0, 1))
+    with pytest.raises(jp.JaxpostError, match="outside its support"):
+        jp.Grid(X, -(X**2), support=(0, None))
     with pytest.raises(jp.JaxpostError, match="same grid"):
         jp.kl(normal_grid(0, 1), jp.Grid(X + 1, -(X**2)))
     with pytest.raises(jp.JaxpostError, match="NaN"):
