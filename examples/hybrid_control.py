@@ -18,7 +18,8 @@ trial = design.TwoArm(
 size = design.sample_size(trial, 0.8, cap=cap, drift=drift, **priors)
 trial = size.trial
 print(f"Assurance reaches 80% with {size.first} treated, and stays there from {size.stable}.")
-print(f"That is {size.total} in all: {size.saved} fewer than without history at this threshold.")
+# Over so wide a range of drift, the higher threshold costs more subjects than history supplies.
+print(f"That is {size.total} in all. Under this cap, no borrowing needs {size.total + size.saved}.")
 worst = trial.worst_type_one_error(drift=drift)
 print(f"The threshold is {trial.threshold:.6f}, and the worst type I error {worst.error:.4f}.\n")
 

@@ -16,6 +16,15 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _CLAIM = re.compile(rf"(?:({_NUMBER})\s*<=?)?(.+)([<>])=?\s*({_NUMBER})")
 
 
+def require_probability(value: Any, name: str) -> None:
+    """Refuse a threshold, a level or the like unless all of it lies strictly between 0 and 1."""
+    for x in np.ravel(value):
+        if not 0 < x < 1:
+            raise JaxpostError(
+                f"{name} is a probability such as 0.95, above 0 and below 1, not {x:g}."
+            )
+
+
 class Hypothesis(NamedTuple):
     """That the coordinate at `position` lies between `low` and `high`."""
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpost.borrowing.hypothesis import Hypothesis
+from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
 from jaxpost.borrowing.route import ETAS, Route
 from jaxpost.errors import JaxpostError
 from jaxpost.status import Status
@@ -31,8 +31,7 @@ class TippingPoint(NamedTuple):
 
 def tipping_points(route: Route, hypothesis: Hypothesis, threshold: float) -> list[TippingPoint]:
     """Every crossing of the sweep, found again in a sweep of the same size over just its step."""
-    if not 0 < threshold < 1:
-        raise JaxpostError(f"threshold is a probability such as 0.975, not {threshold}.")
+    require_probability(threshold, "threshold")
     holds = _excess(route.sweep, hypothesis, threshold) > 0
     steps = np.flatnonzero(np.diff(holds))
     if not len(steps):

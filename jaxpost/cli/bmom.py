@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from jaxpost.cli import options as o
 from jaxpost.cli.running import check_outputs, command_line, progress
-from jaxpost.errors import JaxpostError
 from jaxpost.report.section import Section, measured, number
 
 
@@ -31,16 +30,16 @@ def bmom(
     """Fit a regression without a likelihood, by the Bayesian method of moments."""
     inputs = [data, *filter(None, [forecast])]
     check_outputs([report, csv], inputs)
-    if not 0 < level < 1:
-        raise JaxpostError(f"level is a probability such as 0.95, not {level:g}.")
 
     import pandas as pd
 
     from jaxpost import zellner
+    from jaxpost.borrowing.hypothesis import require_probability
     from jaxpost.report import files, page, provenance, terminal
     from jaxpost.tables.files import read_table
     from jaxpost.tables.formula import columns_of
 
+    require_probability(level, "level")
     with progress("Fitting"):
         table = read_table(data, columns_of(formula), sheet=sheet, decimal=decimal)
         fit = zellner.bmom(formula, table, dropna=dropna)

@@ -31,6 +31,8 @@ def model_of(given: SimpleNamespace) -> Any:
             "Give either --formula, for a regression on files, or --model, for summaries. "
             "For example: jaxpost fit old.csv new.csv --formula 'y ~ x'"
         )
+    if given.formula == "":
+        raise JaxpostError("--formula is empty. Give one such as 'y ~ x'.")
     name = "regression" if given.model is None else values.choice(given.model, MODELS, "--model")
     kind = getattr(models, name.title())
     settings = {

@@ -9,6 +9,8 @@ from typing import Any
 
 from jaxpost import design, models, rules
 from jaxpost.cli import values
+from jaxpost.cli.options import MODELS, RULES
+from jaxpost.design.trial import Trial
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.spelling import show, suggest
 
@@ -111,7 +113,8 @@ numbers = one_or_more(number)
 _model = of_kind(
     {
         name: getattr(models, name.title())
-        for name in ("binomial", "poisson", "exponential", "normal", "estimate", "regression")
+        for name in (*MODELS, "regression")
+        if name != "multinomial"
     },
     **dict.fromkeys(["formula", "family", "weights"], text),
     **dict.fromkeys(["prior", "precision_prior"], density),
@@ -122,13 +125,7 @@ _model = of_kind(
     dropna=_of_type("true or false", bool),
 )
 _rule = of_kind(
-    {
-        "radius": rules.Radius,
-        "fixed": rules.Fixed,
-        "empirical-bayes": rules.EmpiricalBayes,
-        "normalized": rules.Normalized,
-        "robust-mixture": rules.RobustMixture,
-    },
+    {name: getattr(rules, name.title().replace("-", "")) for name in RULES},
     **dict.fromkeys(["r", "fraction", "weight"], number),
     **dict.fromkeys(["center", "target"], word_or_numbers),
     **dict.fromkeys(["prior", "vague"], density),
@@ -194,12 +191,14 @@ def _build(settings: dict[str, Any], path: Path) -> StudyFile:
 
         if not isinstance(model, models.Regression):
             raise JaxpostError(f"{where} is only for a regression.")
-        inputs.append(path.parent / text(value, where))
-        return read_table(inputs[-1], columns_of(model.formula))
+        given = value if isinstance(value, dict) else {"file": text(value, where)}
+        options = keys("file", file=text, sheet=label, decimal=text)(given, where)
+        inputs.append(path.parent / options.pop("file"))
+        return read_table(inputs[-1], columns_of(model.formula), **options)
 
     def study(given: dict[str, Any]) -> Any:
         if isinstance(model, models.Regression):
-            return keys("file", file=data_file)(given, "historical")["file"]
+            return data_file(given, "historical")
         return keys(*model.required, **dict.fromkeys(model.keys, number))(given, "historical")
 
     own = dict(settings["trial"])
@@ -213,6 +212,8 @@ def _build(settings: dict[str, Any], path: Path) -> StudyFile:
     elif past is not None:
         raise JaxpostError("A two-studies trial simulates its own history. Remove [historical].")
     rule = known["rule"]
+    if rule is None and past is not None:
+        raise JaxpostError("To say how much of [historical] is borrowed, add a [rule] table.")
     if isinstance(rule, rules.Radius) and rule.value.ndim:
         raise JaxpostError("rule needs the key 'r' or 'fraction'. There is no default radius.")
     sizes = number if kind.endswith("arm") else numbers
@@ -226,4 +227,9 @@ def _build(settings: dict[str, Any], path: Path) -> StudyFile:
         "covariates": data_file,
     }
     trial = construct(_TRIALS[kind], own, "trial", readers, **known)
+    if isinstance(trial, Trial) and trial.shape:
+        raise JaxpostError(
+            "rule must make one design, with one a0 in all or one for each [[historical]] study. "
+            "To try several rules, list them in [compare]."
+        )
     return StudyFile(settings.get("title", f"Design study: {path.name}"), trial, settings, inputs)

@@ -9,15 +9,17 @@ import pandas as pd
 from jaxpost import design
 from jaxpost.cli.study_file import StudyFile
 from jaxpost.design.calibration import candidates
+from jaxpost.design.comparison import ALONE
 from jaxpost.design.jobs import as_truth
 from jaxpost.design.settings import probability, whole
 from jaxpost.design.simulation import plan
 from jaxpost.design.sizing import LARGEST
 from jaxpost.design.trial import Trial
-from jaxpost.design.tuning import free_settings
+from jaxpost.design.tuning import free_settings, keeps_cap
 from jaxpost.errors import JaxpostError
 
 _EXACT_STEPS = ("sampling_priors", "calibrate", "optimize", "sample_size", "drift", "compare")
+_CHOSEN = "chosen"
 Tables = dict[str, pd.DataFrame]
 
 
@@ -60,7 +62,9 @@ def _check_step(study: StudyFile, name: str, settings: Any) -> None:
             candidates(trial, settings.get("setting", "threshold"))
         if name == "optimize":
             free_settings(trial, settings.get("settings"))
-        for rule in settings.get("rules", {}).values():
+        for label, rule in settings.get("rules", {}).items():
+            if label in (_CHOSEN, ALONE):
+                raise JaxpostError(f"The table has its own row {label!r}. Rename that rule.")
             trial.replace(rule=rule).only(name)
 
 
@@ -75,7 +79,7 @@ def exact_steps(study: StudyFile, say: Callable[[str], None]) -> tuple[Any, Tabl
         trial = design.optimize(trial, **settings["optimize"], **truth).trial
     if "sample_size" in settings:
         say("Searching the sample sizes")
-        options = settings["sample_size"] | settings.get("calibrate", {})
+        options = settings["sample_size"] | _cap(trial, settings)
         size = design.sample_size(trial, **options, **(priors or truth))
         names = ("first", "stable", "checked_to", "total", "saved")
         tables["sample_size"] = pd.DataFrame([{name: getattr(size, name) for name in names}])
@@ -91,7 +95,7 @@ def exact_steps(study: StudyFile, say: Callable[[str], None]) -> tuple[Any, Tabl
     if "compare" in settings:
         say("Comparing the rules")
         options = dict(settings["compare"])
-        rules = ({"chosen": trial.rule} if trial.rule else {}) | options.pop("rules", {})
+        rules = ({_CHOSEN: trial.rule} if trial.rule else {}) | options.pop("rules", {})
         tables["compare"] = design.compare(trial, rules, **options, **truth).reset_index()
     return trial, tables
 
@@ -111,6 +115,15 @@ def simulation_step(study: StudyFile, trial: Any, **where: Any) -> Tables:
     summary = result.summary().assign(seed=result.seed)
     columns = {f"true {name}" if name in summary else name: x for name, x in varied.items()}
     return {"simulation": pd.concat([pd.DataFrame(columns, summary.index), summary], axis=1)}
+
+
+def _cap(trial: Trial, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The cap of an earlier step, which a new size would otherwise break."""
+    if "calibrate" in settings or "optimize" not in settings:
+        return settings.get("calibrate", {})
+    options = dict(settings["optimize"])
+    free = free_settings(trial, options.pop("settings", None))
+    return options | {"setting": keeps_cap(free)}
 
 
 def _describe(trial: Any, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -55,6 +55,10 @@ def summary(text: str, model: Any) -> dict[str, float]:
         raise JaxpostError(f"The study {show(text)} cannot be read. Write it as {form}.")
     for name in study.keys() - keys if keys else ():
         raise JaxpostError(f"In {show(text)}, {show(name)} is unknown. {suggest(name, keys)}")
+    if keys == ("events", "n") and 0 < float(study.get("events", 0)) < 1:
+        raise JaxpostError(
+            f"In {show(text)}, the events look like a proportion. Give their count, as in 6/20."
+        )
     return study  # type: ignore[return-value]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from jaxpost.design.settings import probability, single
-from jaxpost.design.trial import Design, Range, Trial, Worst
+from jaxpost.design.trial import Design, Range, Trial, Worst, one_design
 from jaxpost.errors import JaxpostError
 from jaxpost.rules import Fixed, Radius
 
@@ -44,7 +44,7 @@ def calibrate(
         cap: the most that the type I error may be, anywhere in the range.
         drift: the range, as for `worst_type_one_error`; likewise `between`.
     """
-    design, cap = trial.only("calibrate"), single(probability(cap, "cap"), "cap")
+    design, cap = one_design(trial, "calibrate"), single(probability(cap, "cap"), "cap")
     ends = design.search_range(drift, between)
     tried, change = candidates(trial, setting)
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpost.design.calibration import calibrate
-from jaxpost.design.trial import Range, Trial
+from jaxpost.design.trial import Range, Trial, one_design
 from jaxpost.errors import JaxpostError
 from jaxpost.rules import Fixed, Rule
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ALONE = "no borrowing"
+ALONE = "no borrowing"
 
 
 def compare(
@@ -36,20 +36,20 @@ def compare(
     """
     import pandas as pd
 
-    ends = trial.only("compare").search_range(drift, between)
+    ends = one_design(trial, "compare").search_range(drift, between)
     values = trial.point(truth)
     if not isinstance(rules, Mapping):
         listed = rules if isinstance(rules, Sequence) else [rules or trial.rule or Fixed(0.0)]
         rules = {repr(rule): rule for rule in listed}
-    if _ALONE in rules:
-        raise JaxpostError(f"The table always has a row {_ALONE!r}. Name that rule otherwise.")
+    if ALONE in rules:
+        raise JaxpostError(f"The table always has a row {ALONE!r}. Name that rule otherwise.")
     alone, rows = trial.without_borrowing(), {}
-    for name, rule in {_ALONE: Fixed(0.0), **rules}.items():
+    for name, rule in {ALONE: Fixed(0.0), **rules}.items():
         variant = trial.replace(rule=rule)
         design = variant.only("compare")
         worst, at = design.worst(*ends)
         matched = alone
-        if name != _ALONE:
+        if name != ALONE:
             matched = calibrate(alone, cap=np.clip(worst, 1e-8, 1 - 1e-8), between=ends).trial
         null = values[0] if len(values) == 2 else design.margin
         found = variant.characteristics(*values)._asdict()  # type: ignore[attr-defined]

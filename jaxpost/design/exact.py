@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpost.design.settings import finite, whole
+from jaxpost.design.settings import finite, single, whole
 from jaxpost.design.trial import Characteristics, Design, Trial
 from jaxpost.models import Model
 from jaxpost.rules import Rule
@@ -18,7 +18,9 @@ class OneArm(Trial):
     """Claims `value > margin` if its posterior probability is above the threshold.
 
     Args:
-        n: the subjects. The other arguments are those of `TwoArm`.
+        n: the subjects.
+        margin: the null value, which a proportion or a rate needs. The other arguments are those
+            of `TwoArm`.
     """
 
     truth_names, size_names = ("value",), ("n",)
@@ -137,9 +139,9 @@ class TwoArm(Trial):
         All but the type I error are at `treatment = control + effect`, and NaN if that cannot be.
         """
         columns = self.drifted(drift)
-        control = columns["control"]
+        control, effect = columns["control"], single(finite(effect, "effect"), "effect")
         columns["type_one_error"] = self.type_one_error(control)
-        treatment, possible = self._within(control + finite(effect, "effect"))
+        treatment, possible = self._within(control + effect)
         table = np.full((5, len(control)), np.nan)
         table[:, possible] = self.characteristics(control[possible], treatment[possible], level)
         return _frame(columns | Characteristics(*table)._asdict())

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpost.borrowing.hypothesis import require_probability
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Model
 from jaxpost.numerics.batching import Shape
@@ -79,9 +80,7 @@ def whole(value: Any, name: str, low: int, high: float = 1e9) -> np.ndarray:
 
 
 def probability(value: Any, name: str) -> np.ndarray:
-    array = finite(value, name, 0, 1)
-    if np.any((array == 0) | (array == 1)):
-        raise JaxpostError(f"{name} must be a probability above 0 and below 1.")
+    require_probability(array := finite(value, name), name)
     return array
 
 

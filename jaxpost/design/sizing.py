@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxpost.design.arms import Discrete, Truth
-from jaxpost.design.calibration import calibrate
+from jaxpost.design.calibration import calibrate, candidates
 from jaxpost.design.settings import probability, single, whole
-from jaxpost.design.trial import Design, Range, Trial
+from jaxpost.design.trial import Design, Range, Trial, one_design
 from jaxpost.errors import JaxpostError
 
 LARGEST, _MAX_ROUNDS = 100_000, 20
@@ -28,7 +28,10 @@ class SampleSize:
     total: int
     """The subjects in all arms at `stable`."""
     saved: int | None
-    """How many more are needed at the same threshold without borrowing, if any number will do."""
+    """How many more are needed without borrowing, if any number will do. It can be negative.
+
+    That trial has the same threshold or, under a cap, its own calibrated one.
+    """
     trial: Any = dataclasses.field(repr=False)
     """The design at `stable`."""
     sizes: np.ndarray = dataclasses.field(repr=False)
@@ -58,7 +61,7 @@ def sample_size(
         truth: `control` and `treatment`, or `value`. With sampling priors or draws, as for
             `assurance`, the target is for the average power.
     """
-    design, truths = trial.only("sample_size"), trial.scenario(truth)
+    design, truths = one_design(trial, "sample_size"), trial.scenario(truth)
     target = single(probability(power, "power"), "power")
     limit = up_to if up_to is None else int(single(whole(up_to, "up_to", 1, LARGEST), "up_to"))
     if limit is None and (ceiling := _chance_of_effect(design, truths)) <= target:
@@ -66,39 +69,47 @@ def sample_size(
             f"Under these true values the claim holds with probability {ceiling:.3g}, so power "
             f"cannot stay above {target:g}. Check them, the margin and the direction."
         )
-    if cap is None and not (drift is None and between is None):
-        raise JaxpostError("drift and between are the range of a cap. Give the cap too.")
+    candidates(trial, setting)
+    if cap is None and not (drift is None and between is None and setting == "threshold"):
+        raise JaxpostError("setting, drift and between say how to keep a cap. Give the cap too.")
+    ranges = {"drift": drift, "between": between}
+    size = _search(trial, truths, target, limit, cap, setting, ranges)
+    if not design.arms[0].n:
+        return size
+    try:
+        # Its own threshold: one that was raised to pay for borrowing would handicap it.
+        alone = _search(trial.without_borrowing(), truths, target, None, cap, "threshold", ranges)
+    except JaxpostError:  # No size will do, or an improper prior leaves it no posterior.
+        return size
+    return dataclasses.replace(size, saved=alone.total - size.total)
+
+
+def _search(
+    trial: Trial,
+    truths: list[Truth],
+    target: float,
+    limit: int | None,
+    cap: float | None,
+    setting: str,
+    ranges: dict[str, Range | None],
+) -> SampleSize:
+    design = trial.members[0]
     ratio = [arm.n for arm in design.arms]
     for _ in range(_MAX_ROUNDS):
         if cap is not None:
-            trial = calibrate(trial, setting, cap, drift=drift, between=between).trial
+            trial = calibrate(trial, setting, cap, **ranges).trial
         sizes, powers = _scan(trial.members[0].resized(*ratio), truths, target, limit)
         if powers[-1] < target:
             raise JaxpostError(
                 f"Power is {powers[-1]:.3g} at n = {sizes[-1]:,}, short of {target:g}. Check the "
                 "true values, the margin and the direction, lower the target, or raise `up_to`."
             )
-        stable = _stable(sizes, powers, target)
+        first, stable = int(sizes[np.argmax(powers >= target)]), _stable(sizes, powers, target)
         arms = _allocate(design, stable)
         trial = trial.replace(**dict(zip(trial.size_names, arms, strict=True)))
-        if cap is None or trial.worst_type_one_error(drift=drift, between=between).error <= cap:
-            needed = _total_without_history(trial, ratio, truths, target)
-            first, saved = int(sizes[np.argmax(powers >= target)]), needed and needed - sum(arms)
-            return SampleSize(first, stable, int(sizes[-1]), sum(arms), saved, trial, sizes, powers)
+        if cap is None or trial.worst_type_one_error(**ranges).error <= cap:
+            return SampleSize(first, stable, int(sizes[-1]), sum(arms), None, trial, sizes, powers)
     raise JaxpostError(f"The {setting} kept tightening as the size grew. Raise the cap.")
-
-
-def _total_without_history(
-    trial: Trial, ratio: list[float], truths: list[Truth], target: float
-) -> int | None:
-    alone = trial.without_borrowing().members[0].resized(*ratio)
-    if not ratio[0]:
-        return None
-    try:
-        sizes, powers = _scan(alone, truths, target, None)
-    except JaxpostError:  # An improper prior can leave the trial no posterior without history.
-        return None
-    return sum(_allocate(alone, _stable(sizes, powers, target))) if powers[-1] >= target else None
 
 
 def _chance_of_effect(design: Design, truths: list[Truth]) -> float:

@@ -17,6 +17,7 @@ import numpy as np
 from jaxpost.design.jobs import Job, Values
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.staging import Staged
+from jaxpost.report.files import replace_whole
 
 FORMAT, VERSION = "jaxpost-simulation", 1
 _MANIFEST, _PARTIAL = "study.json", ".partial"
@@ -80,12 +81,7 @@ class Store:
             raise self._refusal(f"cannot be written: {error.strerror}") from None
 
     def _write(self, name: str, content: bytes) -> None:
-        partial = self.path / f"{uuid.uuid4().hex}{_PARTIAL}"
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path / name)
+        replace_whole(self.path / name, content, self.path / f"{uuid.uuid4().hex}{_PARTIAL}")
 
     def _refusal(self, cause: str) -> JaxpostError:
         return JaxpostError(f"The store {str(self.path)!r} {cause}. Give another directory.")

@@ -196,6 +196,12 @@ class Trial(abc.ABC):
                 "mixture use rules.RobustMixture, and for any other prior simulate a Custom trial."
             )
         threshold, margin = probability(self.threshold, "threshold"), finite(self.margin, "margin")
+        low, high = kind.bounds
+        if len(sizes) == 1 and np.any((margin <= low) | (margin >= high)):
+            raise JaxpostError(
+                "With one arm, margin is the null value, as 0.2 is in the claim value > 0.2. Give "
+                f"a margin above {low:g}{f' and below {high:g}' if high < np.inf else ''}."
+            )
         if kind is Proportion and np.any(np.abs(margin) >= 1):
             raise JaxpostError("The margin of a proportion must lie between -1 and 1.")
         sign, numbers = sign_of(self.direction), (list(sizes), unit, threshold, margin)
@@ -342,6 +348,16 @@ class Trial(abc.ABC):
         batch = (1,) * len(self.shape)
         checked = [x.reshape(-1, *batch) if d else x for x, d in zip(checked, drawn, strict=True)]
         return self._evaluate(Design.power, checked).mean(0)
+
+
+def one_design(trial: Any, task: str) -> Design:
+    """The only member of a trial that a user gave, which may be of any kind."""
+    if not isinstance(trial, Trial):
+        raise JaxpostError(
+            f"{task} needs an exact design, OneArm or TwoArm, not a {type(trial).__name__}. For "
+            "any other trial, use `simulate` at several sizes or settings."
+        )
+    return trial.only(task)
 
 
 def _kind_of_arm(model: Any, sigma: Any, exposure: Any) -> tuple[type[Arm], np.ndarray]:

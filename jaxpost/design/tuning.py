@@ -15,7 +15,7 @@ from jaxpost.design.arms import Arm, Discrete
 from jaxpost.design.calibration import calibrate
 from jaxpost.design.exact import TwoArm
 from jaxpost.design.settings import probability, single
-from jaxpost.design.trial import Range, Worst
+from jaxpost.design.trial import Range, Worst, one_design
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
 from jaxpost.rules import Radius
@@ -56,14 +56,13 @@ def optimize(
             The default is all that the rule has.
         cap: as for `calibrate`, as are `drift` and `between`.
     """
+    design, rule = one_design(trial, "optimize"), trial.rule
     free = free_settings(trial, settings)
-    design, rule = trial.only("optimize"), trial.rule
     cap, ends = single(probability(cap, "cap"), "cap"), design.search_range(drift, between)
     truth = trial.point({"control": control, "treatment": treatment})
 
     def verified(candidate: TwoArm) -> Optimum:
-        last = "threshold" if "threshold" in free else "radius"
-        found = calibrate(candidate, last, cap, between=ends)
+        found = calibrate(candidate, keeps_cap(free), cap, between=ends)
         return Optimum(float(found.trial.power(*truth)), found.worst, found.trial)
 
     arm, total = design.arms[0], sum(arm.n for arm in design.arms)
@@ -110,6 +109,11 @@ def free_settings(trial: Any, settings: Sequence[str] | None) -> frozenset[str]:
             "Allocation alone cannot keep the cap."
         )
     return free
+
+
+def keeps_cap(free: frozenset[str]) -> str:
+    """Which of the free settings is calibrated."""
+    return "threshold" if "threshold" in free else "radius"
 
 
 @functools.partial(entry, static_argnums=2)

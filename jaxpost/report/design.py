@@ -89,8 +89,10 @@ def _sample_size(table: pd.DataFrame) -> Section:
     notes = [
         "Sizes count the treatment arm. Power first reaches the target at 'first', and stays there "
         "from 'stable', which the rest of this study uses.",
-        "'saved' compares the total with no borrowing at the same threshold. A higher worst "
-        "type I error is what pays for any saving.",
+        "'saved' is the total that no borrowing needs, less this one, at the same ratio of arms. "
+        "Under a cap, that trial has its own threshold for the same cap and range, and a negative "
+        "number is what borrowing costs. With no cap it has the same threshold, and a higher "
+        "worst type I error is what pays for any saving.",
     ]
     return Section("Sample size", table.fillna(np.nan).rename(columns=_heading), notes)
 

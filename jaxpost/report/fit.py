@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxpost.borrowing.fit import Fit
-from jaxpost.borrowing.hypothesis import Hypothesis
+from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
 from jaxpost.borrowing.route import require_one_data_set
 from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.errors import JaxpostError
@@ -36,9 +36,8 @@ class Request(NamedTuple):
     def of(
         cls, names: Sequence[str], claim: str | None, threshold: float, level: float
     ) -> "Request":
-        for name, value in {"threshold": threshold, "level": level}.items():
-            if not 0 < value < 1:
-                raise JaxpostError(f"{name} is a probability such as 0.95, not {value:g}.")
+        require_probability(threshold, "threshold")
+        require_probability(level, "level")
         return cls(None if claim is None else Hypothesis.parse(claim, names), threshold, level)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route
-from jaxpost.errors import JaxpostError
 from jaxpost.rules import Radius
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def results(
         for x in estimates
     ]
     columns = [
-        flat(fit.r if fit.solution else _distance(fit) if distances else np.nan),
+        flat(fit.r if fit.solution else fit.distance if distances else np.nan),
         *(flat(x, *np.shape(x)[len(shape) :]) for x in (fit.eta, fit.a0)),
         flat(fit.borrowed),
         flat(fit.error),
@@ -66,16 +65,9 @@ def results(
         probability = hypothesis.probability(f)
         columns.append(flat(probability))
         if distances:
-            columns.append(flat(least_probability(probability, _distance(fit))))
+            columns.append(flat(least_probability(probability, fit.distance)))
     label = re.sub(r"(?<=.)([A-Z])", r" \1", type(fit.rule).__name__).lower()
     return [Result(label.replace("bayes", "Bayes"), *row) for row in zip(*columns, strict=True)]
-
-
-def _distance(fit: Fit) -> Any:
-    try:
-        return fit.distance
-    except JaxpostError:  # As for a mixture of Dirichlets. The rest of the report still stands.
-        return np.nan
 
 
 def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:

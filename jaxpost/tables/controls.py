@@ -1,4 +1,4 @@
-"""History that holds controls only, and so has no treatment column."""
+"""The controls: the reference level, and all of a history that has no treatment column."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _CONTROLS |= {"standard", "standard care", "standard of care", "soc", "usual car
 def fill_controls(
     studies: Sequence[Study], column: str, given: object
 ) -> tuple[list[pd.Series], object, list[str]]:
-    """Each study's cells, the control value if there is one, and a note for each filled study."""
+    """Each study's cells, the reference level if it is known, and a note for each filled study."""
     current = studies[0].require(column)
     parts = [current, *(study.get(column) for study in studies[1:])]
     cells = current if len(current) else next((p for p in parts if p is not None and len(p)), None)
@@ -50,7 +50,16 @@ def fill_controls(
         f"controls ({column} = {show(value) if isinstance(value, float) else value})."
         for study in lacking
     ]
-    return filled, value, notes
+    return filled, _default_reference(column, filled) if given is None else value, notes
+
+
+def _default_reference(column: str, parts: Sequence[pd.Series]) -> object:
+    """A plain control label, whether or not history spells it out, unless an order is declared."""
+    if not _TREATMENT.fullmatch(fold(column)) or any(part.dtype == "category" for part in parts):
+        return None
+    # The current study's label comes first. Sorting already puts 0, false and no first.
+    found = (_plain_control(column, part.dropna().unique().tolist()) for part in parts)
+    return next((cell for cell in found if cell is not None and key(cell) in _CONTROLS), None)
 
 
 def _spelt_as_in(cells: Sequence[object], column: str, value: object) -> object:

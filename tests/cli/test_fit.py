@@ -134,6 +134,8 @@ def test_bmom(jaxpost, share):
     [
         ("fit", "either --formula"),
         ("fit old.csv --formula 'y ~ x'", "--study COLUMN and --current VALUE"),
+        ("fit old.csv new.csv --formula ''", "--formula is empty"),
+        (f"{COUNTS} --historical 0.3/20", "like a proportion"),
         ("fit nowhere.csv new.csv --formula 'y ~ x'", "nowhere.csv: cannot be read"),
         ("fit old.csv new.csv --formula 'share ~ prise'", "(new.csv): there is no column 'prise'"),
         ("fit old.csv new.csv --formula 'share ~ open(price)'", "not an allowed transform"),

@@ -5,8 +5,8 @@ import pytest
 from scipy import special
 
 import jaxpost as jp
-from jaxpost.design import OneArm, TwoArm, calibrate, compare, optimize, sample_size
-from jaxpost.models import Binomial, Normal
+from jaxpost.design import Custom, OneArm, TwoArm, calibrate, compare, optimize, sample_size
+from jaxpost.models import Binomial, Normal, Poisson
 from jaxpost.rules import Fixed, Radius
 
 DRIFT = (-0.1, 0.1)
@@ -51,6 +51,19 @@ def test_a_size_that_keeps_both_the_power_and_the_cap():
     trial = sample_size(binary(None, 20, 40), cap=0.05, drift=DRIFT, **truth).trial
     assert trial.n_control == np.ceil(trial.n_treatment / 2)
     assert trial.power(**truth) >= 0.8 and trial.worst_type_one_error(drift=DRIFT).error <= 0.05
+
+
+def test_under_a_cap_no_borrowing_has_its_own_threshold():
+    size = sample_size(mean(Fixed(0.5)), cap=0.025, drift=(-0.5, 0.5), control=0.0, treatment=1.0)
+    z_test = 2 * np.ceil(2 * special.ndtri([0.975, 0.8]).sum() ** 2)
+    assert size.saved == z_test - size.total < 0
+
+
+@pytest.mark.parametrize("task", [sample_size, calibrate, compare, optimize])
+def test_a_simulated_trial_is_pointed_to_simulate(task):
+    truth = {} if task is calibrate else {"control": 0.3, "treatment": 0.5}
+    with pytest.raises(jp.JaxpostError, match="`simulate`"):
+        task(Custom(lambda key: key, lambda _: {"claim": True}), **truth)
 
 
 def test_the_threshold_of_a_fixed_weight_has_a_formula():
@@ -102,6 +115,11 @@ def test_tuning_finds_the_best_of_a_grid():
         (lambda: sample_size(binary(), control=0.3, treatment=0.35, up_to=5), "short of"),
         (lambda: sample_size(binary(), control=0.3), "control, treatment"),
         (lambda: sample_size(binary(n_control=[5, 6]), control=0.3, treatment=0.5), "one design"),
+        (lambda: sample_size(binary(), setting="bogus", control=0.3, treatment=0.5), "'bogus'"),
+        (lambda: sample_size(binary(), setting="radius", control=0.3, treatment=0.5), "cap too"),
+        (lambda: OneArm(Binomial(), None, None, 30), "null value"),
+        (lambda: OneArm(Poisson(), None, None, 30, margin=-0.1), "null value"),
+        (lambda: binary().against_drift([0, 0.1], effect=[0.1, 0.2, 0.3]), "one number"),
         (lambda: calibrate(binary(Fixed(0.5)), "radius"), "Cannot calibrate"),
         (lambda: calibrate(binary(), drift=(0.1, -0.1)), "pair"),
         (lambda: calibrate(binary().replace(historical=None), drift=DRIFT), "Without history"),

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -55,19 +56,30 @@ def test_every_output_has_the_same_numbers(run):
 
 
 def test_a_regression_reads_its_history_from_a_file(run):
-    pd.DataFrame({"y": np.arange(20.0) % 5}).to_csv("old.csv", index=False)
+    # 1,000 could be one or a thousand.
+    old = pd.DataFrame({"id": range(20), "y": np.arange(20.0) % 4 + 1})
+    old.to_csv("old.csv", sep=";", decimal=",", float_format="%.3f", index=False)
     study = """
     model = { kind = "regression", formula = "y ~ treat", sigma = 1.5 }
-    historical = { file = "old.csv" }
+    historical = { file = "old.csv", decimal = ",", sheet = 1 }
     rule = { kind = "fixed", a0 = 1 }
     trial = { kind = "regression", n_control = 10, n_treatment = 30 }
-    truth.coefficients = { Intercept = 2, treat = [0, 1] }
+    truth.coefficients = { Intercept = 2.5, treat = [0, 1] }
     """
     rows = json.loads(run(study, "--json").stdout)["simulation"]
-    exact = jp.design.TwoArm(jp.models.Normal(1.5), {"mean": 2, "n": 20}, jp.rules.Fixed(1), 10, 30)
+    history = {"mean": 2.5, "n": 20}
+    exact = jp.design.TwoArm(jp.models.Normal(1.5), history, jp.rules.Fixed(1), 10, 30)
     assert [row["treat"] for row in rows] == [0, 1]
     for row in rows:
-        assert abs(row["power"] - exact.power(2, 2 + row["treat"])) < 4 * row["power_se"]
+        assert abs(row["power"] - exact.power(2.5, 2.5 + row["treat"])) < 4 * row["power_se"]
+
+
+def test_a_new_size_keeps_the_cap_of_optimize(run, monkeypatch):
+    monkeypatch.setattr(jp.design, "optimize", lambda trial, **_: SimpleNamespace(trial=trial))
+    study = STUDY[: STUDY.index("drift")].replace("0.48", "0.7")
+    study += "optimize = { cap = 0.025, drift = [-0.1, 0.1] }\nsample_size = {}"
+    (row,) = json.loads(run(study, "--json").stdout)["design"]
+    assert row["worst_type_one_error"] <= 0.025 and row["power"] >= 0.8
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,10 @@ def test_a_regression_reads_its_history_from_a_file(run):
         ("n_control", "n_contrl", "Did you mean 'n_control'"),
         ("simulate =", "simulat =", "Did you mean 'simulate'"),
         ("a0 = 0.5", "a0 = 1.5", "a0 must be"),
+        ("a0 = 0.5", "a0 = [0.2, 0.5]", "one design"),
+        ("rule =", "# rule =", "add a [rule] table"),
+        ("compare = {", 'compare = { rules.chosen = { kind = "normalized" },', "own row"),
+        ("compare = {", 'compare = { rules."no borrowing" = { kind = "normalized" },', "own row"),
         ("a0 = 0.5", "a0 = true", "must be a number"),
         ('"fixed", a0 = 0.5', '"radius"', "no default radius"),
         ('"binomial"', '"binomial", prior = "__import__(\'os\')"', "is written as"),

@@ -49,12 +49,11 @@ def test_json_is_strict():
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
-    def full(self, data):
-        self.write_text("half")
+    def full(descriptor):
         raise OSError(28, os.strerror(28))
 
     files.write(path := tmp_path / "out.csv", "whole")
-    monkeypatch.setattr(type(path), "write_bytes", full)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(JaxpostError, match="cannot be written"):
         files.write(path, "new")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "whole")

@@ -131,6 +131,20 @@ def test_history_of_controls(name, cells, control, coefficient):
     assert "taken as controls" in coding.assumptions[0]
 
 
+@pytest.mark.parametrize("history", [{"y": [3]}, {"y": [3], "arm": ["Placebo"]}])
+@pytest.mark.parametrize(
+    ("term", "column", "level"),
+    [
+        ("arm", list, "drug"),
+        ("arm", pd.Categorical, "placebo"),
+        ("C(arm, Treatment('drug'))", list, "placebo"),
+    ],
+)
+def test_the_reference_does_not_depend_on_the_layout_of_history(history, term, column, level):
+    current = pd.DataFrame({"y": [1, 2, 3], "arm": column(["drug", "placebo", "placebo"])})
+    assert code(f"y ~ {term}", current, history)[0].names[1].endswith(f"[T.{level}]")
+
+
 def test_a_numeric_control_value_is_the_reference():
     coding, *_ = code("y ~ C(k)", {"y": [1, 2], "k": [1, 2]}, {"y": [3]}, control={"k": "2"})
     assert coding.names == ("Intercept", "C(k)[T.1]")
