@@ -159,13 +159,14 @@ class NodeSegment(Segment):
         nodes, gaps = here.nodes, here.gaps(step)
         local = jnp.log1p(gaps.sum())
         direct = step * here.mean - here.level + end.level + (end.offset - weights @ nodes.offset)
-        noise = end.error + nodes.error(here.mass) if self.follows else 0.0
-        is_local = _agree(local, direct, noise, end.offset)
         influence = here.mass * (step * here.deviation - 1)
-        own_end = is_local | (not self.follows)
-        influence += jnp.where(own_end, (gaps - influence) * jnp.exp(-local), 0.0)
-        error = nodes.error(influence) + jnp.where(own_end, 0.0, end.error)
-        return jnp.where(is_local, local, direct), hold(error)
+        error = nodes.error(influence + (gaps - influence) * jnp.exp(-local))
+        if not self.follows:
+            return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), hold(error)
+        direct_error = jnp.hypot(nodes.error(influence), end.error)
+        is_local = _agree(local, direct, direct_error + error, end.offset)
+        is_local &= error <= direct_error + 1e-13
+        return jnp.where(is_local, local, direct), hold(jnp.where(is_local, error, direct_error))
 
     def probe(self, t: Array, eta: Array) -> Probe:
         here = _Slice.of(self.family, self.line.at(t, eta), self.line)

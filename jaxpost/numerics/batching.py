@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 Shape = tuple[int, ...]
 
 # Large enough for XLA to use every core, small enough to stay far below a gibibyte.
 BLOCK_ELEMENTS = 2**21
+_KEPT = "kept"
 
 
 def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
@@ -27,15 +29,24 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
     if size == count:
         return jax.vmap(fn)(xs)
     if size == 1:
-        return jax.lax.map(jax.checkpoint(fn), xs)
+        return jax.lax.map(_checkpoint(fn), xs)
 
     # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
     def fold(x: Array) -> Array:
         padding = [(0, blocks * size - count)] + [(0, 0)] * (x.ndim - 1)
         return jnp.pad(x, padding, mode="edge").reshape(blocks, size, *x.shape[1:])
 
-    ys = jax.lax.map(jax.checkpoint(jax.vmap(fn)), jax.tree.map(fold, xs))
+    ys = jax.lax.map(_checkpoint(jax.vmap(fn)), jax.tree.map(fold, xs))
     return jax.tree.map(lambda y: y.reshape(blocks * size, *y.shape[2:])[:count], ys)
+
+
+def keep(x: Array) -> Array:
+    """Mark the small result of a long search, so that reverse mode does not search again."""
+    return checkpoint_name(x, _KEPT)
+
+
+def _checkpoint(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return jax.checkpoint(fn, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
 
 
 def _blocks(count: int, cost: int) -> tuple[int, int]:

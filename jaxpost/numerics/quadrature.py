@@ -2,7 +2,9 @@
 
 import abc
 import functools
-from typing import ClassVar
+import itertools
+import math
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +15,8 @@ from jaxpost.numerics.module import Module, static
 
 REPLICATES = 8
 FINE_DOF = 12.0
-# The 99th percentile of Student's t on 7 degrees of freedom.
-_COVERAGE = 3.0
+# Student's t on 7 degrees of freedom lies within this 96.5% of the time.
+_COVERAGE = 2.6
 
 
 class Rule(Module, abc.ABC):
@@ -108,6 +110,7 @@ class Sobol(Rule):
     points: Array
     log_weights: Array
     freedom: float = static()
+    recipe: tuple[Any, ...] = static(default=())
     aligned = False
 
     @property
@@ -128,12 +131,7 @@ class Sobol(Rule):
         return jnp.roll(points, index, -1)
 
     def thinned(self, factor: int) -> "Sobol":
-        """The first part of each replicate."""
-        points, log_weights = (
-            x.reshape(REPLICATES, factor, -1, *x.shape[1:])[:, 0].reshape(-1, *x.shape[1:])
-            for x in (self.points, self.log_weights)
-        )
-        return Sobol(points, log_weights + np.log(factor), self.freedom)
+        return sobol(self.points.shape[-1], self.count // factor, *self.recipe)
 
     @property
     def dof(self) -> float:  # type: ignore[override]
@@ -172,13 +170,33 @@ def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.
         log_density = special.gammaln((dof + dimension) / 2) - special.gammaln(dof / 2)
         log_density -= dimension / 2 * np.log(dof * np.pi)
         log_density -= (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
-        return Sobol(points, -log_density - np.log(count), dof)
+        return Sobol(points, -log_density - np.log(count), dof, (dof,))
     # What is wasted on wider margins compounds over the coordinates.
     width, knee = 1 + min(0.15, 4 / dimension**2), max(knee, dimension**0.5 * (dimension > 6))
     normal = np.stack([normal, -normal], 1).reshape(count, dimension)
     log_slopes = np.log(width * np.cosh(normal / knee)) + (normal**2 + np.log(2 * np.pi)) / 2
     points = width * knee * np.sinh(normal / knee)
-    return Sobol(points, log_slopes.sum(-1) - np.log(count), 8.0 + dimension)
+    parts = (np.split(x, REPLICATES) for x in (points, log_slopes.sum(-1)))
+    log_weights = np.concatenate(list(map(_calibrate, *parts))) - np.log(count)
+    return Sobol(points, log_weights, 8.0 + dimension, (None, knee))
+
+
+def _calibrate(points: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+    """Nudge weights until they give a standard normal's low even moments exactly.
+
+    What error remains comes from how far an integrand is from normal.
+    """
+    count, size = points.shape
+    axes = itertools.combinations_with_replacement
+    monomials: list[tuple[int, ...]] = [(), *((k, k) for k in range(size))]
+    for degree in (2, 4):
+        if sum(math.comb(size + d - 1, d) for d in range(0, degree + 1, 2)) <= count / 12:
+            monomials = [m for d in range(0, degree + 1, 2) for m in axes(range(size), d)]
+    moments = [math.prod((1, 0, 1, 0, 3)[m.count(k)] for k in set(m)) for m in monomials]
+    ratio = np.exp(log_weights - ((points**2).sum(-1) + size * np.log(2 * np.pi)) / 2)
+    terms = np.stack([ratio * points[:, m].prod(-1) for m in monomials])
+    nudge = np.linalg.solve(terms @ terms.T, count * (moments - terms.mean(1))) @ terms
+    return log_weights + np.log1p(nudge) if np.abs(nudge).max() < 0.5 else log_weights
 
 
 def fine_rule(dimension: int) -> Rule:

@@ -30,7 +30,7 @@ class EmpiricalBayes(Rule):
     def choose(self, studies: Studies, effort: Effort | None) -> Choice:
         count = len(studies.historical)
 
-        def choose_one(evidence: Evidence) -> tuple[Family, Array, Array, Array]:
+        def choose_one(evidence: Evidence, extents: Array) -> tuple[Family, Array, Array, Array]:
             evidence = evidence.cover(studies.weights(jnp.array([[0.01], [1.0]])))
 
             def height(evidence: Evidence, angles: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -48,14 +48,17 @@ class EmpiricalBayes(Rule):
                 lambda _, u: u,
                 lambda linear, y: jnp.linalg.pinv(jax.jacfwd(linear)(y), rtol=1e-10) @ y,
             )
-            a0 = jnp.where(evidence.empty, 0.0, jnp.sin(angles) ** 2)
+            a0 = jnp.where(extents > 0, jnp.sin(angles) ** 2, 0.0)
             a0 = jnp.where((a0 < 1e-15) | (a0 > 1 - 1e-15), jnp.round(a0), a0)
             status = first(best.status, unless(best.done, Status.NOT_CONVERGED))
             return evidence.posterior, void(studies.weights(a0), status), status, best.error
 
         evidence = Evidence.of(studies, effort)
         family, weights, status, error = map_batch(
-            choose_one, [evidence], [evidence.batch_shape], evidence.cost
+            choose_one,
+            [evidence, studies.extent],
+            [evidence.batch_shape, studies.extent.shape[:-1]],
+            evidence.cost,
         )
         return Choice.single(family.posterior(weights), studies, weights, status, error)
 

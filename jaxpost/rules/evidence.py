@@ -27,7 +27,7 @@ class Evidence(Module):
         families = [
             family_of((*terms, *extra), effort) for terms in (studies.terms, studies.prior_terms)
         ]
-        empty = studies.is_empty
+        empty = studies.extent.sum(-1) == 0
         shape = jnp.broadcast_shapes(empty.shape, *(family.batch_shape for family in families))
         posterior, prior = (broadcast_batch(f, f.batch_shape, shape) for f in families)
         return cls(posterior, prior, jnp.broadcast_to(empty, shape))

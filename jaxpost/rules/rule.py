@@ -45,9 +45,9 @@ class Studies(Module):
     """How much each historical study observed, if it can observe something with a size of 0."""
 
     @property
-    def is_empty(self) -> Array:
-        """Whether history holds no data, so that a0 changes nothing."""
-        return sum(self.extents or self.sizes, jnp.zeros(())) == 0
+    def extent(self) -> Array:
+        """Shape (*batch, study). It is 0 where a study holds no data."""
+        return jnp.stack(jnp.broadcast_arrays(*(self.extents or self.sizes)), -1)
 
     @property
     def terms(self) -> tuple[Term, ...]:

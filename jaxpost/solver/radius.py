@@ -14,7 +14,7 @@ from jax import Array
 from jaxpost.engines.family import Ends, Probe, Segment
 from jaxpost.engines.tables import is_worth_a_table, table_of
 from jaxpost.numerics.autodiff import hold, value_and_slope
-from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.batching import blocked_map, keep
 from jaxpost.numerics.chebyshev import Panel, Sample
 from jaxpost.numerics.newton import FIRST_REACH, implicit, newton
 from jaxpost.status import Status, first, unless
@@ -52,9 +52,11 @@ def locate(segment: Segment, radii: Array) -> Point:
         found = blocked_map(
             lambda pair: _search(segment, *pair), (goal, inside), segment.cost or CLOSED_FORM_COST
         )
+    # A failed member stays tied to the densities, so that its NaN reaches their gradients.
+    free = inside | (status != 0)
     return Point(
-        jnp.where(inside, found.t, at_target),
-        jnp.where(inside, found.eta, ~at_target),
+        jnp.where(free, found.t, at_target),
+        jnp.where(free, found.eta, ~at_target),
         jnp.where(inside, found.error, 0.0),
         first(status, jnp.where(inside, found.status, jnp.where(at_target, ends.far_status, 0))),
     )
@@ -105,11 +107,13 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
     probe_error, status = extra or (0.0, Status.OK)
     status = first(status, unless(error <= 1.001 * tolerance**2, Status.NOT_CONVERGED))
 
+    odds, root = keep(odds), keep(jnp.where(jnp.isnan(root), 0.0, root))
+
     def residual(shift: Array) -> Array:
         gap = segment.probe(*_split(odds * jnp.exp(shift))).divergence - goal**2
         return gap + jnp.where(wanted, 0.0, shift)
 
-    t, eta = _split(odds * jnp.exp(implicit(residual, jnp.where(jnp.isnan(root), 0.0, root))))
+    t, eta = _split(odds * jnp.exp(implicit(residual, root)))
     return Point(t, eta, hold(probe_error + error * t * eta + _ROUNDING), status)
 
 
@@ -168,6 +172,7 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
         start = jnp.where(resolved, (aim - low) / (high - low), 0.0)
         start, last = _hurry(hurry, start, lambda before, after: jnp.abs(after - before))
         root = newton(evaluate, start, tolerance=1e-5, low=-1e-9, high=1 + 1e-9, last=last)[0]
+        root = keep(root)
         t = jnp.clip(
             fixed.left + width * implicit(lambda u: gap(panel, goal, u), root), -1e-300, 1.0
         )

@@ -146,6 +146,7 @@ def _sweep(fn: Callable[..., Any], segment: Segment, values: Any, shape: tuple[i
 
 def _assemble(segment: Segment, r: Array, point: Point) -> Solution:
     status = point.status
-    t, eta = (void(x, status, r, segment.ends.span) for x in (point.t, point.eta))
+    inputs = (r, segment.ends.span) if segment.cost else (r,)
+    t, eta = (void(x, status, *inputs) for x in (point.t, point.eta))
     padded = pad_batch(segment, segment.batch_shape, status.ndim)
     return Solution(eta, jnp.broadcast_to(r, status.shape), status, point.error, t, padded)
