@@ -108,9 +108,9 @@ class Sobol(Rule):
     """Independently scrambled Sobol points, mapped to a heavy-tailed density."""
 
     points: Array
-    log_weights: Array
+    log_weights: Any
     freedom: float = static()
-    recipe: tuple[Any, ...] = static(default=())
+    recipe: tuple[Any, ...] = static(default=(), kw_only=True)
     aligned = False
 
     @property
@@ -170,7 +170,7 @@ def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.
         log_density = special.gammaln((dof + dimension) / 2) - special.gammaln(dof / 2)
         log_density -= dimension / 2 * np.log(dof * np.pi)
         log_density -= (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
-        return Sobol(points, -log_density - np.log(count), dof, (dof,))
+        return Sobol(points, -log_density - np.log(count), dof, recipe=(dof,))
     # What is wasted on wider margins compounds over the coordinates.
     width, knee = 1 + min(0.15, 4 / dimension**2), max(knee, dimension**0.5 * (dimension > 6))
     normal = np.stack([normal, -normal], 1).reshape(count, dimension)
@@ -178,7 +178,7 @@ def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.
     points = width * knee * np.sinh(normal / knee)
     parts = (np.split(x, REPLICATES) for x in (points, log_slopes.sum(-1)))
     log_weights = np.concatenate(list(map(_calibrate, *parts))) - np.log(count)
-    return Sobol(points, log_weights, 8.0 + dimension, (None, knee))
+    return Sobol(points, log_weights, 8.0 + dimension, recipe=(None, knee))
 
 
 def _calibrate(points: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
