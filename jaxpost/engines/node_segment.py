@@ -175,6 +175,7 @@ class NodeSegment(Segment):
         infinite = (eta == 0) & jnp.isinf(self.ends.span)
         slope = jnp.where((t == 0) | infinite, jnp.inf, jnp.maximum(hold(t) * variance, 1e-14))
         status = nodes.judge(here.level, mass, jnp.maximum(error / slope, nodes.moment_error(mass)))
+        error *= nodes.optimism
         # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
         error += 1e-14 * hold(
             jnp.minimum(divergence, 1.0) + jnp.abs(t * here.mean) * (divergence > 1)

@@ -35,6 +35,11 @@ class Nodes(Module):
         """How many times an η's error a relative error in an sd may be."""
         return 6.0
 
+    @property
+    def optimism(self) -> float:
+        """How much an error estimate that was chosen for being small understates the error."""
+        return 1.0
+
     def statistic(self, weights: Array) -> Array:
         """Σ w T at each node, where a term counts as 0 off its support."""
         return weighted_sum(list(weights), [jnp.where(t > -jnp.inf, t, 0.0) for t in self.terms])

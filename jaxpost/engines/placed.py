@@ -38,6 +38,10 @@ class Placed(Nodes):
     def sd_slack(self) -> float:
         return 2.0 if self.rule.aligned else super().sd_slack
 
+    @property
+    def optimism(self) -> float:
+        return 1.0 if self.rule.aligned else 1.5
+
     def error(self, contributions: Array) -> Array:
         each = contributions.reshape(*contributions.shape[:-1], -1, self.rule.count)
         # On an analytic integrand, halving the trapezoid's step squares the coarse rule's error.

@@ -176,13 +176,15 @@ def tabulate(
     panels, count = jax.lax.while_loop(lambda state: state[3] >= 0, visit, start)[0]
 
     # A while loop has no reverse derivative, so derivatives revisit the panels that it chose.
-    @jax.checkpoint
-    def revisit(index: Array) -> Array:
-        return jax.lax.cond(
-            index < count,
-            lambda: fit(parameters, panels.left[index], panels.right[index])[0].coefficients,
-            lambda: blank.coefficients[0],
-        )
+    # Each skipped step still costs reverse mode a copy of the parameters, so skip by groups.
+    def revisit(indices: Array) -> Array:
+        def evaluate() -> Array:
+            if indices.ndim:
+                return jax.lax.map(jax.checkpoint(revisit), indices)
+            return fit(parameters, panels.left[indices], panels.right[indices])[0].coefficients
 
-    coefficients = graft(panels.coefficients, jax.lax.map(revisit, jnp.arange(_MAX_PANELS)))
+        return jax.lax.cond(indices.min() < count, evaluate, lambda: blank.coefficients[indices])
+
+    twin = jax.lax.map(revisit, jnp.arange(_MAX_PANELS).reshape(-1, 8))
+    coefficients = graft(panels.coefficients, twin.reshape(panels.coefficients.shape))
     return Table(panels._replace(coefficients=coefficients), count)
