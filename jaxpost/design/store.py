@@ -17,7 +17,7 @@ import numpy as np
 from jaxpost.design.jobs import Job, Values
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.staging import Staged
-from jaxpost.report.files import replace_whole
+from jaxpost.tables.atomic import replace_whole
 
 FORMAT, VERSION = "jaxpost-simulation", 1
 _MANIFEST, _PARTIAL = "study.json", ".partial"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxpost.errors import JaxpostError
+from jaxpost.tables.atomic import replace_whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,17 +27,6 @@ def write(path: str | os.PathLike[str], content: str | bytes) -> None:
             replace_whole(target, data, Path(folder, target.name))
     except OSError as error:
         raise JaxpostError(f"{path}: cannot be written: {error.strerror}.") from None
-
-
-def replace_whole(target: Path, data: bytes, draft: Path) -> None:
-    """Write a new draft on the same file system, and rename it once it is on the disk."""
-    with draft.open("xb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    if target.exists():
-        draft.chmod(target.stat().st_mode)
-    draft.replace(target)
 
 
 def as_csv(frame: "pd.DataFrame") -> str:
