@@ -37,12 +37,12 @@ class Path(Module):
     @lazy
     def r_star(self) -> Array:
         """KL(g‖h), the radius from which the solution is g. It may be infinite."""
-        return self._run(_r_star, None, np.zeros(()), None)[0]
+        return self._run(_r_star, None, np.zeros(()), None)
 
     @lazy
     def r_min(self) -> Array:
         """The smallest feasible radius: 0, unless g is zero somewhere that h is not."""
-        return self._run(_r_min, None, np.zeros(()), None)[0]
+        return self._run(_r_min, None, np.zeros(()), None)
 
     def solve(
         self,
@@ -53,15 +53,15 @@ class Path(Module):
     ) -> Solution:
         """The solution at radii `r`, or at a `fraction` of r*."""
         name, values = radius_argument(r, fraction)
-        return self._run(QUESTIONS[name], name, values, throw)[0]
+        return self._run(QUESTIONS[name], name, values, throw)
 
     def at(self, eta: ArrayLike, *, throw: bool | None = None) -> Solution:
         """The solution whose exponent is `eta`, with the radius that gives it."""
-        return self._run(QUESTIONS["eta"], "eta", real(eta, "eta"), throw)[0]
+        return self._run(QUESTIONS["eta"], "eta", real(eta, "eta"), throw)
 
     def _run(
         self, question: Callable[..., Any], name: str | None, values: Values, throw: bool | None
-    ) -> tuple[Any, Array]:
+    ) -> Any:
         terms = (self._center, self._target)
         shapes = {"g": terms[1].batch_shape, "h": terms[0].batch_shape, name or "": values.shape}
         shape = common_shape(**shapes)
@@ -73,7 +73,7 @@ class Path(Module):
         answer, status = refine(run, terms, self._accuracy)
         if (self._throw if throw is None else throw) and not is_traced():
             raise_on_failure(status, functools.partial(blame, name, np.broadcast_to(values, shape)))
-        return answer, status
+        return answer
 
 
 def path(
@@ -130,7 +130,7 @@ def log_normalizer(
 ) -> Array:
     """log ∫ g^(1-η) h^η, with g and h normalized and η from 0 to 1."""
     route = path(g, h, tol=tol, level=level, throw=throw)
-    return route._run(_overlap, "eta", real(eta, "eta"), None)[0]
+    return route._run(_overlap, "eta", real(eta, "eta"), None)
 
 
 def radius_argument(r: ArrayLike | None, fraction: ArrayLike | None) -> tuple[str, Array]:
