@@ -171,7 +171,7 @@ def raise_on_failure(
 ) -> None:
     """Raise for the first failed member. `explain` may know more than the general message."""
     codes = np.asarray(status)
-    if not codes.any():
+    if not np.count_nonzero(codes):
         return
     member = tuple(map(int, np.argwhere(codes)[0]))
     cause = Status(int(codes[member]))

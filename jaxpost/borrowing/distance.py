@@ -1,6 +1,5 @@
 """How far borrowing has moved the posterior from that of the current data alone."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,16 +9,17 @@ from jax import Array
 
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.combine import Accuracy, refine
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.combine import Accuracy
 from jaxpost.engines.family import Line
-from jaxpost.numerics.batching import BLOCK_ELEMENTS, map_batch
+from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.devices import block_elements
 from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
 from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Choice, Rule, Studies
-from jaxpost.solver.path import QUESTIONS, ask, kl
+from jaxpost.solver.path import kl
+from jaxpost.solver.questions import QUESTIONS, Question, Segments
 
 _segments = entry(segments)
 
@@ -68,19 +68,15 @@ def _by_expectation(f: Distribution, g: Distribution) -> Array:
         lambda f, g: f._expect(_LogRatio(f, g)),
         [f, g],
         [f.batch_shape, g.batch_shape],
-        BLOCK_ELEMENTS,
+        block_elements(),
     )
 
 
-def _ask(
-    question: Callable[..., Any], studies: Studies, target: Any, values: Any, accuracy: Accuracy
-) -> Any:
+def _ask(question: Question, studies: Studies, target: Any, values: Any, accuracy: Accuracy) -> Any:
     current = np.append(np.ones(2), np.zeros(len(studies.historical)))
 
-    def run(effort: Effort | None) -> tuple[Any, Array, Array]:
-        answer, _, *report = ask(
-            question, _segments(studies, effort, Line(current, target)), values
-        )
-        return answer, *report
+    return segments_along(Line(current, target), studies, accuracy).ask(question, values)[0]
 
-    return refine(run, studies.terms, accuracy)
+
+def segments_along(line: Line, studies: Studies, accuracy: Accuracy) -> Segments:
+    return Segments(lambda effort: _segments(studies, effort, line), studies.terms, accuracy)

@@ -4,15 +4,15 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax import Array
 
-from jaxpost.engines.combine import is_closed_form, refine
-from jaxpost.engines.effort import Effort
+from jaxpost.borrowing.distance import segments_along
+from jaxpost.engines.combine import is_closed_form
+from jaxpost.engines.family import Line
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
-from jaxpost.rules.radius import Radius, segments
+from jaxpost.rules.radius import Radius
 from jaxpost.rules.rule import Choice, Studies
-from jaxpost.solver.path import QUESTIONS, ask
+from jaxpost.solver.questions import QUESTIONS, ask
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status
 
@@ -63,13 +63,10 @@ class Route:
         """The fit at each of a vector of exponents of the center."""
         fit, studies = self.fit, self.fit.studies
 
-        def run(effort: Effort | None) -> tuple[Solution, Array, Array]:
-            solution, _, *report = ask(QUESTIONS["eta"], _segment(self.rule, studies, effort), eta)
-            return solution, *report
-
-        solution = ask(QUESTIONS["eta"], self._segment, eta)[0]
-        if np.any(solution.status == Status.INACCURATE):
-            solution = refine(run, studies.terms, fit.accuracy)
+        solution, status = ask(QUESTIONS["eta"], self._segment, eta)[0]
+        if np.any(status == Status.INACCURATE):
+            finer = segments_along(_line(self.rule, studies), studies, fit.accuracy)
+            solution = finer.ask(QUESTIONS["eta"], eta)[0]
             self._segment = solution._segment
         return fit.replace(choice=_choice(self.rule, studies, solution))
 
@@ -89,8 +86,8 @@ def _why_not_alone(fit: "Fit", cause: Status) -> str:
 
 
 @entry
-def _segment(rule: Radius, studies: Studies, effort: Effort | None) -> Any:
-    return segments(studies, effort, rule.line(studies))
+def _line(rule: Radius, studies: Studies) -> Line:
+    return rule.line(studies)
 
 
 @entry

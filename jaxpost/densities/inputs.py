@@ -10,15 +10,26 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
 
-_compiled_term = entry(lambda density: density._term())
+Source = Term | Distribution | Grid
+"""What compiled code can turn into a term."""
 
 
 def as_term(density: Any, name: str) -> Term:
-    density = translate(density)
-    if isinstance(density, Term):
+    source = as_source(density, name)
+    return source if isinstance(source, Term) else _compiled_term(source)
+
+
+@entry
+def _compiled_term(source: Source) -> Term:
+    return source._term()
+
+
+def as_source(density: Any, name: str) -> Source:
+    if isinstance(density, Distribution | Grid | Term):
         return density
-    if isinstance(density, Distribution | Grid):
-        return _compiled_term(density)
+    density = translate(density)
+    if isinstance(density, Source):
+        return density
     if isinstance(density, Density | Draws):
         return density._term()
     hint = " Wrap a function as Density(log_prob, init)." if callable(density) else ""

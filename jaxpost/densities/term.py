@@ -69,6 +69,9 @@ class Term(Module, abc.ABC):
         """About how many numbers one evaluation makes."""
         return self.layout.size
 
+    def _term(self) -> "Term":
+        return self
+
 
 class Conjugate(Module, abc.ABC):
     """A member of an exponential family, in a form in which products are sums."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxpost.design.arms import Discrete, Proportion, Truth
 from jaxpost.design.difference import overlap
-from jaxpost.numerics.batching import BLOCK_ELEMENTS, take
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.devices import block_elements
 
 
 def exceeds(
@@ -55,6 +56,6 @@ def average(
 
 def in_blocks(fn: Callable[[Any], np.ndarray], truths: Any, cost: int) -> np.ndarray:
     """Bound the memory of `fn`, which makes `cost` numbers for each truth. Truths go last."""
-    count, size = len(jax.tree.leaves(truths)[0]), max(BLOCK_ELEMENTS // cost, 1)
+    count, size = len(jax.tree.leaves(truths)[0]), max(block_elements() // cost, 1)
     blocks = [fn(take(truths, slice(start, start + size))) for start in range(0, count, size)]
     return np.concatenate(blocks, -1)

@@ -30,6 +30,14 @@ class Accuracy(NamedTuple):
     share: bool = True
     """Whether to try one set of nodes for all weights first."""
 
+    @classmethod
+    def of(cls, tol: Any, level: Any, share: bool = True) -> "Accuracy":
+        if tol is not None and not (isinstance(tol, int | float) and tol > 0):
+            raise JaxpostError(f"tol must be a positive number, not {tol!r}.")
+        if level is not None and level not in range(5):
+            raise JaxpostError(f"level must be a whole number from 0 to 4, not {level!r}.")
+        return cls(tol, level and int(level), share)
+
 
 def is_closed_form(terms: Sequence[Term]) -> bool:
     return isinstance(terms[0], Kernel) and len({type(term) for term in terms}) == 1
@@ -48,11 +56,7 @@ def combine(terms: Sequence[Any], effort: Effort | None) -> Family:
 
 def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> Effort | None:
     """The effort to start with, or None if these terms need no adaptive quadrature."""
-    tol, level, share = accuracy
-    if tol is not None and not (isinstance(tol, int | float) and tol > 0):
-        raise JaxpostError(f"tol must be a positive number, not {tol!r}.")
-    if level is not None and level not in range(5):
-        raise JaxpostError(f"level must be a whole number from 0 to 4, not {level!r}.")
+    tol, level, share = Accuracy.of(*accuracy)
     if len(layouts := list(dict.fromkeys(term.layout for term in terms))) > 1:
         raise JaxpostError(
             f"The densities have different shapes: one has a parameter {layouts[0]}, another "
@@ -60,7 +64,7 @@ def first_effort(terms: Sequence[Term], accuracy: Accuracy, *, final: bool) -> E
         )
     if is_closed_form(terms) or any(isinstance(term, Tabulated | Sampled) for term in terms):
         return None
-    effort = Effort.first(terms, tol, level and int(level), final=final)
+    effort = Effort.first(terms, tol, level, final=final)
     return effort if share else effort.replace(shared=False)
 
 

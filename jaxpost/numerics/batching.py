@@ -13,31 +13,39 @@ import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
+from jaxpost.numerics.devices import block_elements, spread, spread_count
+
 Shape = tuple[int, ...]
 
-# Large enough for XLA to use every core, small enough to stay far below a gibibyte.
-BLOCK_ELEMENTS = 2**21
 _KEPT = "kept"
 
 
 def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
-    """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers."""
+    """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers.
+
+    In an eager call, more than one block is shared among the devices.
+    """
     count = len(jax.tree.leaves(xs)[0])
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
     blocks, size = _blocks(count, cost)
     if size == count:
         return jax.vmap(fn)(xs)
+    if 1 < (shares := spread_count()) <= count:
+        padded = _pad(xs, -(-count // shares) * shares)
+        return take(spread(lambda share: blocked_map(fn, share, cost), padded), slice(count))
     if size == 1:
         return jax.lax.map(_checkpoint(fn), xs)
-
     # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
-    def fold(x: Array) -> Array:
-        padding = [(0, blocks * size - count)] + [(0, 0)] * (x.ndim - 1)
-        return jnp.pad(x, padding, mode="edge").reshape(blocks, size, *x.shape[1:])
+    folded = reshape_batch(_pad(xs, blocks * size), (0,), (blocks, size))
+    ys = jax.lax.map(_checkpoint(jax.vmap(fn)), folded)
+    return take(reshape_batch(ys, (0, 0), (blocks * size,)), slice(count))
 
-    ys = jax.lax.map(_checkpoint(jax.vmap(fn)), jax.tree.map(fold, xs))
-    return jax.tree.map(lambda y: y.reshape(blocks * size, *y.shape[2:])[:count], ys)
+
+def _pad(xs: Any, count: int) -> Any:
+    return jax.tree.map(
+        lambda x: jnp.pad(x, [(0, count - len(x))] + [(0, 0)] * (x.ndim - 1), mode="edge"), xs
+    )
 
 
 def keep(x: Array) -> Array:
@@ -53,7 +61,7 @@ def _blocks(count: int, cost: int) -> tuple[int, int]:
     """How many blocks, and their size."""
     if count == 0:
         return 1, 0
-    fewest = -(-count // max(1, BLOCK_ELEMENTS // max(cost, 1)))
+    fewest = -(-count // max(1, block_elements() // max(cost, 1)))
     # XLA vectorizes a loop that it shares between cores only if the shares are equal.
     multiple = 16 if count // fewest >= 4096 else 1
     for blocks in range(fewest, 2 * fewest):

@@ -10,12 +10,16 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.program import Program, Signature
 
 Values: TypeAlias = Any
 """A NumPy array while it is concrete, and a JAX array once it is traced."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_PROGRAMS_KEPT = 1024
+_ON_HOST = (np.ndarray, np.generic)
 
 with jax.core.eval_context():
     _EAGER = get_opaque_trace_state()
@@ -34,18 +38,29 @@ def is_traced() -> bool:
     return True
 
 
-def entry(fn: Callable[P, T], **jit_options: Any) -> Callable[P, T]:
+def entry(fn: Callable[P, T], static_argnums: int | tuple[int, ...] = ()) -> Callable[P, T]:
     """Compile `fn`. Called eagerly it runs in float64 and returns NumPy values."""
-    compiled = jax.jit(fn, **jit_options)
+    nested = jax.jit(fn, static_argnums=static_argnums)
+    statics = np.ravel(static_argnums).tolist()
+
+    @functools.lru_cache(_PROGRAMS_KEPT)
+    def program(*signature: Any) -> Program:
+        return Program(fn, Signature(*signature))
 
     @functools.wraps(fn)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+    def call(*args: Any) -> T:
         if is_traced():
-            return compiled(*args, **kwargs)
-        with jax.enable_x64(True):
-            return jax.tree.map(lambda x: np.asarray(x)[()], compiled(*args, **kwargs))
+            return nested(*args)
+        variables = list(args)
+        for position in statics:
+            variables[position] = None
+        leaves, tree = jax.tree_util.tree_flatten(variables)
+        leaves = [leaf if hasattr(leaf, "shape") else np.asarray(leaf) for leaf in leaves]
+        constants = tuple([(position, args[position]) for position in statics])
+        kinds = tuple([(isinstance(x, _ON_HOST), x.shape, x.dtype) for x in leaves])
+        return program(constants, tree, kinds)(leaves)
 
-    return call
+    return call  # type: ignore[return-value]
 
 
 class lazy(Generic[T]):

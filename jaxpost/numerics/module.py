@@ -22,14 +22,15 @@ class Module:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
+        names = fixed + leaves
 
         def flatten(module: Module) -> tuple[list[Any], tuple[Any, ...]]:
-            values = vars(module)
+            values = module.__dict__
             return [values[name] for name in leaves], tuple([values[name] for name in fixed])
 
         def unflatten(constants: tuple[Any, ...], children: Any) -> Module:
             module = object.__new__(cls)
-            vars(module).update(zip(fixed + leaves, (*constants, *children), strict=True))
+            module.__dict__.update(zip(names, (*constants, *children)))  # noqa: B905
             return module
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)

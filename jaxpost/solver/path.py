@@ -1,7 +1,6 @@
 """The public entry points: `path`, `solve`, `kl` and `log_normalizer`."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,21 +8,21 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.densities.inputs import as_term
+from jaxpost.densities.inputs import Source, as_source, as_term
 from jaxpost.densities.term import Term
 from jaxpost.engines.closed_form import ClosedForm, ClosedSegment
-from jaxpost.engines.combine import Accuracy, combine, refine
+from jaxpost.engines.combine import Accuracy, combine, first_effort
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Segment
-from jaxpost.engines.tables import along
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import map_batch, sweep
+from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import Values, common_shape, entry, is_traced, lazy, real
-from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.module import Module, static
-from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star, report
-from jaxpost.status import Status, first, raise_on_failure, unless, void
+from jaxpost.solver.questions import QUESTIONS, Segments
+from jaxpost.solver.solution import Solution
+from jaxpost.status import Status, raise_on_failure
+
+_NOTHING = np.zeros(())
 
 
 class Path(Module):
@@ -37,12 +36,12 @@ class Path(Module):
     @lazy
     def r_star(self) -> Array:
         """KL(g‖h), the radius from which the solution is g. It may be infinite."""
-        return self._run(_r_star, None, np.zeros(()), None)
+        return self._ask("r_star", _NOTHING)
 
     @lazy
     def r_min(self) -> Array:
         """The smallest feasible radius: 0, unless g is zero somewhere that h is not."""
-        return self._run(_r_min, None, np.zeros(()), None)
+        return self._ask("r_min", _NOTHING)
 
     def solve(
         self,
@@ -52,27 +51,22 @@ class Path(Module):
         throw: bool | None = None,
     ) -> Solution:
         """The solution at radii `r`, or at a `fraction` of r*."""
-        name, values = radius_argument(r, fraction)
-        return self._run(QUESTIONS[name], name, values, throw)
+        return self._ask(*radius_argument(r, fraction), throw)
 
     def at(self, eta: ArrayLike, *, throw: bool | None = None) -> Solution:
         """The solution whose exponent is `eta`, with the radius that gives it."""
-        return self._run(QUESTIONS["eta"], "eta", real(eta, "eta"), throw)
+        return self._ask("eta", real(eta, "eta"), throw)
 
-    def _run(
-        self, question: Callable[..., Any], name: str | None, values: Values, throw: bool | None
-    ) -> Any:
+    @lazy
+    def _segments(self) -> Segments:
         terms = (self._center, self._target)
-        shapes = {"g": terms[1].batch_shape, "h": terms[0].batch_shape, name or "": values.shape}
-        shape = common_shape(**shapes)
+        return Segments(functools.partial(_compiled_segments, terms), terms, self._accuracy)
 
-        def run(effort: Effort | None) -> Any:
-            answer, status, *report = ask(question, _segments(terms, effort), values)
-            return (answer, status), *report
-
-        answer, status = refine(run, terms, self._accuracy)
-        if (self._throw if throw is None else throw) and not is_traced():
-            raise_on_failure(status, functools.partial(blame, name, np.broadcast_to(values, shape)))
+    def _ask(self, question: str, values: Values, throw: bool | None = None) -> Any:
+        _check_shapes(question, self._target, self._center, values)
+        answer, status = self._segments.ask(QUESTIONS[question], values)
+        if self._throw if throw is None else throw:
+            _check_status(question, values, status)
         return answer
 
 
@@ -92,7 +86,7 @@ def path(
         throw: whether an eager call raises `JaxpostError` when a member fails. Otherwise, and
             always under `jit`, `vmap` and `grad`, that member is NaN and has a status.
     """
-    return Path(as_term(g, "g"), as_term(h, "h"), Accuracy(tol, level), throw)
+    return Path(as_term(g, "g"), as_term(h, "h"), Accuracy.of(tol, level), throw)
 
 
 def solve(
@@ -109,14 +103,15 @@ def solve(
 
     Give radii `r` of any shape, or a `fraction` of r* = KL(g‖h). See `path` for the rest.
     """
-    return path(g, h, tol=tol, level=level, throw=throw).solve(r, fraction=fraction)
+    question, values = radius_argument(r, fraction)
+    return _ask_once(question, g, h, values, Accuracy.of(tol, level), throw)
 
 
 def kl(
     g: Any, h: Any, *, tol: float | None = None, level: int | None = None, throw: bool = True
 ) -> Array:
     """KL(g‖h) in nats. It is infinite if g has mass where h has none."""
-    return path(g, h, tol=tol, level=level, throw=throw).r_star
+    return _ask_once("r_star", g, h, _NOTHING, Accuracy.of(tol, level), throw)
 
 
 def log_normalizer(
@@ -129,8 +124,7 @@ def log_normalizer(
     throw: bool = True,
 ) -> Array:
     """log ∫ g^(1-η) h^η, with g and h normalized and η from 0 to 1."""
-    route = path(g, h, tol=tol, level=level, throw=throw)
-    return route._run(_overlap, "eta", real(eta, "eta"), None)
+    return _ask_once("log_normalizer", g, h, real(eta, "eta"), Accuracy.of(tol, level), throw)
 
 
 def radius_argument(r: ArrayLike | None, fraction: ArrayLike | None) -> tuple[str, Array]:
@@ -154,62 +148,64 @@ def _segment(effort: Effort | None, center: Term, target: Term) -> Segment:
     return family.segment(*jnp.eye(2))
 
 
-@entry
 def _segments(terms: tuple[Term, Term], effort: Effort | None) -> Segment:
     shapes = [term.batch_shape for term in terms]
     cost = 0 if effort is None else effort.cost
     return map_batch(functools.partial(_segment, effort), terms, shapes, cost)
 
 
-@functools.partial(entry, static_argnums=0)
-def ask(question: Callable[..., Any], segment: Segment, values: Array) -> tuple[Any, ...]:
-    """The answer and its status, then the statuses and errors that `refine` needs.
-
-    It is compiled apart from the segment, which a new shape of radii then leaves alone.
-    """
-    answer, status, error = question(segment, values)
-    return answer, status, *(report(segment, status, error) if segment.cost else (None, None))
+_compiled_segments = entry(_segments)
 
 
-def _reporting(at: Callable[[Segment, Array], Solution]) -> Callable[..., Any]:
-    def question(segment: Segment, values: Array) -> tuple[Solution, Array, Array]:
-        solution = at(segment, values)
-        return solution, solution.status, solution.error
+class _Pair(Module):
+    g: Source
+    h: Source
 
-    return question
-
-
-def _r_star(segment: Segment, _: Array) -> tuple[Array, Array, Array]:
-    ends = segment.ends
-    disjoint = ends.status == Status.DISJOINT
-    status = jnp.where(disjoint, Status.OK, first(ends.status, ends.far_status))
-    return jnp.where(disjoint, jnp.inf, r_star(segment)), status, ends.error
+    def __call__(self) -> Segment:
+        return _segments((self.h._term(), self.g._term()), None)
 
 
-def _r_min(segment: Segment, _: Array) -> tuple[Array, Array, Array]:
-    ends = segment.ends
-    return void(ends.r_min, ends.status), ends.status, ends.error
+def _ask_once(
+    question: str, g: Any, h: Any, values: Values, accuracy: Accuracy, throw: bool
+) -> Any:
+    sources, traced = (as_source(g, "g"), as_source(h, "h")), is_traced()
+    answer, status, terms = _at_once(question, traced, *sources, values)
+    if terms:
+        return Path(*terms, accuracy, throw)._ask(question, values)
+    if throw:
+        _check_status(question, values, status)
+    if isinstance(answer, Solution) and answer._source is None:
+        answer._set(_source=_Pair(*sources))
+    return answer
 
 
-def _overlap(segment: Segment, eta: Array) -> tuple[Array, Array, Array]:
-    def sample(segment: Segment, t: Array, eta: Array) -> Sample:
-        value, error, status = segment.overlap(t, eta)
-        wanted = jnp.full(1, segment.precision)
-        return Sample(value[None], wanted, hold(error)[None] * segment.follows, (error, status))
+@functools.partial(entry, static_argnums=(0, 1))
+def _at_once(question: str, traced: bool, g: Source, h: Source, values: Array) -> tuple[Any, ...]:
+    """The answer and its status in one call; or just the terms, if they may need several tries."""
+    target, center = g._term(), h._term()
+    _check_shapes(question, target, center, values)
+    if first_effort((center, target), Accuracy(), final=True):
+        return None, None, (target, center)
+    segment = _segments((center, target), None)
+    answer, status, _ = QUESTIONS[question](segment, values)
+    # To hand closed forms back to the host would cost more than to solve them.
+    if isinstance(answer, Solution) and not (traced or segment.cost):
+        answer = answer.replace(_source=None)
+    return answer, status, None
 
-    def members(segment: Segment, eta: Array) -> tuple[Array, Array, Array]:
-        valid = (eta >= 0) & (eta <= 1)
-        safe = jnp.where(valid, eta, 0.5)
-        value, error, status = along(sample, segment, segment, 1 - safe, safe)
-        status = first(unless(valid, Status.INVALID_WEIGHT), status)
-        return void(value[:, 0], status, eta), status, error
 
-    return sweep(members, segment, segment.batch_shape, eta, eta.shape, segment.cost)
+def _argument(question: str) -> str | None:
+    return {"r_star": None, "r_min": None, "log_normalizer": "eta"}.get(question, question)
 
 
-QUESTIONS = {
-    "r": _reporting(at_radius),
-    "fraction": _reporting(at_fraction),
-    "eta": _reporting(at_eta),
-    "r_star": _r_star,
-}
+def _check_shapes(question: str, target: Term, center: Term, values: Values) -> None:
+    shapes = {"g": target.batch_shape, "h": center.batch_shape}
+    common_shape(**shapes | ({name: values.shape} if (name := _argument(question)) else {}))
+
+
+def _check_status(question: str, values: Values, status: Values) -> None:
+    def explain(cause: Status, member: tuple[int, ...]) -> str | None:
+        return blame(_argument(question), np.broadcast_to(values, status.shape), cause, member)
+
+    if not is_traced():
+        raise_on_failure(status, explain)

@@ -36,7 +36,15 @@ class Solution(Module):
     status: Array
     error: Array
     _t: Array
-    _segment: Segment
+    _source: Segment | Callable[[], Segment]
+    """The segments, or a pytree that makes them again where that is cheaper than to keep them."""
+
+    @property
+    def _segment(self) -> Segment:
+        if isinstance(self._source, Segment):
+            return self._source
+        segment = self._source()
+        return pad_batch(segment, segment.batch_shape, self.status.ndim)
 
     @property
     def ok(self) -> Array:
