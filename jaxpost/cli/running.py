@@ -75,6 +75,9 @@ def use_private_cache() -> None:
     import jax
     import platformdirs
 
+    from jaxpost.cli.shelf import Shelf
+    from jaxpost.numerics.program import Program
+
     config = jax.config
     if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
         return
@@ -84,8 +87,7 @@ def use_private_cache() -> None:
         if not _is_private(folder):
             tell(f"Not using the cache {folder}, which others can reach. Delete it to start anew.")
             return
-        config.update("jax_compilation_cache_dir", str(folder))
-        config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        Program.fetch = Shelf(folder)
 
 
 def _is_private(folder: Path) -> bool:

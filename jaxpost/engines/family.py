@@ -101,6 +101,10 @@ class Segment(Engine, abc.ABC):
     @abc.abstractmethod
     def probe(self, t: Array, eta: Array) -> Probe: ...
 
+    def sketch(self) -> "Segment | None":
+        """A segment whose `probe` is much cheaper, and usually near enough for a first guess."""
+        return None
+
     @abc.abstractmethod
     def objective(self, t: Array, eta: Array) -> Array:
         """KL(f‖g)."""

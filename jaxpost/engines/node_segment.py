@@ -1,6 +1,7 @@
 """The path between two members of a family that is integrated on nodes."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -17,6 +18,8 @@ from jaxpost.status import Status, first, unless
 
 if TYPE_CHECKING:
     from jaxpost.engines.numerical import Numerical
+
+_CANCELLED = 0.01
 
 
 class _Slice(NamedTuple):
@@ -49,6 +52,10 @@ class _Slice(NamedTuple):
         log_ratio = jnp.minimum(-step * self.deviation, 700.0)
         return self.mass * (jnp.expm1(log_ratio) - log_ratio)
 
+    def local(self, step: Array | float) -> Array:
+        """That KL, from these nodes alone."""
+        return jnp.log1p(self.gaps(step).sum())
+
 
 class _End(NamedTuple):
     """The log-normalizer at an end in two parts, which cancel separately, and its error."""
@@ -70,26 +77,44 @@ class _Survey(NamedTuple):
     mean_error: Array
     variance: Array
     infinite: Array
-    local_span: Array
+    local_span: Array | None
 
     @classmethod
     def of(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
         here = _Slice.of(family, weights, line)
         nodes, mass, deviation = hold((here.nodes, here.mass, here.deviation))
         error, infinite = nodes.error(mass), here.is_infinite()
-        whole, beyond = family.whole(weights, here.level + weights @ nodes.offset)
         return cls(
             here.level,
             nodes.offset,
             error,
-            first(beyond, nodes.judge(here.level, mass, error / 2)),
-            whole,
+            nodes.judge(here.level, mass, error / 2),
+            here.level + weights @ nodes.offset,
             here.mean,
             jnp.where(infinite, 0.0, nodes.error(mass * deviation)),
             here.variance,
             infinite,
-            jnp.log1p(here.gaps(1.0).sum()),
+            None if nodes.exact else here.local(1.0),
         )
+
+
+def _survey_ends(family: "Numerical", line: Line, rows: Array) -> list[_Survey]:
+    """The center and the target on their common support, and then each on its own."""
+    survey = jax.jit(_Survey.of)
+    if (alike := family.supports_are_alike()) is None:
+        surveys = jax.lax.map(functools.partial(survey, family, line), rows)
+    else:
+        shapes = survey.eval_shape(family, line, rows[0])
+        blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        repeat = alike & (np.arange(4) >= 2)
+        surveys = jax.lax.map(
+            lambda row: jax.lax.cond(row[0], lambda: blank, lambda: survey(family, line, row[1])),
+            (repeat, rows),
+        )
+        surveys = take(surveys, np.arange(4) - 2 * repeat)
+    whole, beyond = jax.vmap(family.whole)(rows, surveys.whole)
+    surveys = surveys._replace(whole=whole, status=first(beyond, surveys.status))
+    return [take(surveys, row) for row in (0, 1, -2, -1)]
 
 
 class NodeSegment(Segment):
@@ -106,15 +131,16 @@ class NodeSegment(Segment):
         rows = line.at(np.array([0.0, 1.0]), np.array([1.0, 0.0]))
         if family.has_zeros:  # Then each end is needed on its own support as well.
             rows = jnp.concatenate([rows, jnp.stack(line)])
-        surveys = jax.lax.map(functools.partial(_Survey.of, family, line), rows)
-        h, g, own_h, own_g = (take(surveys, row) for row in (0, 1, -2, -1))
+        h, g, own_h, own_g = _survey_ends(family, line, rows)
         near = _End(h.level, center @ h.offset, h.error)
         far = _End(g.level, target @ g.offset, g.error)
         r_min, lost = _outside(own_h, h), _outside(own_g, g)
 
         direct = g.mean - g.level + h.level + (near.offset - center @ g.offset)
-        local = _agree(g.local_span, direct, family.follows * (h.error + g.error), near.offset)
-        span = jnp.where(local, g.local_span, direct)
+        if (local := g.local_span) is None:
+            local = _if_cancelled(direct, lambda: _Slice.of(family, rows[1], line).local(1.0))
+        agree = _agree(local, direct, family.follows * (h.error + g.error), near.offset)
+        span = jnp.where(agree, local, direct)
         span = jnp.where(g.infinite, jnp.inf, jnp.where(span < 1e-24, 0.0, span))
         escapes = family.has_zeros and (lost > 0) | hold(family).escapes(*hold((target, rows[0])))
 
@@ -149,6 +175,10 @@ class NodeSegment(Segment):
     def follows(self) -> bool:
         return self.family.follows
 
+    def sketch(self) -> Segment | None:
+        family = self.family.sketch()
+        return family and self.replace(family=family)
+
     def _divergence(
         self, here: _Slice, step: Array, weights: Array, end: _End
     ) -> tuple[Array, Array]:
@@ -156,9 +186,13 @@ class NodeSegment(Segment):
 
         It is tK′ - K. Near the end that cancels, and so it is summed on this member's nodes alone.
         """
-        nodes, gaps = here.nodes, here.gaps(step)
-        local = jnp.log1p(gaps.sum())
+        nodes = here.nodes
         direct = step * here.mean - here.level + end.level + (end.offset - weights @ nodes.offset)
+        if nodes.exact:
+            local = _if_cancelled(direct, lambda: here.local(step))
+            return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), jnp.zeros(())
+        gaps = here.gaps(step)
+        local = jnp.log1p(gaps.sum())
         influence = here.mass * (step * here.deviation - 1)
         error = nodes.error(influence + (gaps - influence) * jnp.exp(-local))
         if not self.follows:
@@ -177,9 +211,8 @@ class NodeSegment(Segment):
         status = nodes.judge(here.level, mass, jnp.maximum(error / slope, nodes.moment_error(mass)))
         error *= nodes.optimism
         # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
-        error += 1e-14 * hold(
-            jnp.minimum(divergence, 1.0) + jnp.abs(t * here.mean) * (divergence > 1)
-        )
+        size = 1 + jnp.abs(t * here.mean)
+        error += 1e-14 * hold(jnp.where(divergence > _CANCELLED, size, divergence))
         return Probe(jnp.where(infinite, jnp.inf, divergence), variance, error / slope, status)
 
     def objective(self, t: Array, eta: Array) -> Array:
@@ -203,6 +236,11 @@ class NodeSegment(Segment):
 
     def posterior(self, t: Array, eta: Array) -> Distribution:
         return self.family.posterior(self.line.at(t, eta), (self.line, t))
+
+
+def _if_cancelled(direct: Array, local: Callable[[], Array]) -> Array:
+    """On exact nodes, a second pass is worth its time only where digits have been lost."""
+    return jax.lax.cond(direct > _CANCELLED, lambda: jnp.full_like(direct, jnp.inf), local)
 
 
 def _agree(local: Array, direct: Array, error: Array | float, offset: Array) -> Array:

@@ -69,6 +69,14 @@ class Numerical(Family):
         """Whether the terms' supports could differ."""
         return True
 
+    def sketch(self) -> "Numerical | None":
+        """See `Segment.sketch`."""
+        return None
+
+    def supports_are_alike(self) -> Array | None:
+        """Whether they turn out not to differ, if that is known without integrating."""
+        return None
+
     def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
         """The log-normalizer with any mass that lies beyond the nodes, and a status."""
         return log_normalizer, jnp.int32(Status.OK)

@@ -20,12 +20,16 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.status import Status, first, unless
 
 MAX_CUT_OFF = 1e-6
+_SKETCH_NODES = 700
 
 
-class _GridNodes(Nodes):
+class _Exact(Nodes):
+    exact = True
+
+
+class _GridNodes(_Exact):
     mesh: Mesh
     bounds: Box
-    exact = True
 
     def marginal(self, mass: Array, axis: int) -> Array:
         shaped = mass.reshape(self.mesh.weights.shape)
@@ -121,6 +125,17 @@ class OnGrid(Numerical):
 
     def nodes(self, weights: Array) -> _GridNodes:
         return self.grid
+
+    def sketch(self) -> "OnGrid | None":
+        grid, stride = self.grid, self.cost // _SKETCH_NODES | 1
+        if stride < 4:
+            return None
+        log_weights = grid.log_weights[::stride] + math.log(stride)
+        nodes = _Exact(grid.points[::stride], log_weights, grid.terms[:, ::stride], grid.offset)
+        return self.replace(grid=nodes)
+
+    def supports_are_alike(self) -> Array:
+        return jnp.all(self.grid.terms > -jnp.inf)
 
     def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
         alone = (weights == 1) & (jnp.count_nonzero(weights) == 1)

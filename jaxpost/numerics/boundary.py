@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.program import Program, Signature
+from jaxpost.numerics.program import Program, Signature, aligned_copy
 
 Values: TypeAlias = Any
 """A NumPy array while it is concrete, and a JAX array once it is traced."""
@@ -96,10 +96,9 @@ def real(value: Any, name: str) -> Any:
     if is_traced() and has_tracers(value):
         return jnp.asarray(value, jnp.float64)
     try:
-        return np.array(
-            np.ma.filled(value * 1.0, np.nan) if isinstance(value, np.ma.MaskedArray) else value,
-            np.float64,
-        )
+        if isinstance(value, np.ma.MaskedArray):
+            value = np.ma.filled(value * 1.0, np.nan)
+        return aligned_copy(np.asarray(value, np.float64))
     except (TypeError, ValueError):
         raise JaxpostError(
             f"{name} must be a number or an array of numbers, not {value!r:.60}."

@@ -5,7 +5,7 @@ Each array that crosses to or from a device costs about as much as a whole close
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +74,9 @@ class Program:
     outputs: Outputs
     """Known once `run` has been traced."""
 
+    fetch: ClassVar[Callable[["Program", list[Any]], Callable[..., Any]] | None] = None
+    """If set, it gives the executable for a program's first call, and sets its `outputs`."""
+
     def __init__(self, fn: Callable[..., Any], signature: Signature) -> None:
         self.inputs = Packing(
             [
@@ -90,8 +93,10 @@ class Program:
             with may_spread(len(devices()) > 1):
                 return self._pack_result(fn(*args), leaves)
 
-        run.__name__ = fn.__name__
-        self.run: Any = jax.jit(run)
+        run.__name__ = getattr(fn, "__name__", "run")
+        self.run = jax.jit(run)
+        self.fn, self.signature = fn, signature
+        self._executable: Callable[..., Any] | None = None
 
     def _pack_result(self, result: Any, inputs: list[Any]) -> list[Any]:
         outputs, tree = jax.tree.flatten(result)
@@ -108,7 +113,10 @@ class Program:
     def __call__(self, inputs: list[Any]) -> Any:
         """The result, as NumPy values."""
         with jax.enable_x64(True), one_at_a_time:
-            buffers = [np.asarray(x)[()] for x in self.run(*self.inputs.pack(inputs, _join))]
+            buffers = self.inputs.pack(inputs, _join)
+            if self._executable is None:
+                self._executable = Program.fetch(self, buffers) if Program.fetch else self.run
+            buffers = [np.asarray(x)[()] for x in self._executable(*buffers)]
         tree, packing, repeats = self.outputs
         leaves = packing.unpack(buffers, inputs + [None] * tree.num_leaves)
         for index, origin in repeats:
@@ -118,3 +126,13 @@ class Program:
 
 def _join(arrays: list[Any]) -> np.ndarray:
     return np.concatenate(arrays, axis=None, dtype=np.float64)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A copy that XLA on a CPU can read where it is, which takes an address divisible by 64."""
+    if array.size <= _SMALL:
+        return array.copy()
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
+    copy[...] = array
+    return copy

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.inputs import Source, as_source, as_term
-from jaxpost.densities.term import Term
+from jaxpost.densities.term import Kernel, Term
 from jaxpost.engines.closed_form import ClosedForm, ClosedSegment
 from jaxpost.engines.combine import Accuracy, combine, first_effort
 from jaxpost.engines.effort import Effort
@@ -171,7 +172,7 @@ def _ask_once(
     sources, traced = (as_source(g, "g"), as_source(h, "h")), is_traced()
     answer, status, terms = _at_once(question, traced, *sources, values)
     if terms:
-        return Path(*terms, accuracy, throw)._ask(question, values)
+        return Path(terms[0], terms[1], accuracy, throw)._ask(question, values)
     if throw:
         _check_status(question, values, status)
     if isinstance(answer, Solution) and answer._source is None:
@@ -186,10 +187,10 @@ def _at_once(question: str, traced: bool, g: Source, h: Source, values: Array) -
     _check_shapes(question, target, center, values)
     if first_effort((center, target), Accuracy(), final=True):
         return None, None, (target, center)
-    segment = _segments((center, target), None)
-    answer, status, _ = QUESTIONS[question](segment, values)
-    # To hand closed forms back to the host would cost more than to solve them.
-    if isinstance(answer, Solution) and not (traced or segment.cost):
+    answer, status, _ = QUESTIONS[question](_segments((center, target), None), values)
+    # To hand the segments to the host would cost more than to make them again.
+    cheap = all(isinstance(term, Kernel | Tabulated) for term in (target, center))
+    if isinstance(answer, Solution) and cheap and not traced:
         answer = answer.replace(_source=None)
     return answer, status, None
 

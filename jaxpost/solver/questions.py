@@ -52,7 +52,8 @@ def ask(question: Question, segment: Segment, values: Array) -> tuple[Any, Any, 
     It is compiled apart from the segment, which a new shape of radii then leaves alone.
     """
     answer, status, error = question(segment, values)
-    return (answer, status), *(report(segment, status, error) if segment.cost else (None, None))
+    statuses, errors = report(segment, status, error) if segment.follows else (None, None)
+    return (answer, status), statuses, errors
 
 
 def _reported(solution: Solution) -> tuple[Solution, Array, Array]:

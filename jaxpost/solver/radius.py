@@ -73,30 +73,34 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
     That is a line of slope 1 near both ends, and all along it for normals that are far apart.
     """
     fixed, aim = hold((segment, goal))
+    sketch = fixed.sketch()
     # Dividing by a square root would become XLA's rsqrt, which keeps a loop from vectorizing.
     top = jnp.sqrt(jnp.minimum(fixed.ends.span, 1e100))
 
-    def compare(t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
+    def compare(on: Segment, t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
         """The odds of s / s* over those of the goal, and that slope, each as two factors."""
-        probe = fixed.probe(t, eta)
+        probe = on.probe(t, eta)
         s = jnp.sqrt(probe.divergence)
         rise, run = t**2 * eta * probe.variance * top, 2 * probe.divergence * (top - s)
         return s * (top - aim), aim * (top - s), rise, run, probe
 
     def evaluate(shift: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
-        above, below, rise, run, probe = compare(*_split(odds * jnp.exp(shift)))
+        above, below, rise, run, probe = compare(fixed, *_split(odds * jnp.exp(shift)))
         value = jnp.where(below <= 0, jnp.inf, jnp.log(above / below))
         value = jnp.where(~wanted | (jnp.abs(above - below) < _ROUNDING * aim * top), 0.0, value)
         return value, rise / run, (probe.error, probe.status) if segment.cost else None
 
     def hurry(odds: Array) -> Array:
         """The same step with no safeguard, and with its log and exp as rational functions."""
-        above, below, rise, run, _ = compare(*_split(odds))
+        above, below, rise, run, _ = compare(sketch or fixed, *_split(odds))
         scale, step = rise * (above + below), run * (above - below)
         return odds * (scale - step) / (scale + step)
 
     odds, last = _first_guess(fixed.ends, aim, top), jnp.array(FIRST_REACH)
-    if not segment.cost:
+    if sketch:
+        better = jax.lax.fori_loop(0, _HURRIED_STEPS + 1, lambda _, x: hurry(x), odds)
+        odds = jnp.where((better > 0) & (better < jnp.inf), better, odds)
+    elif not segment.cost:
         odds, last = _hurry(hurry, odds, lambda before, after: jnp.abs(after - before) / after)
     extra = (jnp.zeros(()), jnp.int32(Status.OK)) if segment.cost else None
     tolerance = max(segment.precision, 1e-9) ** 0.5
