@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost import limits
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import namespace
@@ -81,6 +82,8 @@ class Draws(Module):
     args: Any
 
     def __init__(self, samples: Any, log_prob: Callable[..., Array], args: Any = ()) -> None:
+        for leaf in jax.tree.leaves(samples):
+            limits.DRAWS.check(sum(np.shape(leaf)[:1]), "`samples`")
         self._set(samples=as_arrays(samples, "samples"), log_prob=_as_pytree(log_prob), args=args)
 
     def _term(self) -> "Sampled":

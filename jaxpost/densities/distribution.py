@@ -1,6 +1,7 @@
 """What every normalized density offers, posteriors included."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
+from jaxpost import limits
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import checked, common_shape, computed, entry, lazy
@@ -230,6 +232,8 @@ def _log_prob(density: Distribution, x: Array) -> Array:
 
 
 def _draw(density: Distribution, key: Array, shape: tuple[int, ...]) -> Any:
+    count = math.prod((*shape, *density.batch_shape, density.layout.size))
+    limits.NUMBERS.check(count, "The sample")
     return density._present(density._sample(key, shape))
 
 

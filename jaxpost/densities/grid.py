@@ -1,6 +1,7 @@
 """Densities given by their values on a grid."""
 
 import functools
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
 
+from jaxpost import limits
 from jaxpost.densities.custom import as_box
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
@@ -50,6 +52,7 @@ class Grid(Module):
                     "A grid's nodes must be finite and strictly increasing. Sort them."
                 )
         shape = tuple(map(len, axes))
+        limits.NODES.check(math.prod(shape), "The grid")
         values = real(log_density, "log_density")
         if (
             isinstance(weights, tuple | list)

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxpost import limits
 from jaxpost.densities.term import Term
 from jaxpost.engines import surrogate
-from jaxpost.errors import JaxpostError
 from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.quadrature import Product, Rule, sobol
 from jaxpost.status import Status
 
-MAX_DIMENSION = 200
 MAX_MODES = 8
 _MAX_NUMBERS = 2**25
 
@@ -59,11 +58,7 @@ class Effort(Module):
     ) -> "Effort":
         """Where to start. A `final` effort cannot be followed by another, so it is generous."""
         size, cost = terms[0].layout.size, sum(term.cost for term in terms)
-        if size > MAX_DIMENSION:
-            raise JaxpostError(
-                f"The parameter has {size} coordinates, and quadrature stops at {MAX_DIMENSION}. "
-                "Use fewer, or give MCMC output as `Draws`."
-            )
+        limits.COORDINATES.check(size, "The parameter")
         usual = 1e-6 if size <= 2 else 1e-3 if size <= 6 else 1e-2
         tolerance = usual if tol is None else tol
         product = size <= 2 or (size == 3 and (cost < 100 or tolerance < 1e-4))

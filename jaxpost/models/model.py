@@ -17,13 +17,17 @@ from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies
 
 
+def _no_reason(present: np.ndarray) -> None:
+    return None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Description:
     """What a fit needs to know of its model and data, apart from the numbers."""
 
     names: tuple[str, ...]
     assumptions: tuple[str, ...] = ()
-    explain: Callable[[np.ndarray], str | None] = lambda present: None
+    explain: Callable[[np.ndarray], str | None] = _no_reason
     """Why the posterior of the studies marked as present, the current one first, is improper."""
     coding: Any = None
     """How a formula's columns were coded."""

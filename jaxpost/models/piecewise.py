@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import checked, namespace
 from jaxpost.tables.rows import Rows
@@ -25,6 +26,7 @@ def choose_breaks(breaks: Any, studies: Sequence[Rows]) -> np.ndarray:
         return times[times > 0]
     if breaks < 1:
         raise JaxpostError(f"breaks must be at least 1 interval, not {breaks}.")
+    limits.COLUMNS.check(breaks, "The baseline hazard")
     # The current study decides if it can, so that it informs every interval without borrowing.
     for chosen in (studies[:1], studies):
         times = np.concatenate([rows.y[(rows.event > 0) & (rows.weight > 0)] for rows in chosen])
@@ -42,6 +44,9 @@ def interval_names(breaks: np.ndarray) -> tuple[str, ...]:
 def split_rows(rows: Rows, breaks: np.ndarray) -> Rows:
     """Columns for the intervals come first. Intervals that a subject never reaches weigh 0."""
     xp, count = namespace(rows), len(breaks) + 1
+    width = count + rows.x.shape[-1]
+    limits.COORDINATES.check(width, "The parameter, with a hazard for each interval,")
+    limits.CELLS.check(len(rows.y) * count * width, "The design matrix, split by intervals,")
     starts, ends = np.append(0.0, breaks), np.append(breaks, np.inf)
     time = rows.y[:, None]
     reached = (time > starts) | (starts == 0)

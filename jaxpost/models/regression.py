@@ -1,6 +1,7 @@
 """Regression and survival models from a formula."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxpost import limits
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Flat, Independent, Term
@@ -145,6 +147,8 @@ class Regression(Model):
             model = self.replace(breaks=tuple(breaks.tolist()))
             studies = [model._split(rows, columns) for rows in studies]
             names, baselines = piecewise.interval_names(breaks) + names[baselines:], len(breaks) + 1
+        if self.glm is not None:
+            limits.COORDINATES.check(len(names), "The parameter")
         current, *historical = map(self._likelihood, studies, range(len(studies)), labels)
         free = np.zeros((0, len(names)))
         if self.prior_kind == "flat":
@@ -155,15 +159,6 @@ class Regression(Model):
         terms = Studies(
             prior, current, tuple(historical), self._pin(free, current), sizes, pinned=len(free) > 0
         )
-
-        def explain(present: np.ndarray) -> str | None:
-            chosen = list(itertools.compress(studies, present))
-            return (
-                identification.explain(chosen, names, self.outcome)
-                if self.prior_kind == "flat"
-                else None
-            )
-
         shape = (
             self.glm.shape_name
             if self.glm
@@ -171,8 +166,17 @@ class Regression(Model):
             if self.noise.kind == "unknown" and self.prior
             else None
         )
-        notes = self._assumptions()
-        return terms, Description((*names, shape) if shape else names, notes, explain, model=model)
+        explain = functools.partial(self._explain, studies, names)
+        names = (*names, shape) if shape else names
+        return terms, Description(names, self._assumptions(), explain, model=model)
+
+    def _explain(
+        self, studies: Sequence[Rows], names: Sequence[str], present: np.ndarray
+    ) -> str | None:
+        if self.prior_kind != "flat":
+            return None
+        chosen = list(itertools.compress(studies, present))
+        return identification.explain(chosen, names, self.outcome)
 
     def _split(self, rows: Rows, columns: Sequence[str]) -> Rows:
         slopes = rows.x[:, int(tuple(columns[:1]) == ("Intercept",)) :]

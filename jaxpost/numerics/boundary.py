@@ -1,6 +1,7 @@
 """The border between the caller and compiled code: float64 inside, NumPy out when eager."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.program import Program, Signature, aligned_copy
 
@@ -95,6 +97,8 @@ def real(value: Any, name: str) -> Any:
     """A float64 array. Concrete values are copied, so later changes to them go unseen."""
     if is_traced() and has_tracers(value):
         return jnp.asarray(value, jnp.float64)
+    if isinstance(value, np.ndarray):  # A broadcast view can be vast.
+        limits.NUMBERS.check(value.size, name)
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value * 1.0, np.nan)
@@ -127,13 +131,15 @@ def namespace(*arrays: Any) -> Any:
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that these broadcast to, or an error that names them."""
     try:
-        return np.broadcast_shapes(*shapes.values())
+        shape = np.broadcast_shapes(*shapes.values())
     except ValueError:
         listed = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
         raise JaxpostError(
             f"Batch shapes do not broadcast: {listed}. Make them equal, or give each its own "
             "axis, as in r[:, None]."
         ) from None
+    limits.MEMBERS.check(math.prod(shape), "The batch")
+    return shape
 
 
 def broadcast_reals(**values: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """From a formula and several studies' tables to design matrices under one coding."""
 
+import math
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
+from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns import GAPS, Column, Kind, is_missing, read_column, recode, truth
 from jaxpost.tables.controls import fill_controls
@@ -20,6 +23,7 @@ from jaxpost.tables.spelling import fold, key, show, suggest
 from jaxpost.tables.syntax import CONTEXT, Syntax, Variable, is_offset, parse
 
 _WEIGHTS = "weights"  # beside the aliases of the formula's variables
+_FILTERING = threading.Lock()  # All threads share the filters of warnings.
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,7 @@ def encode(
         advice = "Fill it in, or drop such rows with dropna=True (--dropna)."
         _refuse_missing(pool, names[alias], column, advice)
 
+    _check_size(syntax, data, len(pool.study))
     labels = _match_labels(syntax, data)
     reading = _Reading(outcome, event, weights, dropna, {})
     pooled, spec, aliased, event_notes = _rows(
@@ -250,6 +255,20 @@ def _drop_missing(pool: Pool, data: Mapping[str, Column]) -> tuple[dict[str, Col
     }, notes
 
 
+def _check_size(syntax: Syntax, data: Mapping[str, Column], rows: int) -> None:
+    """Count the columns that categories are sure to make, before any is made."""
+
+    def contrasts(factor: Any) -> int:
+        column = data.get(factor.expr.removeprefix("C(").split(",")[0].removesuffix(")"))
+        return max(len(column.categories) - 1, 1) if isinstance(column, pd.Categorical) else 1
+
+    widths = {term: math.prod(map(contrasts, term.factors)) for term in syntax.terms}
+    widest = max(widths, key=widths.__getitem__, default="none")
+    subject = f"The design matrix, whose widest term is {syntax.spell(widest)},"
+    limits.COLUMNS.check(sum(widths.values()), subject)
+    limits.CELLS.check(rows * sum(widths.values()), subject)
+
+
 def _match_labels(syntax: Syntax, data: Mapping[str, Column]) -> dict[str, object]:
     """The formula's quoted labels as the data spell them. A misspelt one would match no row."""
     matched: dict[str, object] = {}
@@ -281,7 +300,7 @@ def _evaluate(
     """The columns of a formula's terms, all finite, and the state of its transforms."""
     frame = pd.DataFrame(dict(data), index=pd.RangeIndex(len(pool.study)), copy=False)
     try:
-        with warnings.catch_warnings():
+        with _FILTERING, warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # log(0) is reported below, by row
             warnings.simplefilter("error", DataMismatchWarning)  # or it joins the reference level
             result = spec.get_model_matrix(frame, context={**CONTEXT, **labels})

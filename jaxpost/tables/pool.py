@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.spelling import fold, listing, show, suggest
 
@@ -64,6 +65,7 @@ class Pool:
     def __init__(self, studies: Sequence[Study]) -> None:
         self.studies = studies
         sizes = [len(study.index) for study in studies]
+        limits.ROWS.check(sum(sizes), "The pool of all studies")
         self.study = np.repeat(np.arange(len(sizes)), sizes)
         self.position = np.concatenate([np.arange(size) for size in sizes])
 
