@@ -27,6 +27,10 @@ class Term(Module, abc.ABC):
     @abc.abstractmethod
     def log_value(self, x: Array) -> Array: ...
 
+    def held_value(self, x: Array) -> Array:
+        """`log_value` where no derivative is needed, which may allow a shortcut."""
+        return self.log_value(x)
+
     @property
     def layout(self) -> Layout:
         return SCALAR

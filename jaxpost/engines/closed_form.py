@@ -1,6 +1,7 @@
 """Exponential families, where the log-normalizer is a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,13 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.engines.family import Ends, Family, Line, Measure, Probe, Segment
+from jaxpost.engines.members import Members
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import sweep
+from jaxpost.numerics.batching import blocked_map, pad_batch, sweep, take
 from jaxpost.status import Status, first, unless
+
+# In units of cost: about 100 MiB of covariances.
+_MOST_HELD = 10**8
 
 
 class ClosedForm(Family):
@@ -74,8 +79,20 @@ class ClosedSegment(Segment):
         return Measure(value, jnp.zeros(()), self.ends.status)
 
     def posterior(self, t: Array, eta: Array) -> Distribution:
-        def members(segment: ClosedSegment, points: tuple[Array, Array]) -> Distribution:
-            center, target = segment.center, segment.target
-            return jax.vmap(lambda t, eta: center.between(target, t, eta).distribution())(*points)
+        if t.size * self.cost > _MOST_HELD:
+            one = jax.eval_shape(
+                lambda: take(self.center, (0,) * len(self.batch_shape)).distribution()
+            )
+            return Members(pad_batch(self, self.batch_shape, t.ndim), t, eta, one.layout)
+        return self.map(lambda member: member, t, eta)
 
-        return sweep(members, self, self.batch_shape, (t, eta), jnp.shape(t))
+    def map(self, fn: Callable[[Distribution], Any], t: Array, eta: Array) -> Any:
+        """`fn` of the density at each t."""
+
+        def members(segment: ClosedSegment, points: tuple[Array, Array]) -> Any:
+            center, target = segment.center, segment.target
+            return blocked_map(
+                lambda point: fn(center.between(target, *point).distribution()), points, self.cost
+            )
+
+        return sweep(members, self, self.batch_shape, (t, eta), jnp.shape(t), self.cost)

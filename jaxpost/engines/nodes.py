@@ -1,5 +1,6 @@
 """Sums over weighted nodes: what every numerical engine comes down to."""
 
+import functools
 from typing import ClassVar
 
 import jax
@@ -113,7 +114,7 @@ class Nodes(Module):
 
 def evaluate(term: Term, points: Array) -> Array:
     """A term at many points. Those where it is not finite do not spoil its derivatives."""
-    values = _evaluate(*hold((term, points)))
+    values = _evaluate(*hold((term, points)), held=True)
     finite = jnp.isfinite(values)
     harmless = jnp.where(
         finite[:, None], points, hold(points)[jnp.argmax(jnp.where(finite, values, -jnp.inf))]
@@ -121,6 +122,6 @@ def evaluate(term: Term, points: Array) -> Array:
     return graft(values, jnp.where(finite, _evaluate(term, harmless), 0.0))
 
 
-@jax.jit
-def _evaluate(term: Term, points: Array) -> Array:
-    return blocked_map(term.log_value, points, term.cost)
+@functools.partial(jax.jit, static_argnames="held")
+def _evaluate(term: Term, points: Array, held: bool = False) -> Array:
+    return blocked_map(term.held_value if held else term.log_value, points, term.cost)

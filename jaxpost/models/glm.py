@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +11,7 @@ from jaxpost.densities.gamma import POSITIVE
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
 from jaxpost.models.families import Family
+from jaxpost.numerics.batching import reshape_batch, take
 from jaxpost.numerics.boundary import has_tracers
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
@@ -17,6 +19,7 @@ from jaxpost.numerics.module import static
 from jaxpost.tables.rows import Rows
 
 LOG_SHAPE_SD = 2.5
+_SHORTEST, _SHORT = 32, 8192
 
 
 class RowLikelihood(Term):
@@ -32,6 +35,20 @@ class RowLikelihood(Term):
         eta = rows.x @ x[: rows.x.shape[-1]] + rows.offset
         value = self.family.log_likelihood(rows, eta, x[-1]) @ rows.weight
         return value + self.family.constant(rows) @ rows.weight if self.normalized else value
+
+    def held_value(self, x: Array) -> Array:
+        """Stop where the padding starts, so that a generous length costs nothing."""
+        length = len(self.rows.y)
+        size = max(length // 32, _SHORTEST)
+        if length == size or length % size:
+            return self.log_value(x)
+        parts = reshape_batch(self.rows, (length,), (length // size, size))
+        used = jnp.max((parts.weight != 0).any(1) * jnp.arange(1, length // size + 1))
+
+        def add(index: Array, total: Array) -> Array:
+            return total + self.replace(rows=take(parts, index)).log_value(x)
+
+        return jax.lax.fori_loop(0, used, add, jnp.zeros(()))
 
     @property
     def layout(self) -> Layout:
@@ -90,8 +107,7 @@ def compact(rows: Rows) -> Rows:
 
 
 def _padded_length(given: int, distinct: int) -> int:
-    step = max(32, 2 ** (given.bit_length() - 3))
-    length = max(-(-given // step), 1) * step
-    # Only coarse savings are taken, or data of one shape would come to many lengths.
-    lengths = [length, length * 3 // 4, *(length >> halvings for halvings in range(1, 30))]
-    return min(n + n % 2 for n in lengths if n >= max(distinct, 32))
+    """Short data are padded by their shape alone. Long ones gain too much from merging."""
+    needed = given if given <= _SHORT else max(distinct, _SHORT)
+    lengths = [_SHORTEST * 4**k for k in range(5)] + [m << k for k in range(12, 40) for m in (3, 4)]
+    return next(length for length in lengths if length >= needed)
