@@ -49,7 +49,8 @@ def cells(job: Job, ours: dict[str, Timing]) -> Iterator[str]:
     yield duration(seconds)
     yield from (times(ratios[name]) if name in ratios else "" for name in ("eager", "jit"))
     yield f"{job.aim:,.0f}×" + " **missed**" * (max(ratios.values()) < job.aim)
-    yield f"{np.nanmax(np.abs(peer.difference(first.value, timing.value))):.0e}"
+    differences = peer.difference and np.abs(peer.difference(first.value, timing.value))
+    yield "" if differences is None else f"{np.nanmax(differences):.0e}"
 
 
 def machine_limits() -> tuple[float, float]:

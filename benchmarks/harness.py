@@ -28,8 +28,8 @@ class Peer:
     run: Callable[[], Any]
     scale: float = 1.0
     """How many times its work the whole job is, where the whole would take too long."""
-    difference: Callable[[Any, Any], Any] = np.subtract
-    """Of jaxpost's result and this one's, in that order."""
+    difference: Callable[[Any, Any], Any] | None = np.subtract
+    """Of jaxpost's result and this one's, in that order; None if the peer does a part of the job."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ def measure(run: Callable[[], Any]) -> Timing:
 
 
 def time_interfaces(job: Job) -> dict[str, Timing]:
-    inputs, compiled = jax.device_put(job.inputs), jax.jit(job.run)
+    inputs = jax.device_put(job.inputs) if job.interfaces != ("eager",) else ()
+    compiled = jax.jit(job.run)
 
     def total(inputs: tuple[Any, ...]) -> jax.Array:
         return sum(leaf.sum() for leaf in jax.tree.leaves(job.run(*inputs)))

@@ -1,17 +1,20 @@
-"""The solver on closed-form pairs and on a grid, beside general root finders."""
+"""The solver"""
 
+import functools
+import math
 import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix as optx
-from harness import heading, measure, row
 from jax.scipy import special as jax_special
 from scipy import optimize, special
 from scipy.optimize import elementwise
 
 import jaxpost as jp
+from benchmarks import solver_nodes
+from benchmarks.harness import Job, Peer
 
 with warnings.catch_warnings(action="ignore"):
     import jaxopt
@@ -42,7 +45,7 @@ def gamma_kl(t, g_a, g_b, a, b, *, xp, sp):
 
 
 def pairs(family, count):
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(count)
 
     def spread(low, high):
         return np.exp(rng.uniform(np.log(low), np.log(high), count))
@@ -53,10 +56,10 @@ def pairs(family, count):
         return spread(1, 200), spread(1, 200)
 
     g, h = draw(), draw()
-    return (*g, *h), jp.kl(family(*g), family(*h)) * rng.uniform(0.01, 0.99, count)
+    return jp.kl(family(*g), family(*h)) * rng.uniform(0.01, 0.99, count), *g, *h
 
 
-def peers(kl):
+def batch_peers(kl, r, *parameters):
     def gap(t, root_r, *p, xp=jnp, sp=jax_special):
         # The square root makes the problem nearly linear, which helps every peer but bisection.
         return xp.sqrt(xp.maximum(kl(t, *p, xp=xp, sp=sp), 1e-300)) - root_r
@@ -95,99 +98,41 @@ def peers(kl):
         "Optimistix bisection": by_optimistix(optx.Bisection(0, ACCURACY, flip=False), 0.0),
         "Optimistix Newton": by_optimistix(optx.Newton(0, 1e-7), 1e-6),
     }
-    return {name: jax.jit(jax.vmap(fn)) for name, fn in traced.items()} | {"SciPy": by_scipy}
+    args = jax.device_put((np.sqrt(r), *parameters))
+    runs = {name: jax.jit(jax.vmap(fn)) for name, fn in traced.items()} | {"SciPy": by_scipy}
+    return [Peer(name, functools.partial(run, *args)) for name, run in runs.items()]
 
 
-def closed_form(family, kl, count=200_000):
-    job = f"{count:,} {family.__name__.lower()} pairs"
-    parameters, r = jax.device_put(pairs(family, count))
+def single_peer(kl, r, *parameters):
+    def gap(t):
+        return math.sqrt(max(kl(t, *parameters, xp=math, sp=special), 0)) - math.sqrt(r)
 
-    def eta(p, r):
-        return jp.solve(family(*p[:2]), family(*p[2:]), r).eta
-
-    value, gradient = jax.jit(eta), jax.jit(jax.grad(lambda p, r: eta(p, r).sum(), (0, 1)))
-    ours = measure(lambda: value(parameters, r), 15)
-    row(job, "jaxpost, jit", ours)
-    row(job, "jaxpost, eager", measure(lambda: eta(parameters, r)), against=ours)
-    row(job, "jaxpost, gradient", measure(lambda: gradient(parameters, r)), against=ours)
-    tenfold = jax.tree.map(lambda x: jnp.tile(x, 10), (parameters, r))
-    row(job, "jaxpost, 10 times as many", measure(lambda: value(*tenfold), 2), against=ours)
-    for name, peer in peers(kl).items():
-        timing = measure(lambda peer=peer: peer(jnp.sqrt(r), *parameters), 2)
-        row(job, name, timing, against=ours, error=np.abs(timing.value - ours.value).max())
+    return Peer("SciPy brentq", lambda: 1 - optimize.brentq(gap, 0, 1, xtol=ACCURACY))
 
 
-def grid(nodes=20_000, count=100_000, sample=200):
-    job = f"{count:,} radii, {nodes:,} nodes"
-    x = np.linspace(-14, 16, nodes)
-    log_g = jnp.asarray(np.logaddexp(-((x - 3) ** 2) / 0.5, -((x - 5) ** 2) / 2))
-    log_h = jnp.asarray(-(x**2) / 4 - np.logaddexp(0, -x))
-    r = jnp.linspace(1e-4, 0.999, count) * jp.kl(jp.Grid(x, log_g), jp.Grid(x, log_h))
+def jobs():
+    count = 200_000
+    # Each family's aim, and the logarithms in one divergence; a solve needs four, and one for r*.
+    for family, kl, aim, logs in (
+        (jp.Normal, normal_kl, 12, 1),
+        (jp.Beta, beta_kl, 8, 6),
+        (jp.Gamma, gamma_kl, 8, 3),
+    ):
 
-    def eta(log_g, r):
-        return jp.solve(jp.Grid(x, log_g), jp.Grid(x, log_h), r).eta
+        def eta(r, *p, family=family):
+            return jp.solve(family(*p[:2]), family(*p[2:]), r).eta
 
-    def moments(t, log_g, xp=jnp):
-        statistic = log_g - log_h if xp is jnp else np.asarray(log_g) - np.asarray(log_h)
-        logits = xp.asarray(log_h) + t * statistic
-        top = logits.max()
-        mass = xp.exp(logits - top)
-        total = mass.sum()
-        mean = mass @ statistic / total
-        return top + xp.log(total), mean, mass @ (statistic - mean) ** 2 / total
-
-    @jax.jit
-    def newton_each(log_g, radii):
-        start, _, curvature = moments(0.0, log_g)
-
-        def solve(r):
-            def step(state):
-                t, low, high, _ = state
-                level, mean, variance = moments(t, log_g)
-                s = jnp.sqrt(t * mean - level + start)
-                low, high = jnp.where(s**2 < r, t, low), jnp.where(s**2 < r, high, t)
-                new = t - (s - jnp.sqrt(r)) * 2 * s / (t * variance)
-                new = jnp.where((low <= new) & (new <= high), new, (low + high) / 2)
-                return new, low, high, jnp.abs(new - t)
-
-            guess = jnp.minimum(jnp.sqrt(2 * r / curvature), 0.5)
-            return 1 - jax.lax.while_loop(lambda s: s[3] > 1e-5, step, (guess, 0.0, 1.0, 1.0))[0]
-
-        return jax.lax.map(solve, radii)
-
-    value, gradient = jax.jit(eta), jax.jit(jax.grad(lambda *a: eta(*a).sum(), (0, 1)))
-    ours = measure(lambda: value(log_g, r), 15)
-    row(job, "jaxpost, jit", ours)
-    row(job, "jaxpost, eager", measure(lambda: eta(log_g, r)), against=ours)
-    row(job, "jaxpost, gradient", measure(lambda: gradient(log_g, r)), against=ours)
-    tenfold = jnp.tile(r, 10)
-    row(job, "jaxpost, 10 times the radii", measure(lambda: value(log_g, tenfold)), against=ours)
-    stride = count // sample
-    peer = measure(lambda: newton_each(log_g, r[::stride]), 3)
-    peer.seconds *= stride
-    error = np.abs(peer.value - ours.value[::stride]).max()
-    row(job, f"jitted Newton, scaled from {sample} radii", peer, against=ours, error=error)
-
-    job = f"one radius, {nodes:,} nodes"
-    g, h, one = jp.Grid(x, log_g), jp.Grid(x, log_h), float(r[count // 3])
-
-    def by_brent():
-        start = moments(0.0, log_g, np)[0]
-
-        def gap(t):
-            level, mean, _ = moments(t, log_g, np)
-            return np.sqrt(max(t * mean - level + start, 0)) - np.sqrt(one)
-
-        return 1 - optimize.brentq(gap, 0, 1, xtol=1e-8)
-
-    ours, peer = measure(lambda: jp.solve(g, h, one).eta, 30), measure(by_brent, 30)
-    row(job, "jaxpost, eager", ours)
-    row(job, "SciPy brentq", peer, against=ours, error=abs(peer.value - ours.value))
-
-
-if __name__ == "__main__":
-    heading("The solver")
-    closed_form(jp.Normal, normal_kl)
-    closed_form(jp.Beta, beta_kl)
-    closed_form(jp.Gamma, gamma_kl)
-    grid()
+        name, one = family.__name__.lower(), tuple(x.item() for x in pairs(family, 1))
+        yield Job(f"one {name} pair", eta, one, [single_peer(kl, *one)])
+        many = pairs(family, count)
+        yield Job(
+            f"{count:,} {name} pairs",
+            eta,
+            many,
+            batch_peers(kl, *many),
+            tenfold=tuple(np.tile(x, 10) for x in many),
+            aim=aim,
+            exponentials=5 * logs * count,
+            traffic=6 * 8 * count,
+        )
+    yield from solver_nodes.jobs()

@@ -30,7 +30,9 @@ def table_of(
         margin *= jnp.minimum(high, 1 - low) + 1e-4
         low, high = jnp.maximum(low - margin, 0.0), jnp.minimum(high + margin, 1.0)
     degree = 16 if engine.precision < 1e-6 else 8
-    return tabulate(fn, parameters, low, high, degree=degree, cost=engine.cost)
+    # A point makes many light passes over fixed nodes, so its block should fit in the cache.
+    cost = engine.cost * (1 if engine.follows else 64)
+    return tabulate(fn, parameters, low, high, degree=degree, cost=cost)
 
 
 def along(

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.batching import blocked_map, broadcast_batch, reshape_batch
 from jaxpost.status import worst
 
 _MAX_PANELS = 64
 _NARROWEST = 1e-13
+_PIECES = 32
 
 
 class Sample(NamedTuple):
@@ -75,25 +76,61 @@ class Table(NamedTuple):
 
     def map(self, fn: Callable[[Panel, Any], Any], edges: Array, keys: Array, xs: Any) -> Any:
         """`fn(panel, x)` for many x, each on the first panel whose edge reaches its key."""
-        edges = jnp.where(jnp.arange(_MAX_PANELS) < self.used - 1, hold(edges), jnp.inf)
+        edges = jnp.where(jnp.arange(len(edges)) < self.used - 1, hold(edges), jnp.inf)
 
         def one(given: tuple[Array, Any]) -> Any:
             key, x = given
-            index = jnp.sum(edges < key, dtype=jnp.int32)
-            panel = jax.tree.map(
-                lambda y: y.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False),
-                self.panels,
-            )
-            return fn(panel, x)
+            index = jnp.int32(0)
+            for bit in reversed(range(len(edges).bit_length() - 1)):
+                index += 2**bit * (_gather(edges, index + (2**bit - 1)) < key).astype(jnp.int32)
+            return fn(jax.tree.map(lambda y: _gather(y, index), self.panels), x)
 
         # Small blocks keep the gathered coefficients in the cache.
         return blocked_map(one, (keys, xs), 16 * self.panels.coefficients[0].size)
 
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """The values, errors and statuses at a vector of points."""
-        return self.map(
-            lambda panel, x: (panel(x), panel.error, panel.status_at(x)), self.panels.right, x, x
+        table = self.for_lookups(len(x))
+        return table.map(
+            lambda panel, x: (panel(x), panel.error, panel.status_at(x)), table.panels.right, x, x
         )
+
+    def for_lookups(self, count: int) -> "Table":
+        """For very many points, the same function on narrow panels of a low degree."""
+        order, size = self.panels.coefficients.shape[1:]
+        if count < 10 * _MAX_PANELS * _PIECES or size > 64:
+            return self
+        to_ends, to_coefficients = _subdivision(order - 1)
+
+        def split(panel: Panel) -> Panel:
+            share = np.linspace(0, 1, _PIECES + 1)
+            edges = panel.left * (1 - share) + panel.right * share
+            # Where the function was not resolved, only the panel's own ends have values.
+            absent = jnp.where(jnp.isposinf(panel.ends).all(0), jnp.inf, jnp.nan)
+            inner = jnp.where(jnp.isfinite(panel.truncation), to_ends @ panel.coefficients, absent)
+            values = jnp.concatenate([panel.ends[:1], inner, panel.ends[1:]])
+            return broadcast_batch(panel, (), (_PIECES,))._replace(
+                left=edges[:-1],
+                right=edges[1:],
+                ends=jnp.stack([values[:-1], values[1:]], 1),
+                coefficients=to_coefficients @ panel.coefficients,
+            )
+
+        pieces = reshape_batch(jax.vmap(split)(self.panels), (0, 0), (-1,))
+        return Table(pieces, self.used * _PIECES)
+
+
+def _gather(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@functools.cache
+def _subdivision(degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """From a panel's coefficients to the values where its pieces meet, and to theirs."""
+    unit, transform = _lobatto(degree // 4 + 1)
+    points = 2 * (np.arange(_PIECES)[:, None] + unit) / _PIECES - 1
+    values = np.polynomial.chebyshev.chebvander(points, degree)
+    return values[1:, 0], transform @ values
 
 
 @functools.cache

@@ -122,13 +122,16 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
 
 
 def _hurry(
-    step: Callable[[Array], Array], start: Array, length: Callable[[Array, Array], Array]
+    step: Callable[[Array], Array],
+    start: Array,
+    length: Callable[[Array, Array], Array],
+    count: int = _HURRIED_STEPS,
 ) -> tuple[Array, Array]:
     """A few steps without safeguards, and the length of the last; or `start` if they stray.
 
     Each is one pass over a batch, where a safeguarded step is several, and few members need more.
     """
-    before = jax.lax.fori_loop(0, _HURRIED_STEPS - 1, lambda _, x: step(x), start)
+    before = jax.lax.fori_loop(0, count - 1, lambda _, x: step(x), start)
     after = step(before)
     last = length(before, after)
     sound = (last >= 0) & (last < 1)
@@ -174,7 +177,8 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
             return jnp.clip(u - value / slope, 0.0, 1.0)
 
         start = jnp.where(resolved, (aim - low) / (high - low), 0.0)
-        start, last = _hurry(hurry, start, lambda before, after: jnp.abs(after - before))
+        steps = 2 if len(panel.coefficients) < 8 else _HURRIED_STEPS
+        start, last = _hurry(hurry, start, lambda before, after: jnp.abs(after - before), steps)
         root = newton(evaluate, start, tolerance=1e-5, low=-1e-9, high=1 + 1e-9, last=last)[0]
         root = keep(root)
         t = jnp.clip(
@@ -186,5 +190,7 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
         status = first(fixed.status_at(t), unless(resolved | (width < 1e-12), Status.NOT_CONVERGED))
         return Point(t, 1 - t, error, status)
 
-    table = table_of(sample, segment, segment)
-    return table.map(invert, jnp.nan_to_num(table.panels.ends[:, 1, 0]), goal, (goal, wanted))
+    table = table_of(sample, segment, segment).for_lookups(len(goal))
+    # A search for the first edge that reaches a radius needs them in order, gaps and all.
+    edges = jax.lax.cummax(jnp.nan_to_num(hold(table.panels.ends[:, 1, 0])))
+    return table.map(invert, edges, goal, (goal, wanted))
