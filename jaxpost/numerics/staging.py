@@ -4,15 +4,16 @@
 an old closure's variables change. Tracing afresh and caching on the program does neither.
 """
 
+import functools
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
+from jax.extend import core, linear_util
 
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import namespace
@@ -24,22 +25,64 @@ class _Program:
 
     def __init__(self, jaxpr: core.Jaxpr, outputs: Any) -> None:
         self.jaxpr, self.outputs = jaxpr, outputs
-        inputs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in jaxpr.invars]  # type: ignore[attr-defined]
-        text = jax.jit(lambda *xs: self(*xs), keep_unused=True).lower(*inputs).as_text()
+        self.outline = (_outline(jaxpr), outputs)
+        self.hash = hash(self.outline)
+
+    @functools.cached_property
+    def key(self) -> tuple[Any]:
+        """Like `outline`, but the same in every process, and ten times as slow to make."""
+        inputs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in self.jaxpr.invars]  # type: ignore[attr-defined]
+        with jax.enable_x64(True):
+            text = jax.jit(lambda *xs: self(*xs), keep_unused=True).lower(*inputs).as_text()
         # The text does not say which Python function a callback calls.
-        self.key = (id(self) if "callback" in text else hashlib.sha256(text.encode()).digest(),)
+        return (id(self) if "callback" in text else hashlib.sha256(text.encode()).digest(),)
 
     def __call__(self, *inputs: Any) -> Any:
         return self.outputs.unflatten(jax.core.eval_jaxpr(self.jaxpr, [], *inputs))
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self.hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Program) and (self.key, self.outputs) == (
-            other.key,
-            other.outputs,
+        return isinstance(other, _Program) and self.outline == other.outline
+
+
+def _outline(part: Any) -> Hashable:
+    """What a jaxpr, or a parameter of one of its equations, computes."""
+    if isinstance(part, core.Jaxpr | core.ClosedJaxpr):
+        return _outline_jaxpr(part)
+    if isinstance(part, str | int | None):
+        return part
+    if isinstance(part, tuple | list):
+        return tuple(map(_outline, part))
+    if isinstance(part, linear_util.WrappedFun):  # A custom derivative, which is wrapped afresh.
+        return part.debug_info.func_src_info
+    if hasattr(part, "__array__") and not isinstance(part, jax.core.Tracer | type):
+        array = np.asarray(part)
+        return array.dtype, array.shape, array.tobytes()
+    try:
+        hash(part)
+    except TypeError:  # What cannot be compared is taken to differ.
+        return object()
+    return part
+
+
+def _outline_jaxpr(given: Any) -> Hashable:
+    jaxpr, consts = getattr(given, "jaxpr", given), getattr(given, "consts", ())
+    made = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
+    numbers = {variable: number for number, variable in enumerate(made)}
+
+    def atoms(given: Any) -> Hashable:
+        return tuple(
+            _outline(np.array(a.val)) if isinstance(a, core.Literal) else numbers[a] for a in given
         )
+
+    def parameters(eqn: Any) -> Hashable:
+        # A `custom_vjp` makes its `out_trees` afresh, and they follow from the rest.
+        return _outline([item for item in sorted(eqn.params.items()) if item[0] != "out_trees"])
+
+    equations = tuple((eqn.primitive, atoms(eqn.invars), parameters(eqn)) for eqn in jaxpr.eqns)
+    return equations, tuple(v.aval for v in made), atoms(jaxpr.outvars), _outline(consts)
 
 
 class Staged(Module):

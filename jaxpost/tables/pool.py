@@ -46,7 +46,9 @@ class Study:
         values = self.table[found[0]]
         if type(getattr(values, "dtype", None)).__name__ == "Enum":  # polars' declared levels
             return pd.Series(pd.Categorical(values.to_list(), list(values.dtype.categories)))
-        native = isinstance(values, pd.Series | pd.Categorical | np.ndarray | list | tuple)
+        if isinstance(values, pd.Series):
+            return values
+        native = isinstance(values, pd.Categorical | np.ndarray | list | tuple)
         return pd.Series(values if native else np.asarray(values))
 
     def lacks(self, column: str, advice: str = "") -> JaxpostError:

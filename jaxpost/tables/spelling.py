@@ -1,6 +1,7 @@
 """When two names, or two cells, are the same."""
 
 import difflib
+import functools
 import numbers
 import re
 import unicodedata
@@ -22,6 +23,11 @@ def tidy(text: object) -> str:
 
 def fold(text: object) -> str:
     """The text in a form where letter case, spaces and typography do not matter."""
+    return _fold(str(text))
+
+
+@functools.lru_cache(4096)
+def _fold(text: str) -> str:
     return tidy(text).translate(_PLAIN).casefold()
 
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import platformdirs
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxpost.cli import shelf
 from jaxpost.cli.running import use_private_cache
@@ -37,6 +38,7 @@ def cache(tmp_path, monkeypatch):
     """The folder that the cache would use."""
     before = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
+    compilation_cache.reset_cache()
     monkeypatch.setattr(Program, "fetch", None)
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / "cache" / name)
     yield tmp_path / "cache" / "jaxpost"
