@@ -36,12 +36,24 @@ with jax.default_device(jax.devices()[1]):
 assert not shared
 np.testing.assert_allclose(answers(), alone, rtol=0, atol=1e-12)
 assert len(shared) >= 3
+
+# Batched linear algebra on several CPU devices must not hang.
+g, h = (jp.MultivariateNormal(np.full(4, k), np.eye(4) + k) for k in (0.0, 1.0))
+assert np.isfinite(jp.solve(g, h, fraction=fraction[:40_000]).posterior.mean).all()
+
+# A caller's own jit may be given arrays that are already sharded.
+jax.config.update("jax_enable_x64", True)
+r, sharding = fraction[:300], jax.NamedSharding(jax.make_mesh((3,), ("i",)), jax.P("i"))
+eta = lambda r: jp.solve(jp.Normal(0, 1), jp.Normal(1, 2), r).eta
+np.testing.assert_allclose(jax.jit(eta)(jax.device_put(r, sharding)), eta(r), atol=1e-12)
 """
 
 
 def test_sweeps_are_shared_among_devices():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
-    subprocess.run([sys.executable, "-c", ON_THREE_DEVICES], env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", ON_THREE_DEVICES], env=environment, check=True, timeout=300
+    )
 
 
 def test_threads_get_the_answers_of_one():

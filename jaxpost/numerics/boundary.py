@@ -12,6 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.devices import sharded_by_compiler
 from jaxpost.numerics.program import Program, Signature, aligned_copy
 
 Values: TypeAlias = Any
@@ -52,7 +53,7 @@ def entry(fn: Callable[P, T], static_argnums: int | tuple[int, ...] = ()) -> Cal
     @functools.wraps(fn)
     def call(*args: Any) -> T:
         if is_traced():
-            return nested(*args)
+            return sharded_by_compiler(nested, args)
         variables = list(args)
         for position in statics:
             variables[position] = None

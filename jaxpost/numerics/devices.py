@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
 from jax.sharding import Mesh, PartitionSpec
 
 # Large enough for XLA to use every core, small enough to stay far below a gibibyte.
@@ -15,12 +17,16 @@ _CPU_BLOCK = 2**21
 # A block's cost is a rough count, and its derivatives need several times as much.
 _BYTES_FOR_AN_ELEMENT = 512
 
-may_spread = jax.make_user_context(default_value=False)
+_may_spread = jax.make_user_context(default_value=False)
 """Set in eager calls only, since a caller's own `jit` may be tied to other devices."""
 
-# Before 0.12, two programs that both wait for batched LAPACK calls can use up XLA's threads.
+# Before 0.12, two threads or CPU devices that both wait for batched LAPACK calls can use up XLA's
+# threads, and hang.
+_LAPACK_HANGS = jax.__version_info__ < (0, 12)
+_LAPACK = {"cholesky", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"}
+
 one_at_a_time: contextlib.AbstractContextManager[Any] = (
-    threading.RLock() if jax.__version_info__ < (0, 12) else contextlib.nullcontext()
+    threading.RLock() if _LAPACK_HANGS else contextlib.nullcontext()
 )
 
 
@@ -43,13 +49,46 @@ def _block_elements(device: Any) -> int:
     return max(memory // _BYTES_FOR_AN_ELEMENT, _CPU_BLOCK)
 
 
+def on_all_cores() -> contextlib.AbstractContextManager[Any]:
+    """For loops over wide batches, which XLA takes for small ones and would run on one core."""
+    return set_xla_metadata(xla_cpu_small_call="false")
+
+
+def spreading(fn: Callable[[], Any]) -> Any:
+    """`fn()`, with its large batches shared among the devices."""
+    first, *others = devices()
+    risky = others and _LAPACK_HANGS and first.platform == "cpu"
+    with _may_spread(bool(others) and not (risky and _calls_lapack(jax.make_jaxpr(fn)().jaxpr))):
+        return fn()
+
+
+def _calls_lapack(jaxpr: core.Jaxpr) -> bool:
+    own = any(eqn.primitive.name in _LAPACK for eqn in jaxpr.eqns)
+    return own or any(map(_calls_lapack, core.subjaxprs(jaxpr)))
+
+
 def spread_count() -> int:
     """Among how many devices a batch may be shared."""
-    return len(devices()) if may_spread.value else 1
+    return len(devices()) if _may_spread.value else 1
 
 
 def spread(fn: Callable[[Any], Any], xs: Any) -> Any:
     """`fn` on each device's equal share of a batch."""
     mesh, shares = Mesh(np.array(devices()), "batch"), PartitionSpec("batch")
-    with may_spread(False):
+    with _may_spread(False):
         return jax.shard_map(fn, mesh=mesh, in_specs=shares, out_specs=shares, check_vma=False)(xs)
+
+
+def sharded_by_compiler(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """`fn(*args)`, whose code need not state shardings even if the caller's arrays have them."""
+    leaves, tree = jax.tree.flatten(args)
+    traced = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in traced.values())
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return fn(*args)
+
+    def call(traced: dict[int, Any]) -> Any:
+        return fn(*tree.unflatten([traced.get(k, leaf) for k, leaf in enumerate(leaves)]))
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(call, out_sharding=PartitionSpec())(traced)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost.numerics.devices import devices, may_spread, one_at_a_time
+from jaxpost.numerics.devices import one_at_a_time, spreading
 
 _SMALL = 256
 _EXACT_IN_FLOAT64 = (np.float64, np.int32, np.uint32, np.bool_)
@@ -90,8 +90,7 @@ class Program:
             args = signature.tree.unflatten(leaves)
             for position, constant in signature.constants:
                 args[position] = constant
-            with may_spread(len(devices()) > 1):
-                return self._pack_result(fn(*args), leaves)
+            return spreading(lambda: self._pack_result(fn(*args), leaves))
 
         run.__name__ = getattr(fn, "__name__", "run")
         self.run = jax.jit(run)
