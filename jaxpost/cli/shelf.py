@@ -42,16 +42,16 @@ class Shelf:
             return program.run
         path = self.folder / name
         with contextlib.suppress(Exception):  # Whatever is absent or damaged is compiled again.
-            serialized, count, program.outputs = pickle.loads(path.read_bytes())
+            (code, inputs, outputs), count, program.outputs = pickle.loads(path.read_bytes())
             _load_lapack()
             loaded = serialize_executable.deserialize_and_load(
-                *serialized, execution_devices=devices()[:count]
+                code, inputs, outputs, execution_devices=devices()[:count]
             )
             path.touch()
             return loaded
         compiled = program.run.lower(*buffers).compile()
         with contextlib.suppress(Exception):  # A full disk only makes later runs slower.
-            count = len(compiled.runtime_executable().local_devices())
+            count = max([1, *(s.num_devices for s in jax.tree.leaves(compiled.output_shardings))])
             data = pickle.dumps((serialize_executable.serialize(compiled), count, program.outputs))
             replace_whole(path, data, path.with_suffix(f".{uuid.uuid4().hex}"))
             self._trim()

@@ -177,7 +177,7 @@ class NodeSegment(Segment):
 
     def sketch(self) -> Segment | None:
         family = self.family.sketch()
-        return family and self.replace(family=family)
+        return None if family is None else self.replace(family=family)
 
     def _divergence(
         self, here: _Slice, step: Array, weights: Array, end: _End

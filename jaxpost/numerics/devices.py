@@ -88,7 +88,7 @@ def sharded_by_compiler(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
         return fn(*args)
 
     def call(traced: dict[int, Any]) -> Any:
-        return fn(*tree.unflatten([traced.get(k, leaf) for k, leaf in enumerate(leaves)]))
+        return fn(*jax.tree.unflatten(tree, [traced.get(k, x) for k, x in enumerate(leaves)]))
 
     with jax.sharding.use_abstract_mesh(mesh):
         return jax.sharding.auto_axes(call, out_sharding=PartitionSpec())(traced)
