@@ -10,11 +10,8 @@ from jax.scipy.special import ndtr
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.design.jobs import Job, Values
-from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.combine import Accuracy, first_effort
 from jaxpost.engines.effort import Effort
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules import Fixed, Rule
 from jaxpost.rules.rule import Studies
@@ -133,8 +130,3 @@ class Analyzed(Job):
 def fixed_weights(rule: Rule, studies: Studies) -> Array:
     assert isinstance(rule, Fixed)
     return studies.weights(studies.per_study(rule.a0, "a0"))
-
-
-def find_mode(family: Adaptive, weights: Array) -> tuple[Peak, Array]:
-    peaks, status = family._peaks(weights)
-    return take(peaks, 0), status

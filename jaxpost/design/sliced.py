@@ -8,15 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.term import Term
-from jaxpost.design.analysis import (
-    TOLERANCE,
-    Analysis,
-    Finding,
-    General,
-    Simulated,
-    find_mode,
-    fixed_weights,
-)
+from jaxpost.design.analysis import TOLERANCE, Analysis, Finding, General, Simulated, fixed_weights
 from jaxpost.design.slice_rule import LEVELS, Slices, slices
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.combine import is_closed_form
@@ -128,13 +120,13 @@ class _Aligned(Adaptive):
     def follows(self) -> bool:
         return self.shared is None
 
-    def _place(self, weights: Array) -> Placed:
-        peak, status = find_mode(self, weights)
-        peak = _toward_moments(self.released(weights), peak).aligned(self.index)
+    def place(self, weights: Array) -> Placed:
+        peaks, status = self.peaks(weights)
+        peak = _toward_moments(self.released(weights), take(peaks, 0)).aligned(self.index)
         peaks = reshape_batch(peak, (), (1,))
         finest = self.effort.level + 1 == len(LEVELS)
         family = self if finest else self.replace(terms=tuple(map(_Rough, self.terms)))
-        return family._evaluate(peaks, self.effort.rule, weights, status)
+        return family.evaluate_at(peaks, self.effort.rule, weights, status)
 
 
 def _toward_moments(log_density: LogDensity, peak: Peak) -> Peak:

@@ -130,7 +130,7 @@ class Adaptive(Numerical):
         return self.replace(shared=reshape_batch(chart, (), (1,)))
 
     def estimate(self, weights: Array) -> Array:
-        peaks, status = hold(self)._peaks(hold(weights))
+        peaks, status = hold(self).peaks(hold(weights))
         return jnp.where(status == 0, (peaks.height + peaks.log_volume).max(), jnp.nan)
 
     def nodes(self, weights: Array) -> Placed:
@@ -171,7 +171,7 @@ class Adaptive(Numerical):
         peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
         return peaks.center if box is None else box.constrain(peaks.center), missed
 
-    def _peaks(self, weights: Array) -> tuple[Peak, Array]:
+    def peaks(self, weights: Array) -> tuple[Peak, Array]:
         log_density, starts = self.released(weights), self._released_starts(weights)
         unit, missed = jnp.eye(self.layout.size), jnp.array(False)
         peaks = jax.lax.map(lambda z: climb(log_density, z, unit, smooth=self.smooth), starts)
@@ -186,8 +186,8 @@ class Adaptive(Numerical):
         )
         return jax.vmap(Peak.aligned)(peaks), status
 
-    def _place(self, weights: Array) -> Placed:
-        peaks, status = hold(self)._peaks(weights)
+    def place(self, weights: Array) -> Placed:
+        peaks, status = hold(self).peaks(weights)
         rule = self.effort.rule
         if (
             isinstance(rule, Sobol)
@@ -195,11 +195,11 @@ class Adaptive(Numerical):
             and self.effort.level > 0
             and not self.effort.surrogate
         ):
-            pilot = hold(self)._evaluate(peaks, rule.thinned(8), weights, status)
+            pilot = hold(self).evaluate_at(peaks, rule.thinned(8), weights, status)
             peaks = jax.vmap(pilot.match_moments, (0, None))(peaks, weights)
-        return self._evaluate(peaks, rule, weights, status)
+        return self.evaluate_at(peaks, rule, weights, status)
 
-    def _evaluate(self, peaks: Peak, rule: Rule, weights: Array, status: Array) -> Placed:
+    def evaluate_at(self, peaks: Peak, rule: Rule, weights: Array, status: Array) -> Placed:
         box = self.box(weights)
         z, log_weights = scatter(peaks, rule)
         points, rim = z, jnp.tile(rule.rim(), len(peaks.center))
@@ -247,12 +247,12 @@ class Adaptive(Numerical):
         # Turn the grid so that each coordinate in turn is its first axis, and refine that axis.
         first_count = max(rule.counts[0], (513, 193, 65)[self.layout.size - 1])
         rule = rule.replace(counts=(first_count, *rule.counts[1:]))
-        found, status = hold(self)._peaks(hold(weights))
+        found, status = hold(self).peaks(hold(weights))
         knots, widths = rule.axis()
 
         def curve(index: Array) -> Curve:
             peaks = jax.vmap(lambda peak: peak.aligned(index))(found)
-            mass = self._evaluate(peaks, rule, hold(weights), status).normalize(weights)[1]
+            mass = self.evaluate_at(peaks, rule, hold(weights), status).normalize(weights)[1]
             scale = peaks.scale[:, index, :1]
             return jax.vmap(Curve.of_trapezoid)(
                 peaks.center[:, index, None] + scale * knots,
@@ -264,7 +264,7 @@ class Adaptive(Numerical):
 
     def laplace(self, weights: Array) -> Peak:
         """The highest peak of the density of z."""
-        return take(hold(self)._peaks(hold(weights))[0], 0)
+        return take(hold(self).peaks(hold(weights))[0], 0)
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
         peak, box = self.laplace(weights), self.box(weights)
@@ -291,7 +291,7 @@ class Adaptive(Numerical):
 
 @jax.jit
 def _follow(family: Adaptive, weights: Array) -> Placed:
-    return family._place(hold(weights))
+    return family.place(hold(weights))
 
 
 def _same_box(first: Box | None, second: Box | None) -> Array:

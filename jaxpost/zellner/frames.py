@@ -116,7 +116,7 @@ class Framed(Adaptive):
 
     frame: Frame | None = None
 
-    def _peaks(self, weights: Array) -> tuple[Peak, Array]:
+    def peaks(self, weights: Array) -> tuple[Peak, Array]:
         assert self.frame is not None
         peak = Peak(self.frame.center, self.frame.scale, jnp.zeros(()), jnp.array(True))
         return jax.tree.map(lambda x: x[None], hold(peak)), jnp.int32(Status.OK)
