@@ -1,131 +1,277 @@
-"""Designs against stand-ins for RBesT and BayesPPD: SciPy sums, a NumPy Newton loop, and NUTS."""
+"""Designs"""
 
-import functools
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-from harness import Timing, heading, measure, row
-from scipy import special, stats
+from scipy import special
 
 import jaxpost as jp
+from benchmarks import design_peers as peers
+from benchmarks.harness import Job, Peer
 from jaxpost import design
+from jaxpost.models import Binomial, Normal, Poisson, Regression
+from jaxpost.rules import Fixed, Radius, RobustMixture
 
-N, DRIFT = 300, np.linspace(0.1, 0.6, 101)
+# A design takes no tracers.
+Eager = partial(Job, interfaces=("eager",))
+simulate = partial(design.simulate, progress=False)
+
+RADIUS = 0.1
+HISTORY, OTHER_HISTORY = {"events": 30, "n": 100}, {"events": 77, "n": 183}
 TRUTH = {"Intercept": -1.0, "treat": 0.5, "a": 0.5, "b": -0.3, "c": 0.2}
-BETA = np.array(list(TRUTH.values()))
-SUBJECTS, RADIUS = 400, 0.1
-
-rng = np.random.default_rng(0)
-X0 = np.column_stack([np.ones(SUBJECTS), np.zeros(SUBJECTS), rng.normal(size=(SUBJECTS, 3))])
-Y0 = 1.0 * (rng.random(SUBJECTS) < special.expit(X0 @ BETA))
-HISTORY = {"y": Y0, "a": X0[:, 2], "b": X0[:, 3], "c": X0[:, 4]}
-LOGISTIC = jp.models.Regression("y ~ treat + a + b + c", family="binomial")
+BETA, SUBJECTS = np.array(list(TRUTH.values())), 400
 
 
-def binary_design() -> design.TwoArm:
-    history, rule = {"events": 30, "n": 100}, jp.rules.Radius(RADIUS)
-    return design.TwoArm(jp.models.Binomial(), history, rule, n_control=N, n_treatment=N)
+def binary(history, n_control, n_treatment):
+    return design.TwoArm(Binomial(), history, Radius(RADIUS), n_control, n_treatment)
 
 
-def scipy_enumeration(nodes: int) -> np.ndarray:
-    """Bisect for every control outcome's a0 at once, then integrate every pair of posteriors."""
-    y = np.arange(N + 1.0)
-    a, b = 1 + y, 1 + N - y
-    low, high = np.zeros(N + 1), np.ones(N + 1)
-    for _ in range(45):
-        a0 = (low + high) / 2
-        c, d = a + 30 * a0, b + 70 * a0
-        slope = 30 * special.digamma(c) + 70 * special.digamma(d) - 100 * special.digamma(c + d)
-        inside = special.betaln(a, b) - special.betaln(c, d) + a0 * slope < RADIUS
-        low, high = np.where(inside, a0, low), np.where(inside, high, a0)
-    x, weights = special.roots_sh_legendre(nodes)
-    treated = stats.beta.pdf(x, a[:, None], b[:, None]) * weights
-    claims = stats.beta.cdf(x, c[:, None], d[:, None]) @ treated.T > 0.975
-    mass = stats.binom.pmf(y, N, DRIFT[:, None])
-    return ((mass @ claims) * mass).sum(1)
+def enumeration(history, sizes, control, treatment, nodes):
+    run = partial(peers.binary_power, history, RADIUS, *sizes, control, treatment, nodes)
+    return Peer(f"SciPy enumeration on {nodes:,} nodes", run)
 
 
-def one_trial(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    x = X0[rng.integers(SUBJECTS, size=SUBJECTS)]
-    x[SUBJECTS // 2 :, 1] = 1.0
-    return x, 1.0 * (rng.random(SUBJECTS) < special.expit(x @ BETA))
+def exact_jobs() -> Iterator[Job]:
+    drift = np.linspace(0.1, 0.6, 101)
+    headline = partial(Eager, run=lambda x: binary(HISTORY, 300, 300).power(x, x), inputs=(drift,))
+    yield headline(
+        "exact binary design, 300 an arm, radius, 101 drifts",
+        peers=[enumeration(HISTORY, (300, 300), drift, drift, 2000)],
+        tenfold=(np.linspace(0.1, 0.6, 1010),),
+        aim=250,
+        # Each arm's 242 likely outcomes, at 194 nodes and under 101 true values.
+        exponentials=2 * 242 * (194 + 101),
+    )
+    yield headline(
+        "the same, beside the fewest nodes that suffice",
+        peers=[enumeration(HISTORY, (300, 300), drift, drift, 200)],
+    )
+    for sizes, control, nodes in [((23, 41), 0.38, 40), ((1150, 870), drift[20:], 400)]:
+        yield Eager(
+            f"exact binary design, {sizes[0]:,} and {sizes[1]:,} subjects",
+            lambda x, sizes=sizes: binary(OTHER_HISTORY, *sizes).power(x, x + 0.07),
+            (control,),
+            [enumeration(OTHER_HISTORY, sizes, control, control + 0.07, nodes)],
+        )
+    counts, means = {"events": 52, "exposure": 71.0}, {"mean": 0.2, "n": 130}
+    for n, control in [(17, np.array([0.7])), (450, np.linspace(0.4, 1.2, 101))]:
+        for model, history, peer in [
+            (Poisson(), counts, Peer("SciPy enumeration", peers.count_power)),
+            (Normal(1.0), means, Peer("SciPy quadrature", peers.normal_power)),
+        ]:
+            trial = partial(design.TwoArm, model, history, Radius(RADIUS), n, n)
+            given = history, RADIUS, n, control, control + 0.15
+            yield Eager(
+                f"exact {type(model).__name__} design, {n} an arm, {len(control)} true values",
+                lambda x, trial=trial: trial().power(x, x + 0.15),
+                (control,),
+                [Peer(peer.name, partial(peer.run, *given))],
+            )
+    robust = partial(design.TwoArm, Binomial(), OTHER_HISTORY, RobustMixture(0.2), 90, 140)
+    yield Eager(
+        "every characteristic of a robust mixture, at 41 drifts",
+        lambda: robust().against_drift(np.linspace(-0.2, 0.2, 41), 0.15).to_numpy(),
+    )
+    yield Eager("assurance", lambda: robust().assurance(jp.Beta(40, 60), jp.Beta(30, 25)))
+    single = partial(design.OneArm, Binomial(), OTHER_HISTORY, Radius(RADIUS), 85, margin=0.4)
+    yield Eager("one arm, 101 true values", lambda x: single().power(x), (drift,))
 
 
-def numpy_newton(trials: int) -> float:
-    rng, claims = np.random.default_rng(1), 0
-    weight = np.repeat([1.0, 0.5], SUBJECTS)
-    for _ in range(trials):
-        x, y = one_trial(rng)
-        x, y, beta = np.vstack([x, X0]), np.append(y, Y0), BETA.copy()
-        for _ in range(25):
-            p = special.expit(x @ beta)
-            covariance = np.linalg.inv(x.T * (weight * p * (1 - p)) @ x)
-            step = covariance @ (weight * (y - p) @ x)
-            beta += step
-            if np.abs(step).max() < 1e-5:
-                break
-        claims += special.ndtr(beta[1] / np.sqrt(covariance[1, 1])) > 0.975
-    return claims / trials
+def choosing_jobs() -> Iterator[Job]:
+    nulls = np.linspace(0.3, 0.55, 401)
+    between = {"between": (nulls[0], nulls[-1])}
+    for sizes, nodes in [((45, 60), 60), ((410, 330), 220)]:
+        trial, given = partial(binary, OTHER_HISTORY, *sizes), (OTHER_HISTORY, RADIUS, *sizes)
+        errors = partial(peers.binary_power, *given, nulls, nulls, nodes)
+        yield Eager(
+            f"worst type I error, {sum(sizes)} subjects",
+            lambda trial=trial: trial().worst_type_one_error(**between).error,
+            peers=[Peer("SciPy enumeration", lambda errors=errors: errors().max())],
+        )
+        yield Eager(
+            f"calibrate a threshold, {sum(sizes)} subjects",
+            lambda trial=trial: design.calibrate(trial(), cap=0.025, **between).value,
+            peers=[
+                Peer(
+                    "SciPy bisection", partial(peers.binary_threshold, *given, nulls, 0.025, nodes)
+                )
+            ],
+        )
+    trial, truth = partial(binary, OTHER_HISTORY, 60, 60), {"control": 0.42, "treatment": 0.63}
+
+    def sized():
+        return design.sample_size(trial(), 0.8, **truth)
+
+    def scanned(sizes):
+        """With and without borrowing, told which sizes are worth a look."""
+        return [
+            peers.binary_power(OTHER_HISTORY, radius, n, n, *truth.values(), 30 + n // 2)[0]
+            for radius in (RADIUS, 0)
+            for n in sizes
+        ][: len(sizes)]
+
+    sizes = sized().sizes
+    yield Eager(
+        "sample size, and that without borrowing",
+        lambda: sized().powers,
+        peers=[Peer("SciPy enumerations", partial(scanned, sizes))],
+    )
+    yield Eager(
+        "calibrate a radius", lambda: design.calibrate(trial(), "radius", 0.04, **between).value
+    )
+    rules = [Radius(RADIUS), Fixed(0.5), RobustMixture(0.2)]
+    yield Eager(
+        "compare three rules", lambda: design.compare(trial(), rules, **between, **truth).to_numpy()
+    )
+    yield Eager(
+        "optimize radius, threshold and allocation",
+        lambda: design.optimize(trial(), cap=0.04, **between, **truth).power,
+    )
+    study = Path(__file__).parents[1] / "examples" / "hybrid_control.toml"
+    yield Eager(
+        "the hybrid-control study", partial(run_study, study), command=["design", str(study)]
+    )
+    past, now = np.linspace(10, 900, 100)[:, None], np.linspace(10, 400, 100)
+
+    def by_size():
+        a, b = 1 + 0.3 * now + 0 * past, 1 + 0.7 * now + 0 * past
+        return 1 - peers.beta_weight(a, b, 77 / 183 * past, 106 / 183 * past, RADIUS)
+
+    yield Eager(
+        "η at 10,000 pairs of sizes",
+        lambda n: design.eta_by_size(Binomial(), OTHER_HISTORY, HISTORY, n, now, Radius(RADIUS)),
+        (past,),
+        [Peer("SciPy bisection", by_size)],
+        tenfold=(np.linspace(10, 900, 1000)[:, None],),
+    )
 
 
-@jax.jit
-def nuts(key: jax.Array, x: jax.Array, y: jax.Array, a0: float) -> jax.Array:
-    """One compiled chain. It is handed its a0, and so is spared the search for it."""
+def run_study(path):
+    from jaxpost.cli.study_file import read_study
+    from jaxpost.cli.study_steps import exact_steps
 
-    def energy(beta: jax.Array) -> jax.Array:
-        now, past = x @ beta, X0 @ beta
-        return (jax.nn.softplus(now) - y * now).sum() + a0 * (
-            jax.nn.softplus(past) - Y0 * past
-        ).sum()
-
-    sampler = numpyro.infer.NUTS(potential_fn=energy)
-    chain = numpyro.infer.MCMC(sampler, num_warmup=500, num_samples=10_000, progress_bar=False)
-    chain.run(key, init_params=jnp.asarray(BETA))
-    return (chain.get_samples()[:, 1] > 0).mean()
+    return exact_steps(read_study(path), lambda step: None)[0].threshold
 
 
-def logistic(rule: jp.rules.Rule, decision: str, trials: int) -> design.Simulation:
-    half = SUBJECTS // 2
-    trial = design.RegressionTrial(LOGISTIC, HISTORY, rule, half, half, decision=decision)
-    return design.simulate(trial, trials, coefficients=TRUTH, progress=False)
+def simulation(name, trial, trials, truth, peer, read=lambda result: result.power.value, **rest):
+    """Any difference from the peer is mostly Monte Carlo error."""
+    return Eager(
+        f"{trials:,} {name}",
+        lambda count: read(simulate(trial(), count, **truth)),
+        (trials,),
+        [peer],
+        **{"tenfold": (10 * trials,)} | rest,
+    )
 
 
-def per_trial(timing: Timing, trials: int) -> Timing:
-    timing.seconds /= trials
-    return timing
+def conjugate_simulations() -> Iterator[Job]:
+    for trials in (2000, 500_000):
+        yield simulation(
+            "two-arm binary trials",
+            partial(binary, HISTORY, 300, 300),
+            trials,
+            {"control": 0.3, "treatment": 0.4},
+            Peer(
+                "NumPy draws", partial(peers.binary_trials, HISTORY, RADIUS, 300, 0.3, 0.4, trials)
+            ),
+        )
+    yield simulation(
+        "pairs of binary studies",
+        lambda: design.TwoStudies(Binomial(), 183, 90, Radius(RADIUS)),
+        20_000,
+        {"historical": 0.4, "current": 0.33},
+        Peer("NumPy draws", partial(peers.two_binary_studies, 183, 90, 0.4, 0.33, RADIUS, 20_000)),
+        lambda result: np.array([result.eta.value, result.coverage.value]),
+    )
+    own = design.Custom(
+        lambda key, effect: effect + jax.random.normal(key, (25,)),
+        lambda y: 5 * y.mean() > 2 * y.std(ddof=1),
+    )
+    peer = Peer("NumPy", partial(peers.t_tests, 25, 0.5, 200_000))
+    yield simulation("custom trials", lambda: own, 200_000, {"effect": 0.5}, peer)
 
 
-def main() -> None:
-    heading("Design")
-    job = "exact binary design, 300 an arm, radius, 101 drifts"
-    ours = measure(lambda: binary_design().power(control=DRIFT, treatment=DRIFT), 200)
-    row(job, "jaxpost", ours)
-    # The first is about five times as quick as RBesT. The second is trimmed to this one design.
-    for nodes in (2000, 200):
-        peer = measure(functools.partial(scipy_enumeration, nodes), 5)
-        error = np.abs(ours.value - peer.value).max()
-        row(job, f"SciPy enumeration, {nodes:,} nodes", peer, against=ours, error=error)
+def regression_simulations() -> Iterator[Job]:
+    rng, truth = np.random.default_rng(0), {"coefficients": TRUTH}
+    past = np.column_stack([np.ones(SUBJECTS), np.zeros(SUBJECTS), rng.normal(size=(SUBJECTS, 3))])
+    y = 1.0 * (rng.random(SUBJECTS) < special.expit(past @ BETA))
 
-    job = "a logistic trial, fixed a0, mode plus Wald"
-    ours = per_trial(measure(lambda: logistic(jp.rules.Fixed(0.5), "wald", 100_000), 2), 100_000)
-    peer = per_trial(measure(lambda: numpy_newton(5000), 2), 5000)
-    row(job + " (of 100,000)", "jaxpost", ours)
-    row(job, "NumPy Newton", peer, against=ours, error=abs(ours.value.power.value - peer.value))
+    def trial(response, family, outcomes, rule, n=SUBJECTS // 2, **options):
+        model = Regression(f"{response} ~ treat + a + b + c", family)
+        history = dict(zip("abc", past.T[2:], strict=True)) | outcomes
+        return partial(design.RegressionTrial, model, history, rule, n, n, **options)
 
-    job = "a logistic trial, radius, real posterior"
-    ours = per_trial(measure(lambda: logistic(jp.rules.Radius(RADIUS), "posterior", 512), 1), 512)
-    data, a0 = one_trial(np.random.default_rng(2)), 1 - ours.value.eta.value
-    peer = measure(lambda: nuts(jax.random.key(0), *data, a0), 2)
-    row(job + " (of 512)", "jaxpost", ours)
-    row(job, "NumPyro NUTS, 10,000 draws", peer, against=ours)
+    def chain(energy, current, outcomes, a0, trials, start=BETA):
+        run = partial(peers.nuts, energy, current, (past, outcomes), a0, start)
+        # One trial's posterior probability cannot be set against a power.
+        return Peer("NUTS, 10,000 draws a trial", run, trials, lambda *_: np.nan)
 
-    truth = {"control": 0.3, "treatment": 0.4}
-    ours = measure(lambda: design.simulate(binary_design(), 10**6, progress=False, **truth), 0)
-    error = abs(ours.value.power.value - binary_design().power(**truth))
-    row("a million conjugate trials", "jaxpost", ours, error=error)
+    # Four steps in float32 and one in float64, over the 800 distinct rows.
+    for n, trials, rest in [
+        (200, 20_000, {"aim": 10, "exponentials": 4000 * 20_000}),
+        (37, 1000, {}),
+    ]:
+        loop = partial(peers.wald_trials, past, y, 0.5, 2 * n, BETA, 1000)
+        yield simulation(
+            f"logistic trials of {2 * n}, fixed a0, mode plus Wald",
+            trial("y", "binomial", {"y": y}, Fixed(0.5), n, decision="wald"),
+            trials,
+            truth,
+            Peer("a NumPy Newton loop", loop, trials / 1000),
+            **rest,
+        )
+    yield simulation(
+        f"logistic trials of {SUBJECTS}, radius, real posterior",
+        trial("y", "binomial", {"y": y}, Radius(RADIUS)),
+        128,
+        truth,
+        chain(peers.logistic_energy, peers.logistic_trial(rng, past, SUBJECTS, BETA), y, 0.15, 128),
+        aim=100,
+        # An exp and a log for each of 800 rows, at 1,920 nodes.
+        exponentials=128 * 2 * 800 * 1920,
+    )
+    rare = BETA - [2.2, 0, 0, 0, 0]
+    few = 1.0 * (rng.random(SUBJECTS) < special.expit(past @ rare))
+    current = peers.logistic_trial(rng, past, SUBJECTS, rare)
+    yield simulation(
+        "such trials with 5% events",
+        trial("y", "binomial", {"y": few}, Radius(RADIUS)),
+        64,
+        {"coefficients": dict(zip(TRUTH, rare, strict=True))},
+        chain(peers.logistic_energy, current, few, 0.15, 64, rare),
+        tenfold=(),
+    )
+
+    def survival(x):
+        time = rng.exponential(np.exp(-x @ BETA))
+        return np.minimum(time, 2.0), 1.0 * (time < 2)
+
+    time, event = survival(past)
+    x = peers.draw_subjects(rng, past, SUBJECTS)
+    outcomes = {"time": time, "event": event}
+    yield simulation(
+        "exponential survival trials, fixed a0, real posterior",
+        trial("Surv(time, event)", "exponential", outcomes, Fixed(0.5), follow_up=2.0),
+        256,
+        truth,
+        chain(peers.exponential_energy, (x, survival(x)), (time, event), 0.5, 256),
+        tenfold=(),
+    )
+    level = past @ BETA + rng.normal(size=SUBJECTS)
+    yield simulation(
+        "linear trials of 120, fixed a0",
+        trial("y", "gaussian", {"y": level}, Fixed(0.5), 60),
+        10_000,
+        {"coefficients": TRUTH | {"sigma": 1.0}},
+        Peer("batched NumPy", partial(peers.linear_trials, past, level, 0.5, 120, BETA, 10_000)),
+    )
 
 
-if __name__ == "__main__":
-    main()
+def jobs() -> Iterator[Job]:
+    yield from exact_jobs()
+    yield from choosing_jobs()
+    yield from conjugate_simulations()
+    yield from regression_simulations()
