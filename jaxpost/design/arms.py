@@ -18,8 +18,10 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Estimate
 from jaxpost.models.summary import Summary, SummaryModel
+from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import entry, namespace
 from jaxpost.numerics.module import Module, static
+from jaxpost.rules import Fixed
 from jaxpost.rules.rule import Choice, Rule
 from jaxpost.status import Status
 
@@ -27,6 +29,7 @@ MAX_OUTCOMES = 20_000
 NEGLIGIBLE = 1e-14
 # Every call solves this many outcomes, so one compiled program serves every sample size.
 _CHUNK = 256
+_LEAST_EXPONENT = -45.0
 
 # True values: a vector of them, or a sampling prior of the arm's family with vector parameters.
 Truth = Any
@@ -78,6 +81,10 @@ class Arm(Module, abc.ABC):
         """Of each component."""
 
     @abc.abstractmethod
+    def unaided(self, outcomes: np.ndarray) -> tuple[Any, Any, Any]:
+        """`first`, `second` and `mean` of the posteriors that ignore history."""
+
+    @abc.abstractmethod
     def draw(self, key: Array, value: Array) -> Array: ...
 
     @abc.abstractmethod
@@ -96,6 +103,14 @@ class Arm(Module, abc.ABC):
 
     def attempt(self, outcomes: np.ndarray) -> tuple[Posteriors, np.ndarray]:
         """The posteriors, with the rule solved anew for each outcome, and their statuses."""
+        if isinstance(self.rule, Fixed) and not np.any(self.rule.a0):
+            # A compiled call would cost many times these few sums. It is left to explain failures.
+            with np.errstate(all="ignore"):
+                first, second, mean = self.unaided(outcomes)
+            if np.all((second > 0) & np.isfinite(second + mean) & (first > self.bounds[0])):
+                zeros = np.zeros((len(outcomes), 1))
+                found = zeros + 1, first[:, None], (zeros.T + second).T, mean, zeros[:, 0]
+                return Posteriors(*found), np.zeros(len(outcomes), np.int32)
         return in_chunks(lambda chunk: _fit(self, chunk), outcomes)
 
     def posteriors(self, outcomes: np.ndarray) -> Posteriors:
@@ -171,6 +186,10 @@ class Proportion(Discrete):
     def cdf(self, posteriors: Posteriors, x: float) -> np.ndarray:
         return special.betainc(posteriors.first, posteriors.second, x)
 
+    def unaided(self, outcomes: np.ndarray) -> tuple[Any, Any, Any]:
+        a, b = self.studies.prior.shapes
+        return a + outcomes, b + (self.n - outcomes), (a + outcomes) / (a + b + self.n)
+
     def draw(self, key: Array, value: Array) -> Array:
         return jax.random.binomial(key, self.n, value)
 
@@ -211,6 +230,11 @@ class Rate(Discrete):
 
     def cdf(self, posteriors: Posteriors, x: float) -> np.ndarray:
         return special.gammainc(posteriors.first, posteriors.second * x)
+
+    def unaided(self, outcomes: np.ndarray) -> tuple[Any, Any, Any]:
+        prior = self.studies.prior
+        shape, rate = prior.shape + outcomes, prior.rate + self.expected(1.0)
+        return shape, rate, shape / rate
 
     def draw(self, key: Array, value: Array) -> Array:
         return jax.random.poisson(key, self.expected(value)) * 1.0
@@ -259,6 +283,12 @@ class Mean(Arm):
     def cdf(self, posteriors: Posteriors, x: float) -> np.ndarray:
         return special.ndtr((x - posteriors.first) / posteriors.second)
 
+    def unaided(self, outcomes: np.ndarray) -> tuple[Any, Any, Any]:
+        prior, own = self.studies.prior, (self.n > 0) * self.likelihood_sd() ** -2
+        precision = prior.precision + own
+        mean = prior.precision / precision * prior.mean + own / precision * outcomes
+        return mean, precision**-0.5, mean
+
     def draw(self, key: Array, value: Array) -> Array:
         return value + self.se() * jax.random.normal(key)
 
@@ -287,14 +317,14 @@ class Mean(Arm):
 
 
 def exp_of_product(left: list[Any], right: np.ndarray) -> np.ndarray:
-    """`exp(Σ left[k][:, None] * right[k])`, with a floor that keeps out slow subnormal numbers."""
-    factors = np.column_stack(left)
-    result = np.empty((len(factors), right.shape[1]))
+    """`exp(Σ left[k][:, None] * right[k])`, whose many negligible entries are left at 0."""
+    factors = np.array(left).T
+    result = np.zeros((len(factors), right.shape[1]))
     # Small blocks stay in the cache, and BLAS starts no threads for them to compete with XLA's.
     size = max(2**17 // right.size, 1)
     for start in range(0, len(factors), size):
-        block = np.matmul(factors[start : start + size], right, out=result[start : start + size])
-        np.exp(np.maximum(block, -200.0, out=block), out=block)
+        block = factors[start : start + size] @ right
+        np.exp(block, out=result[start : start + size], where=block > _LEAST_EXPONENT)
     return result
 
 
@@ -302,7 +332,7 @@ def in_chunks(fn: Callable[[Any], Any], rows: Any) -> Any:
     """Apply a compiled function of `_CHUNK` rows to any number of them."""
     count = len(jax.tree.leaves(rows)[0])
     padded = np.minimum(np.arange(count + -count % _CHUNK), count - 1).reshape(-1, _CHUNK)
-    parts = [fn(jax.tree.map(lambda x, chunk=chunk: x[chunk], rows)) for chunk in padded]
+    parts = [fn(take(rows, chunk)) for chunk in padded]
     return jax.tree.map(lambda *xs: np.concatenate(xs)[:count], *parts)
 
 

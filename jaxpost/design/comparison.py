@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpost.design.calibration import calibrate
-from jaxpost.design.trial import Range, Trial, one_design
+from jaxpost.design.member import ErrorCurve, Range
+from jaxpost.design.trial import Trial, one_design
 from jaxpost.errors import JaxpostError
 from jaxpost.rules import Fixed, Rule
 
@@ -47,7 +48,7 @@ def compare(
     for name, rule in {ALONE: Fixed(0.0), **rules}.items():
         variant = trial.replace(rule=rule)
         design = variant.only("compare")
-        worst, at = design.worst(*ends)
+        worst, at = ErrorCurve(design, ends).worst()
         matched = alone
         if name != ALONE:
             matched = calibrate(alone, cap=np.clip(worst, 1e-8, 1 - 1e-8), between=ends).trial

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpost.design.member import Design
 from jaxpost.design.settings import finite, single, whole
-from jaxpost.design.trial import Characteristics, Design, Trial
+from jaxpost.design.trial import Characteristics, Trial
 from jaxpost.models import Model
 from jaxpost.rules import Rule
 

@@ -3,6 +3,7 @@
 A rule has kinks, as where a radius stops binding, so panels split until they resolve them.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from scipy import special
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import Normal
 from jaxpost.design.arms import Mean, Posteriors, Truth, in_chunks
-from jaxpost.design.sums import average, in_blocks
+from jaxpost.design.sums import Exceeds, average, in_blocks
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
 
@@ -37,8 +38,10 @@ class _Panels(NamedTuple):
         mean, sd = (x[:, None] for x in arm.sampling(truth))
         weights = np.outer(self.points[:, -1] - self.points[:, 0], _WEIGHTS).ravel()
         z = (self.points.ravel() - mean) / sd
-        mass = weights * np.exp(-np.minimum(z**2, 400.0) / 2)
-        return mass / mass.sum(1, keepdims=True)
+        mass = np.exp(-0.5 * z**2, out=np.zeros_like(z), where=np.abs(z) < _REACH + 1)
+        mass *= weights
+        mass *= 1 / mass.sum(1, keepdims=True)
+        return mass
 
     def positive(self, function: int) -> tuple[np.ndarray, np.ndarray]:
         """The starts and ends of the stretches on which a function is positive."""
@@ -58,10 +61,14 @@ class _Panels(NamedTuple):
         return starts, ends
 
 
-def exceeds(
-    arms: Sequence[Mean], truths: Sequence[Truth], margin: float, levels: Sequence[float]
+def tabulate(arms: Sequence[Mean], span: Sequence[Truth], margin: float) -> Exceeds:
+    """As `sums.tabulate`. Here the panels depend on the level, and so nothing is shared."""
+    return functools.partial(_exceeds, arms, margin)
+
+
+def _exceeds(
+    arms: Sequence[Mean], margin: float, truths: Sequence[Truth], levels: Sequence[float]
 ) -> np.ndarray:
-    """As `sums.exceeds`."""
     if len(arms) == 1:
         return np.array([_one_arm(arms[0], truths[0], margin, level) for level in levels])
     control, treatment = arms
@@ -76,14 +83,14 @@ def exceeds(
         means = np.array([_quantile(posteriors, sd, level) for level in levels]) + margin
         return (means - found.mean[0]) / (slope * treatment.se())
 
-    panels = _tabulate(needed, control, truths[0], max_rise=5.0)
+    panels = _resolve(needed, control, truths[0], max_rise=5.0)
     boundaries = origin + treatment.se() * panels.values.reshape(len(levels), 1, -1)
 
     def total(truths: Sequence[Truth]) -> np.ndarray:
         mean, spread = (x[:, None] for x in treatment.sampling(truths[1]))
-        return np.vecdot(
-            panels.mass(control, truths[0]), special.ndtr((mean - boundaries) / spread)
-        )
+        mass = panels.mass(control, truths[0])
+        z = (mean - boundaries) / spread
+        return np.vecdot(mass, special.ndtr(z, out=z, where=mass > 0))
 
     return in_blocks(total, list(truths), boundaries.size)
 
@@ -96,7 +103,7 @@ def moments(arm: Mean, values: np.ndarray) -> np.ndarray:
         found = arm.posteriors(outcomes)
         return np.array([found.mean / arm.se(), found.borrowed / subjects])
 
-    panels = _tabulate(summaries, arm, values)
+    panels = _resolve(summaries, arm, values)
     mean, borrowed = panels.values.reshape(2, -1)
     return in_blocks(
         lambda x: average(panels.mass(arm, x), mean * arm.se(), borrowed * subjects, x),
@@ -109,7 +116,7 @@ def _one_arm(arm: Mean, truth: Truth, margin: float, level: float) -> np.ndarray
     def excess(outcomes: np.ndarray) -> np.ndarray:
         return (_quantile(arm.posteriors(outcomes), 0.0, 1 - level)[None] - margin) / arm.se()
 
-    starts, ends = _tabulate(excess, arm, truth).positive(0)
+    starts, ends = _resolve(excess, arm, truth, pointwise=True).positive(0)
 
     def total(truth: Truth) -> np.ndarray:
         mean, sd = (x[:, None] for x in arm.sampling(truth))
@@ -132,10 +139,18 @@ def _mixture_quantile(parts: Sequence[Array], level: float) -> Array:
     return Mixture(weights, Normal(means, sds))._quantile(jnp.full(1, level))[:, 0]
 
 
-def _tabulate(
-    fn: Callable[[np.ndarray], np.ndarray], arm: Mean, truth: Truth, max_rise: float = np.inf
+def _resolve(
+    fn: Callable[[np.ndarray], np.ndarray],
+    arm: Mean,
+    truth: Truth,
+    *,
+    max_rise: float = np.inf,
+    pointwise: bool = False,
 ) -> _Panels:
-    """`fn`, in units where 1 matters, wherever the outcome is likely under some truth."""
+    """`fn`, in units where 1 matters, wherever the outcome is likely under some truth.
+
+    Unless its values are wanted `pointwise`, a panel's error counts in proportion to its width.
+    """
     mean, sd = arm.sampling(truth)
     width = 2.5 * arm.se()
     ends = np.unique(np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width]), axis=1)
@@ -148,7 +163,8 @@ def _tabulate(
         values = fn(points.ravel()).reshape(-1, *points.shape)
         tail = np.abs(values @ _TO_SERIES[-2:].T).max(-1)
         rounding = 1e-14 * (np.abs(values).max(-1) + np.abs(left) / arm.se())
-        resolved = ((tail < _TOLERANCE + rounding) & (np.ptp(values, -1) < max_rise)).all(0)
+        allowed = _TOLERANCE * (1 if pointwise else 4**splits) + rounding
+        resolved = ((tail < allowed) & (np.ptp(values, -1) < max_rise)).all(0)
         # The narrowest panels hold too little probability to matter, even across a jump.
         resolved |= splits == _MAX_SPLITS
         done.append(_Panels(points[resolved], values[:, resolved]))

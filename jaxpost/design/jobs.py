@@ -15,10 +15,10 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.parametric import Parametric
-from jaxpost.design.settings import finite, pick
+from jaxpost.design.settings import batch_of, finite, pick
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape
-from jaxpost.numerics.boundary import common_shape, entry
+from jaxpost.numerics.boundary import entry
 from jaxpost.numerics.module import Module
 from jaxpost.status import Status
 
@@ -133,9 +133,9 @@ def scenarios(
     named = {
         jax.tree_util.keystr(path, simple=True, separator=" "): np.shape(x) for path, x in paths
     }
-    shape = common_shape(**{name: s for name, s in (named | shapes).items() if s})
-    if not 0 < np.prod(shape) <= 100_000:
-        raise JaxpostError(f"Give from 1 to 100,000 scenarios, not a batch of shape {shape}.")
+    shape = batch_of(named | shapes, "scenarios")
+    if 0 in shape:
+        raise JaxpostError(f"The scenarios are an empty batch of shape {shape}. Give at least one.")
     jobs = np.empty(shape, object)
     for index in np.ndindex(shape):
         jobs[index] = build(shape, index, pick(truth, shape, index))

@@ -11,8 +11,9 @@ from scipy.special import ndtr
 from jaxpost.design.arms import Arm, Mean, Posteriors, Proportion
 from jaxpost.design.difference import overlap
 from jaxpost.design.jobs import Job, Values, realize, scenarios
+from jaxpost.design.member import TIE, Design
 from jaxpost.design.settings import pick
-from jaxpost.design.trial import TIE, Design, Trial
+from jaxpost.design.trial import Trial
 from jaxpost.numerics.batching import Shape, take
 
 

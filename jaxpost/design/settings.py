@@ -1,5 +1,6 @@
 """Check a design's settings, and take a batch of them apart into single designs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,21 @@ from jaxpost.borrowing.hypothesis import require_probability
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Model
 from jaxpost.numerics.batching import Shape
-from jaxpost.numerics.boundary import checked, has_tracers
+from jaxpost.numerics.boundary import checked, common_shape, has_tracers
 from jaxpost.rules import Fixed, Normalized, Radius, RobustMixture, Rule
 from jaxpost.rules.rule import Studies
 
+MAX_MEMBERS = 100_000
 # The settings of a rule whose last axis indexes a list of studies.
 _PER_STUDY = ("a0", "a0_at_ends", "prior")
+
+
+def batch_of(shapes: Mapping[str, Shape], what: str) -> Shape:
+    """The shape that these broadcast to. Each member becomes an object, so they must be few."""
+    shape = common_shape(**{name: shape for name, shape in shapes.items() if shape})
+    if math.prod(shape) > MAX_MEMBERS:
+        raise JaxpostError(f"Give at most {MAX_MEMBERS:,} {what}, not a batch of shape {shape}.")
+    return shape
 
 
 def pick(tree: Any, shape: Shape, index: Shape, event_ndim: int = 0) -> Any:

@@ -9,8 +9,9 @@ from scipy.special import ndtri
 
 from jaxpost.design.arms import Discrete, Truth
 from jaxpost.design.calibration import calibrate, candidates
+from jaxpost.design.member import Design, Range
 from jaxpost.design.settings import probability, single, whole
-from jaxpost.design.trial import Design, Range, Trial, one_design
+from jaxpost.design.trial import Trial, one_design
 from jaxpost.errors import JaxpostError
 
 LARGEST, _MAX_ROUNDS = 100_000, 20

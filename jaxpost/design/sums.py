@@ -1,5 +1,6 @@
 """Operating characteristics of counts, as sums over every likely outcome."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,33 +10,43 @@ import numpy as np
 from jaxpost.design.arms import Discrete, Proportion, Truth
 from jaxpost.design.difference import overlap
 from jaxpost.numerics.batching import take
-from jaxpost.numerics.devices import block_elements
+
+# Few enough numbers to stay in the cache.
+_BLOCK = 2**15
+
+Exceeds = Callable[[Sequence[Truth], Sequence[float]], np.ndarray]
+"""The chance that P(effect > margin | data) is above each level, with shape (level, truth)."""
 
 
-def exceeds(
-    arms: Sequence[Discrete], truths: Sequence[Truth], margin: float, levels: Sequence[float]
-) -> np.ndarray:
-    """The chance that P(effect > margin | data) is above each level, with shape (level, truth)."""
-    outcomes = [arm.outcomes(truth) for arm, truth in zip(arms, truths, strict=True)]
-    posteriors = [arm.posteriors(events) for arm, events in zip(arms, outcomes, strict=True)]
+def tabulate(arms: Sequence[Discrete], span: Sequence[Truth], margin: float) -> Exceeds:
+    """Analyse each outcome once, for all levels and for all truths within the range of `span`."""
+    outcomes = list(map(Discrete.outcomes, arms, span))
+    posteriors = list(map(Discrete.posteriors, arms, outcomes))
     if len(arms) == 1:
-        # A rule that depends on the data need not give a single boundary.
-        above = 1.0 * (arms[0].above(posteriors[0], margin) > np.array(levels)[:, None, None])
-        return in_blocks(
-            lambda truth: np.vecdot(above, arms[0].pmf(truth, outcomes[0])),
-            truths[0],
-            len(outcomes[0]),
-        )
+        return functools.partial(_one_arm, arms[0], outcomes[0], arms[0].above(*posteriors, margin))
     table = overlap(posteriors[0], posteriors[1], margin, isinstance(arms[0], Proportion))
-    boundaries = [table.boundary(level) for level in levels]
+    boundary = functools.cache(table.boundary)
 
-    def total(truths: Sequence[Truth]) -> np.ndarray:
+    def total(levels: Sequence[float], truths: Sequence[Truth]) -> np.ndarray:
         control, treatment = map(Discrete.pmf, arms, truths, outcomes)
         at_least = np.zeros((len(treatment), treatment.shape[1] + 1))
         np.cumsum(treatment[:, ::-1], 1, out=at_least[:, -2::-1])
-        return np.array([np.vecdot(control, at_least[:, first]) for first in boundaries])
+        return np.array([np.vecdot(control, at_least.take(boundary(x), 1)) for x in levels])
 
-    return in_blocks(total, list(truths), max(map(len, outcomes)))
+    cost = max(map(len, outcomes))
+    return lambda truths, levels: in_blocks(functools.partial(total, levels), list(truths), cost)
+
+
+def _one_arm(
+    arm: Discrete,
+    outcomes: np.ndarray,
+    probabilities: np.ndarray,
+    truths: Sequence[Truth],
+    levels: Sequence[float],
+) -> np.ndarray:
+    # A rule that depends on the data need not give a single boundary.
+    above = 1.0 * (probabilities > np.array(levels)[:, None, None])
+    return in_blocks(lambda x: np.vecdot(above, arm.pmf(x, outcomes)), truths[0], len(outcomes))
 
 
 def moments(arm: Discrete, values: np.ndarray) -> np.ndarray:
@@ -56,6 +67,8 @@ def average(
 
 def in_blocks(fn: Callable[[Any], np.ndarray], truths: Any, cost: int) -> np.ndarray:
     """Bound the memory of `fn`, which makes `cost` numbers for each truth. Truths go last."""
-    count, size = len(jax.tree.leaves(truths)[0]), max(block_elements() // cost, 1)
+    count, size = len(jax.tree.leaves(truths)[0]), max(_BLOCK // cost, 16)
+    if count <= size:
+        return fn(truths)
     blocks = [fn(take(truths, slice(start, start + size))) for start in range(0, count, size)]
     return np.concatenate(blocks, -1)

@@ -2,6 +2,7 @@
 
 import abc
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,9 +13,10 @@ from jaxpost import models
 from jaxpost.borrowing.borrow import read
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
-from jaxpost.design import integrals, sums
-from jaxpost.design.arms import MAX_OUTCOMES, Arm, Mean, Proportion, Rate, Truth
+from jaxpost.design.arms import Arm, Mean, Proportion, Rate, Truth
+from jaxpost.design.member import Design, ErrorCurve, Range
 from jaxpost.design.settings import (
+    batch_of,
     check_rule,
     finite,
     named,
@@ -31,10 +33,7 @@ from jaxpost.numerics.batching import Shape, take
 from jaxpost.numerics.boundary import common_shape
 from jaxpost.rules import Fixed
 
-# A posterior probability this near the threshold equals it, and so is no claim.
-TIE = 1e-10
-
-Range = tuple[float, float]
+MAX_VALUES = 10_000_000
 
 
 class Characteristics(NamedTuple):
@@ -55,117 +54,6 @@ class Worst(NamedTuple):
     at: np.ndarray
     low: np.ndarray
     high: np.ndarray
-
-
-class Design(NamedTuple):
-    """One member of a batch. The first arm borrows, and the effect is the last less any other."""
-
-    arms: tuple[Arm, ...]
-    threshold: float
-    margin: float
-    sign: int
-
-    @property
-    def method(self) -> Any:
-        return integrals if isinstance(self.arms[0], Mean) else sums
-
-    def power(self, *truths: Truth) -> np.ndarray:
-        level = self.threshold + TIE if self.sign > 0 else 1 - self.threshold - TIE
-        above = self.method.exceeds(self.arms, truths, self.margin, [level])[0]
-        return np.clip(above if self.sign > 0 else 1 - above, 0.0, 1.0)
-
-    def resized(self, *sizes: float) -> "Design":
-        arms = (arm.replace(n=np.float64(n)) for arm, n in zip(self.arms, sizes, strict=True))
-        return self._replace(arms=tuple(arms))
-
-    def characteristics(self, level: float, *values: np.ndarray) -> np.ndarray:
-        bias, mse, borrowed = self.method.moments(self.arms[0], values[0])
-        effects = values[0]
-        if len(values) == 2:
-            own_bias, own_mse, _ = self.method.moments(self.arms[1], values[1])
-            bias, mse = own_bias - bias, own_mse + mse - 2 * own_bias * bias
-            # Effects that differ only by rounding share their work.
-            unit = 2.0 ** np.floor(np.log2(1e-13 * np.abs(values).max() + 1e-300))
-            effects = np.round((values[1] - values[0]) / unit) * unit
-        # An interval covers the effect if the posterior probability above it is not extreme.
-        tails, coverage = [(1 - level) / 2 - TIE, (1 + level) / 2 + TIE], np.zeros(len(effects))
-        for effect in np.unique(effects):
-            same = effects == effect
-            low, high = self.method.exceeds(self.arms, take(values, same), effect, tails)
-            coverage[same] = low - high
-        return np.array([self.power(*values), bias, mse, coverage, borrowed])
-
-    def historical_estimate(self) -> float:
-        totals, sizes = self.arms[0].history()
-        if not sizes.sum() > 0:
-            raise JaxpostError("Without history there is no drift. Give the true values instead.")
-        return totals.sum() / sizes.sum()
-
-    def null_range(self) -> Range:
-        """The first arm's values at which the claim can be false."""
-        low, high = self.arms[0].bounds
-        if len(self.arms) == 1:
-            return (low, self.margin) if self.sign > 0 else (self.margin, high)
-        if self.sign > 0:
-            return max(low, low - self.margin), high
-        return low, min(high, high - self.margin)
-
-    def type_one_error(self, values: np.ndarray) -> np.ndarray:
-        """At the null's edge, where it is largest. NaN where the claim is bound to be true."""
-        low, high = self.null_range()
-        null, errors = (values >= low) & (values <= high), np.full(len(values), np.nan)
-        truths = [values[null], np.clip(values[null] + self.margin, *self.arms[0].bounds)]
-        if null.any():
-            errors[null] = self.power(*truths[: len(self.arms)])
-        return errors
-
-    def search_range(self, drift: Range | None, between: Range | None) -> Range:
-        if drift is not None and between is not None:
-            raise JaxpostError("Give the range as drift or as between, not as both.")
-        if drift is not None:
-            low, high = self.historical_estimate() + _range(drift, "drift")
-        else:
-            low, high = self._whole_range() if between is None else _range(between, "between")
-        null = np.clip(self.null_range(), *self.arms[0].bounds)
-        if max(low, null[0]) > min(high, null[1]):
-            raise JaxpostError(
-                f"The claim is true for every value from {low:g} to {high:g}, so there is no type "
-                f"I error. Give a range that reaches into {null[0]:g} to {null[1]:g}."
-            )
-        return max(low, null[0]), min(high, null[1])
-
-    def _whole_range(self) -> Range:
-        """Where the parameter has no bound, a range that reaches far beyond any history."""
-        arm = self.arms[0]
-        totals, sizes = arm.history()
-        center = totals.sum() / sizes.sum() if sizes.sum() > 0 else 0.0
-        if isinstance(arm, Mean):
-            reach = 1e4 * arm.se() + abs(self.margin) + abs(center) * (len(self.arms) == 1)
-            return center - reach, center + reach
-        if isinstance(arm, Rate):
-            exposure = max(each.expected(1.0) for each in self.arms)
-            high = max(10 * center, 100 / exposure) + abs(self.margin)
-            return 0.0, min(high, 0.8 * MAX_OUTCOMES / exposure)
-        return arm.bounds
-
-    def worst(self, low: float, high: float, give_up: float = 1.0) -> tuple[float, float]:
-        """The largest type I error and its place, or the first that is found above `give_up`.
-
-        It takes a scan, and then ever closer looks at the highest peaks.
-        """
-        largest = max(self.arms, key=lambda arm: arm.n)
-        values = self.arms[0].replace(n=largest.n).scan(low, high).clip(low, high)
-        errors = self.type_one_error(values)
-        padded = np.pad(errors, 1, constant_values=-1)
-        peaks = np.flatnonzero((errors >= padded[:-2]) & (errors >= padded[2:]))
-        best = peaks[np.argsort(-errors[peaks])[:4]]
-        rows, values = np.arange(len(best)), np.tile(values, (len(best), 1))
-        for _ in range(3 * (errors.max() <= give_up)):
-            ends = (values[rows, np.clip(best + k, 0, values.shape[1] - 1)] for k in (-1, 1))
-            values = np.linspace(*ends, 25, axis=1)  # type: ignore[call-overload]
-            errors = self.type_one_error(values.ravel()).reshape(values.shape)
-            best = errors.argmax(1)
-        return errors.max(), values.ravel()[errors.argmax()]
 
 
 class Trial(abc.ABC):
@@ -208,7 +96,7 @@ class Trial(abc.ABC):
         shapes |= dict(zip(self.size_names, map(np.shape, sizes), strict=True))
         shapes |= {f"term {k}": term.batch_shape for k, term in enumerate((prior, *studies.terms))}
         shapes |= {"threshold": threshold.shape, "margin": margin.shape, "sigma": np.shape(unit)}
-        self.shape: Shape = common_shape(**{name: s for name, s in shapes.items() if s})
+        self.shape: Shape = batch_of(shapes, "designs")
         self.members: list[Design] = []
         likelihood = self.model.replace(prior=None)  # A foreign prior cannot pass through jit.
         for index in np.ndindex(self.shape):
@@ -251,7 +139,7 @@ class Trial(abc.ABC):
 
         def search(design: Design) -> tuple[float, ...]:
             ends = design.search_range(drift, between)
-            return *design.worst(*ends), *ends
+            return *ErrorCurve(design, ends).worst(), *ends
 
         return Worst(*self._for_each(search))
 
@@ -322,16 +210,24 @@ class Trial(abc.ABC):
     def _broadcast(self, truths: list[Truth]) -> tuple[Shape, list[Truth]]:
         shapes = (np.shape(jax.tree.leaves(truth)[0]) for truth in truths)
         shape = common_shape(**dict(zip(self.truth_names, shapes, strict=False)), design=self.shape)
+        if math.prod(shape) > MAX_VALUES:
+            raise JaxpostError(
+                f"The true values and the designs broadcast to shape {shape}, which is over the "
+                f"limit of {MAX_VALUES:,} in one call. Ask for fewer at a time."
+            )
         return shape, jax.tree.map(lambda x: np.broadcast_to(x, shape), truths)
 
     def _evaluate(self, fn: Callable[..., np.ndarray], given: Sequence[Any], *size: int) -> Any:
         """`fn(design, *vectors of truths)`, broadcast over the designs and the truths."""
         shape, truths = self._broadcast(list(map(self.check_truth, given, self.truth_names)))
-        owners = np.broadcast_to(np.arange(len(self.members)).reshape(self.shape), shape)
-        result = np.empty(size + shape)
-        for index, design in enumerate(self.members if result.size else ()):
-            result[..., owners == index] = fn(design, *take(truths, owners == index))
-        return result[()]
+        result = np.empty((*size, math.prod(shape)))
+        if result.size:
+            owners = np.broadcast_to(np.arange(len(self.members)).reshape(self.shape), shape)
+            places = np.argsort(owners, None, stable=True).reshape(len(self.members), -1)
+            truths = jax.tree.map(np.ravel, truths)
+            for design, own in zip(self.members, places, strict=True):
+                result[..., own] = fn(design, *take(truths, own))
+        return result.reshape(size + shape)[()]
 
     def _characteristics(self, level: float, *values: Any) -> Characteristics:
         level = single(probability(level, "level"), "level")
@@ -378,10 +274,3 @@ def _kind_of_arm(model: Any, sigma: Any, exposure: Any) -> tuple[type[Arm], np.n
         return Mean, finite(model.noise.sigma(0, None) if sigma is None else sigma, "sigma", 1e-150)
     kind = Rate if isinstance(model, models.Poisson) else Proportion
     return kind, finite(1.0 if exposure is None else exposure, "exposure", 1e-150)
-
-
-def _range(ends: Any, name: str) -> np.ndarray:
-    pair = finite(ends, name)
-    if pair.shape != (2,) or pair[0] > pair[1]:
-        raise JaxpostError(f"{name} must be a pair (low, high), not {ends!r:.60}.")
-    return pair

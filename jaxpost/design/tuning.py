@@ -14,8 +14,9 @@ from scipy.special import ndtri
 from jaxpost.design.arms import Arm, Discrete
 from jaxpost.design.calibration import calibrate
 from jaxpost.design.exact import TwoArm
+from jaxpost.design.member import Range
 from jaxpost.design.settings import probability, single
-from jaxpost.design.trial import Range, Worst, one_design
+from jaxpost.design.trial import Worst, one_design
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
 from jaxpost.rules import Radius
