@@ -123,7 +123,7 @@ def _begin(start: Array) -> _Search:
 
 
 def minimize(
-    gaps: Array, log_base: Array, log_guide: Array, limit: float, rounding: Array
+    gaps: Array, log_base: Array, log_guide: Array, limit: float, rounding: Array, free: Array
 ) -> Minimum:
     """Find the multipliers.
 
@@ -133,13 +133,14 @@ def minimize(
         log_guide: that under a rough guess of the answer, which gives the basis and the start.
         limit: nodes with an orthonormal function larger than this are left out.
         rounding: how far it has left each target uncertain.
+        free: how many of the multipliers are sought. The later ones stay 0.
     """
     live = jnp.isfinite(log_base) & jnp.all(jnp.abs(gaps) < 1e100, 0)
     gaps = jnp.where(live, gaps, 0.0)
     guide = jax.nn.softmax(jnp.where(live, log_guide, -jnp.inf))
     basis, spreads = _orthonormalize(gaps, guide), jnp.sqrt(gaps**2 @ guide)
     independent = jnp.all(jnp.abs(basis) @ spreads < 1e12)
-    features = basis @ gaps
+    features = basis * (jnp.arange(len(gaps)) < free)[:, None] @ gaps
     size = jnp.sqrt(((features - (features @ guide)[:, None]) ** 2).sum(0))
     # Start from the multipliers that imitate the guide best, by least squares.
     excess = jnp.where(live & (guide > 0), log_base - log_guide, 0.0)

@@ -4,32 +4,33 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.term import Term
+from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.combine import Accuracy, first_effort
 from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
 from jaxpost.numerics.module import static
-from jaxpost.status import Status, raise_on_failure, void
-from jaxpost.zellner.frames import LEVELS, Frame, Plan, has_own_nodes, place
+from jaxpost.status import Status, raise_on_failure, void, worst
+from jaxpost.zellner.attempts import attempt, retry
+from jaxpost.zellner.factored import Factored
+from jaxpost.zellner.frames import LEVELS, MAX_PRODUCT, Frame, Plan, has_own_nodes, place
 from jaxpost.zellner.inputs import Input, map_inputs
-from jaxpost.zellner.matching import Match, Problem, match
+from jaxpost.zellner.matching import Problem
 from jaxpost.zellner.moments import Tilt
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.problems import Problems, read_problems
 
 # From this many problems, it pays to try few nodes first and to repeat the failures.
 _MANY = 256
-_NEAR = 1e-3
 _INACCURATE = (
     "The moments could not be matched to the tolerance. If a moment function or the prior has a "
     "kink or a jump, loosen `tol`; if it is zero or NaN somewhere, declare the bounds with "
-    "`support=`. Moments very near the limit of what is possible are beyond the quadrature."
+    "`support=`. Otherwise the moments are very near the limit of what is possible, or the answer "
+    "has a faint mode too far out to resolve, which a bounded support rules out."
 )
 
 
@@ -48,6 +49,9 @@ class MaxEnt(Output):
 
     @computed
     def posterior(self) -> Distribution:
+        return self._on_nodes()
+
+    def _on_nodes(self) -> Distribution:
         def family(terms: Sequence[Term], frame: Frame) -> Any:
             return place(terms, frame, self._plan.fine)
 
@@ -86,6 +90,16 @@ class MaxEnt(Output):
         return constants - origin[..., None] * np.array([0.0, 1.0]), status
 
 
+class _Independent(MaxEnt):
+    """Nothing ties the coordinates together, so each has been solved as a scalar."""
+
+    _parts: MaxEnt
+
+    @computed
+    def posterior(self) -> Distribution:
+        return Factored(**self._on_nodes()._fields(), margins=self._parts.posterior)
+
+
 def maxent(
     moments: ArrayLike,
     support: Any = None,
@@ -111,58 +125,54 @@ def maxent(
         about: the powers are of θ - `about`, which keeps their digits when the mean is far from 0.
         init: a point near the mass. It gives θ its shape if neither prior nor support does.
         tol: the error allowed in each moment, relative to its function's spread. The default is
-            1e-9 for up to three coordinates, and 1e-2 beyond.
+            1e-9, or 1e-2 for more than three coordinates with a prior or with `functions`.
         level: how fine the quadrature starts, from 0 to 3. See `jaxpost.path`, also for `throw`.
     """
     problems = read_problems(real(moments, "moments"), support, prior, functions, about, init)
-    shape = common_shape(moments=problems.moments.shape, prior=problems.prior.shape)
-    term, traced = problems.prior.term, is_traced()
+    term = problems.prior.term
     if tol is not None or level is not None:
         first_effort([term], Accuracy(tol, level), final=True)  # Refuses bad values.
+    if term.layout.size > MAX_PRODUCT and problems.of_powers and isinstance(term, Flat):
+        out = _join(problems, _solve(problems.by_coordinate(), tol, level, throw))
+    else:
+        out = _solve(problems, tol, level, throw)
+    if throw and not is_traced():
+        raise_on_failure(out.status, lambda cause, _: {Status.INACCURATE: _INACCURATE}.get(cause))
+    return out
+
+
+def _solve(problems: Problems, tol: float | None, level: int | None, throw: bool) -> MaxEnt:
+    shape = common_shape(moments=problems.moments.shape, prior=problems.prior.shape)
+    term, traced = problems.prior.term, is_traced()
     size = term.layout.size
-    tolerance = tol or (1e-9 if size <= 3 else 1e-2)
     level = min(int(traced or math.prod(shape) < _MANY) if level is None else level, LEVELS - 1)
-    plan = Plan.at(level, size, tolerance)
-    found = _match(problems, plan)
+    plan = Plan.at(level, size, tol or (1e-9 if size <= MAX_PRODUCT else 1e-2))
+    found = attempt(problems, plan)
     if traced:
-        problems = Problems(*(part.padded(len(shape)) for part in problems))
+        problems = problems.padded(len(shape))
     elif not has_own_nodes(term) and found.status.any():
-        found, plan = _retry(problems, found, plan, level)
+        found, plan = retry(problems, found, plan, level)
     report = found.status, found.error, found.log_integral, Accuracy(tol and max(tol, 1e-6)), throw
-    if throw and not traced:
-        raise_on_failure(found.status, lambda cause, _: {Status.INACCURATE: _INACCURATE}.get(cause))
     return MaxEnt(*report, found.raw_multipliers, problems, found.multipliers, found.frame, plan)
 
 
+def _join(problems: Problems, parts: MaxEnt) -> MaxEnt:
+    size = problems.prior.term.layout.size
+    status, error, log_integral, raw, multipliers, frame = _over_coordinates(parts)
+    accuracy, throw = parts._accuracy, parts._throw
+    problems = problems.padded(status.ndim) if is_traced() else problems
+    solution = raw, problems, multipliers, frame, Plan.at(1, size, parts._plan.tolerance)
+    return _Independent(status, error, log_integral, accuracy, throw, *solution, parts)
+
+
 @entry
-def _match(problems: Problems, plan: Plan) -> Match:
-    count = math.prod(problems.event_shape)
-    return problems.map(lambda problem: match(problem, plan), cost=16 * count * plan.coarse.count)
-
-
-def _retry(problems: Problems, found: Match, plan: Plan, level: int) -> tuple[Match, Plan]:
-    """Solve the failures again on ever more nodes. Also gives the finest plan that helped."""
-    shape, found = found.status.shape, jax.tree.map(np.array, found)
-    for finer in range(level + 1, LEVELS):
-        # The last level adds nodes but no reach, so it mends only a near miss.
-        wider = finer < LEVELS - 1
-        unattained = (found.status == Status.UNATTAINED_MOMENTS) & wider
-        missed = (found.status == Status.INACCURATE) & (wider | (found.error < _NEAR))
-        if not (failed := unattained | missed).any():
-            break
-        attempt = Plan.at(finer, problems.prior.term.layout.size, plan.tolerance)
-        if shape:  # Few sizes of batch mean few compilations.
-            indices = np.argwhere(failed)
-            count = 4 ** math.ceil(math.log(len(indices), 4))
-            members = tuple(np.resize(indices, (count, len(shape))).T)
-            again = _match(problems.take(shape, members), attempt)
-        else:
-            members, again = (), _match(problems, attempt)
-        # A wide miss does not refute the finding that mass escapes.
-        lost = unattained[members] & (again.status == Status.INACCURATE) & ~(again.error < _NEAR)
-        status: Any = np.where(lost, Status.UNATTAINED_MOMENTS, again.status)
-        again = again._replace(status=status)
-        for old, new in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
-            old[members] = new
-        plan = plan if again.status.all() else attempt
-    return jax.tree.map(lambda x: x[()], found), plan
+def _over_coordinates(parts: MaxEnt) -> tuple[Any, ...]:
+    status, (center, scale) = worst(parts.status, -1), parts._frame
+    return (
+        status,
+        parts.error.max(-1),
+        parts._log_integral.sum(-1),
+        void(parts.multipliers, status[..., None, None]),
+        parts._multipliers.reshape(*status.shape, -1),
+        Frame(center[..., 0], scale[..., 0] * jnp.eye(center.shape[-2])),
+    )

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.effort import Effort
@@ -22,7 +25,7 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import Peak, climb
 from jaxpost.numerics.module import Module, static
-from jaxpost.numerics.quadrature import Product, Rule, sobol
+from jaxpost.numerics.quadrature import Product, Rule, Sobol, sobol
 from jaxpost.status import Status
 from jaxpost.zellner.integral import family_of
 
@@ -36,7 +39,7 @@ _PRODUCT_RULES = {
 _SOBOL_COUNTS = [2**13, 2**15, 2**17, 2**18]
 # Newton sees no node where the moment functions are this many sds out: rounding would rule there.
 _LIMITS = [1e5, 1e7, 1e11, 1e11]
-LEVELS = len(_LIMITS)
+LEVELS, MAX_PRODUCT = len(_LIMITS), max(_PRODUCT_RULES)
 
 
 class Plan(Module):
@@ -51,7 +54,7 @@ class Plan(Module):
     @functools.lru_cache(maxsize=32)
     def at(cls, level: int, size: int, tolerance: float) -> "Plan":
         if size not in _PRODUCT_RULES:
-            coarse, fine = (sobol(size, k * _SOBOL_COUNTS[level]) for k in (1, 2))
+            coarse, fine = (_whitened(sobol(size, k * _SOBOL_COUNTS[level])) for k in (1, 2))
             return cls(coarse, fine, _LIMITS[level], tolerance)
         count, knee, a, b = _PRODUCT_RULES[size][level]
         # The same map, followed farther, in shorter steps.
@@ -63,6 +66,14 @@ class Plan(Module):
             _LIMITS[level],
             tolerance,
         )
+
+
+def _whitened(rule: Sobol) -> Sobol:
+    """The rule, stretched a little so that it gives a standard normal's covariance exactly."""
+    points = np.asarray(rule.points)
+    mass = special.softmax(rule.log_weights - (points**2).sum(1) / 2)
+    points = points @ np.linalg.inv(np.linalg.cholesky(points.T * mass @ points)).T
+    return rule.replace(points=points, log_weights=np.log(mass) + (points**2 + LOG_2PI).sum(1) / 2)
 
 
 class Frame(NamedTuple):
@@ -104,6 +115,13 @@ class Frame(NamedTuple):
         moved = (mean @ mean > 0.25) | jnp.any(jnp.abs(scale - jnp.eye(len(mean))) > 0.3)
         new = Frame(self.center + self.scale @ mean, self.scale @ scale)
         return new, moved & jnp.isfinite(new.scale).all()
+
+    def of_moments(self, released: Array, mass: Array) -> "Frame":
+        """The frame of this mass's own mean and covariance."""
+        z = self._whiten(released - self.center)
+        mean = mass @ z
+        scale = jnp.linalg.cholesky((z - mean).T * mass @ (z - mean))
+        return Frame(self.center + self.scale @ mean, self.scale @ scale)
 
     def _whiten(self, offsets: Array) -> Array:
         if len(self.center) == 1:

@@ -1,5 +1,6 @@
 """One maximum-entropy problem: place the nodes, solve the dual, check the answer on others."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +36,8 @@ class Match(NamedTuple):
     frame: Frame
     error: Array
     status: Array
+    shortfall: Array
+    """How far the last function's mean is below its target, if all the others are matched."""
 
 
 class _Table(NamedTuple):
@@ -70,10 +73,11 @@ class Problem(NamedTuple):
         return blocked_map(self.constraints.gaps, points, self.constraints.cost).T
 
 
-def match(problem: Problem, plan: Plan) -> Match:
+def match(problem: Problem, plan: Plan, free: Array) -> Match:
+    """Only the first `free` multipliers may differ from 0, but every moment is checked."""
     fixed, exact = hold(problem), has_own_nodes(problem.prior)
     constraints, box = fixed.constraints, fixed.box
-    frame, found, coarse_offset = _search(fixed, plan)
+    frame, found, coarse_offset = _search(fixed, plan, free)
     table = problem.tabulate(frame, plan.fine)
     nodes, log_base, gaps, _ = hold(table)
     live = jnp.isfinite(log_base) & jnp.all(jnp.abs(gaps) < 1e300, 0)
@@ -86,8 +90,10 @@ def match(problem: Problem, plan: Plan) -> Match:
     growth = value - found.value + (nodes.offset.sum() - coarse_offset)
     sizes = jnp.sqrt(gaps**2 @ mass) if exact else jnp.abs(gaps) @ mass
     rounding = 1e-15 * (jnp.abs(multipliers) @ sizes + jnp.abs(coarse_offset))
-    error = jnp.maximum(_MARGIN * jnp.max(jnp.abs(gaps @ mass) / sizes), jnp.abs(growth)) - rounding
-    error = jnp.maximum(error, 0.0)
+    excess = _MARGIN * (gaps @ mass) / sizes
+    misses = jnp.abs(jnp.append(growth, excess)) - rounding
+    error = misses.max(initial=0.0)
+    shortfall = jnp.where(misses[:-1].max() <= 100 * tolerance, -excess[-1], 0.0)
 
     if exact:
         influence = mass * jnp.abs(gaps / sizes[:, None]).mean(0)
@@ -116,7 +122,8 @@ def match(problem: Problem, plan: Plan) -> Match:
     link = problem.constraints.moments.sum()
     value = void(value + nodes.offset.sum(), status, link)
     multipliers = void(multipliers, status, link)
-    return Match(multipliers, problem.constraints.raw(multipliers), value, frame, error, status)
+    raw = problem.constraints.raw(multipliers)
+    return Match(multipliers, raw, value, frame, error, status, shortfall)
 
 
 def _on_own_nodes(
@@ -137,7 +144,7 @@ def _on_own_nodes(
     )
 
 
-def _search(problem: Problem, plan: Plan) -> tuple[Frame, Minimum, Array]:
+def _search(problem: Problem, plan: Plan, free: Array) -> tuple[Frame, Minimum, Array]:
     """Solve in a frame, and move the frame to the answer, until it stays."""
     prior, _, constraints = problem
     chart, size = problem.chart, prior.layout.size
@@ -146,7 +153,7 @@ def _search(problem: Problem, plan: Plan) -> tuple[Frame, Minimum, Array]:
     def solve(frame: Frame) -> tuple[Minimum, Nodes]:
         nodes, log_base, gaps, _ = problem.tabulate(frame, plan.coarse)
         log_guide = nodes.log_weights + frame.log_guide(nodes.points, chart)
-        return minimize(gaps, log_base, log_guide, limit, constraints.rounding), nodes
+        return minimize(gaps, log_base, log_guide, limit, constraints.rounding, free), nodes
 
     frame = _first_frame(problem)
     known = isinstance(constraints, Powers) and not has_own_nodes(prior)
@@ -154,19 +161,28 @@ def _search(problem: Problem, plan: Plan) -> tuple[Frame, Minimum, Array]:
         found, nodes = solve(frame)
         return frame, found, nodes.offset.sum()
 
+    # Sobol's weights are exact for a normal density, but only in the frame of its own moments.
+    final_passes = 0 if plan.coarse.aligned or has_own_nodes(prior) else 2
+
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        frame, _, count, (_, before, _) = state
+        frame, left, count, (_, before, _) = state
         found, nodes = solve(frame)
         new, moved = frame.refit(released(nodes), found.mass, constraints.moments.size + size + 1)
         # A frame that has closed in on a point has no basis, because the targets were outside.
         lost = ~found.independent & (before.separated | before.draining)
         found = found._replace(separated=found.separated | lost)
-        return new, moved & ~lost, count + 1, (frame, found, nodes.offset.sum())
+        searching = moved & (left > final_passes)
+        if final_passes:
+            plain = frame.of_moments(released(nodes), found.mass)
+            keep = searching | ~jnp.isfinite(plain.scale).all()
+            new = jax.tree.map(functools.partial(jnp.where, keep), new, plain)
+        left = jnp.where(lost, 0, left - ~searching)
+        return new, left, count + 1, (frame, found, nodes.offset.sum())
 
     shapes = jax.eval_shape(lambda: solve(frame)[0])
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    state = (frame, jnp.array(True), 0, (frame, blank, jnp.zeros(())))
-    return jax.lax.while_loop(lambda s: s[1] & (s[2] < _MAX_PASSES), advance, state)[3]
+    state = (frame, jnp.int32(1 + final_passes), 0, (frame, blank, jnp.zeros(())))
+    return jax.lax.while_loop(lambda s: (s[1] > 0) & (s[2] < _MAX_PASSES), advance, state)[3]
 
 
 def _first_frame(problem: Problem) -> Frame:

@@ -12,14 +12,19 @@ from jaxpost.densities.custom import Function, as_box
 from jaxpost.densities.grid import Grid
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Flat, Term
+from jaxpost.engines.effort import MAX_DIMENSION
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape
-from jaxpost.numerics.boundary import is_traced, real
+from jaxpost.numerics.boundary import is_traced, namespace, real
+from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
 from jaxpost.numerics.staging import Staged, stage
 from jaxpost.zellner.inputs import Input, map_inputs, read_starts
 from jaxpost.zellner.matching import Problem
 from jaxpost.zellner.moments import Functions, Powers, Tilt
+
+# Higher powers than these are too nearly combinations of the lower ones for float64.
+MAX_POWERS, MAX_FUNCTIONS = 32, 256
 
 
 class Problems(NamedTuple):
@@ -34,6 +39,25 @@ class Problems(NamedTuple):
     def event_shape(self) -> Shape:
         """That of one problem's moments."""
         return self.moments.term.shape[len(self.moments.shape) :]
+
+    @property
+    def of_powers(self) -> bool:
+        return self.setting.term[1] is None
+
+    def padded(self, ndim: int) -> "Problems":
+        return Problems(*(part.padded(ndim) for part in self))
+
+    def by_coordinate(self) -> "Problems":
+        """Powers without a prior, as scalar problems along a last batch axis."""
+        domain, _, about = self.setting.term
+        size, xp = len(about), namespace(domain)
+        box = domain.box and Box(*(xp.broadcast_to(x, (size,))[:, None] for x in domain.box))
+        each = Function(Tilt(), np.zeros((size, 0, 1)), box, SCALAR)  # type: ignore[arg-type]
+        return Problems(
+            self.prior.replace(term=Flat(SCALAR)),
+            self.moments.replace(mark=np.zeros((*self.moments.shape, size))),
+            Input((each, None, about[:, None]), np.zeros(size)),
+        )
 
     def map(self, fn: Callable[..., Any], *others: tuple[Any, Shape], cost: int = 0) -> Any:
         """`fn(problem, *others)` for each member."""
@@ -87,6 +111,7 @@ def read_problems(
             f"moments has shape {moments.shape}, but must end in shape {event} and not be empty: "
             f"{wanted}, for a parameter {layout}."
         )
+    _check_size(event, layout, functions is None)
     origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
     if origin.ndim != 1 or not (about is None or functions is None):
         raise JaxpostError(f"about must be one parameter {layout}, and goes only with powers.")
@@ -96,6 +121,20 @@ def read_problems(
         Input(moments, np.zeros(moments.shape[: -len(event)])),
         Input((domain, staged, origin), np.zeros(())),
     )
+
+
+def _check_size(event: Shape, layout: Layout, powers: bool) -> None:
+    if layout.size > MAX_DIMENSION:
+        raise JaxpostError(
+            f"The parameter has {layout.size:,} coordinates, and maximum entropy stops at "
+            f"{MAX_DIMENSION}. Use fewer."
+        )
+    most, what = (MAX_POWERS, "powers of a coordinate") if powers else (MAX_FUNCTIONS, "functions")
+    if event[-1] > most:
+        raise JaxpostError(
+            f"There are moments of {event[-1]:,} {what}, and the limit is {most}. Give fewer. The "
+            "moments of one problem lie along the last axis, after any batch axes."
+        )
 
 
 def _layout(support: Any, init: Any) -> Layout:

@@ -100,6 +100,13 @@ def test_possible_unattained_and_impossible_on_the_half_line():
             solve(moments, support)
 
 
+def test_moments_on_the_edge_of_those_that_are_attained():
+    moments = special.factorial(np.arange(1, 9)) * 2.5 ** np.arange(1, 9)
+    assert_allclose(maxent(moments, HALF, level=2).multipliers, [0.4] + [0] * 7, atol=1e-12)
+    with pytest.raises(jp.JaxpostError, match="No maximum-entropy density"):
+        maxent([*moments[:7], 1.1 * moments[7]], HALF, level=2)
+
+
 def test_a_batch_keeps_its_good_members_and_repeats_its_hard_ones():
     moments = [[0, 1, 0, 1.8], [0, 1, 0, 4], [0, 1, 0, 0.9], [np.nan, 1, 0, 2], [0, 1, 0.1, 4]]
     out = maxent(moments, throw=False)
@@ -108,6 +115,12 @@ def test_a_batch_keeps_its_good_members_and_repeats_its_hard_ones():
     assert np.isnan(out.multipliers[1:4]).all() and np.isnan(out.entropy[1:4]).all()
     # The last has a second mode, with a ten-millionth of the mass, 70 sds out.
     assert_allclose(moments_of(out.multipliers[4], -20, 160), moments[4], atol=1e-8)
+
+
+def test_a_mode_too_far_out_is_not_said_not_to_exist():
+    # With any skewness at all, four moments on the line are attained.
+    out = maxent([[0, 1, 1e-4, 4], [0, 1, 0, 4], *[[0, 1, 0, 2]] * 3], throw=False)
+    assert out.status.tolist() == [Status.INACCURATE, Status.UNATTAINED_MOMENTS, 0, 0, 0]
 
 
 def test_a_die():
@@ -149,16 +162,27 @@ def test_moment_functions():
         solve(1, 0.1)  # Against Jensen's inequality.
 
 
-def test_a_vector_parameter():
-    mean, cov = np.array([300.0, -1.0]), np.array([[4.0, 1.8], [1.8, 1.0]])
-    second = (cov + np.outer(mean, mean))[np.triu_indices(2)]
+@pytest.mark.parametrize(
+    ("mean", "cov"),
+    [([300.0, -1.0], [[4.0, 1.8], [1.8, 1.0]]), (np.arange(5.0), 2 * np.eye(5) + 0.7)],
+)
+def test_a_vector_parameter(mean, cov):
+    upper = np.triu_indices(len(mean))
     out = maxent(
-        [*mean, *second],
-        functions=lambda x: (x, jnp.outer(x, x)[np.triu_indices(2)]),
-        init=[0, 0],
+        [*mean, *(cov + np.outer(mean, mean))[upper]],
+        functions=lambda x: (x, jnp.outer(x, x)[upper]),
+        init=np.zeros(len(mean)),
     )
     assert_allclose(out.posterior.cov, cov, rtol=1e-9)
     assert_allclose(out.entropy, stats.multivariate_normal(mean, cov).entropy(), rtol=1e-10)
+
+
+def test_powers_of_many_coordinates():
+    moments = [[0, 1, 0, 1.8], [0, 1, 0.3, 2.6], [0, 4, 0, 48], [1, 2, 4, 10], [0, 1, 0.1, 4]]
+    out = maxent(moments, init=np.zeros(5))
+    for multipliers, expected in zip(out.multipliers, moments, strict=True):
+        assert_allclose(moments_of(multipliers, -20, 160), expected, atol=1e-8)
+    assert_allclose(out.posterior.sd, [1, 1, 2, 1, 1], rtol=1e-10)
 
 
 def test_implicit_derivatives_under_jit_and_vmap(x64):
@@ -186,6 +210,9 @@ def test_implicit_derivatives_under_jit_and_vmap(x64):
         ([1.0], {"functions": lambda x: x[1]}, "init="),
         ([1.0], {"functions": 3}, "function"),
         ([1.0, 2.0, 3.0], {"init": [0, 0]}, "each coordinate"),
+        (np.ones(10_000), {}, "the limit is 32"),
+        (np.ones(300), {"functions": lambda x: jnp.sin(x * np.arange(300))}, "the limit is 256"),
+        (np.ones((201, 2)), {"init": np.zeros(201)}, "stops at 200"),
         ([1.0], {"tol": 0}, "tol"),
     ],
 )
