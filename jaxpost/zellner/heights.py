@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxpost.densities.beta import Beta
 from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.gamma import Gamma
+from jaxpost.densities.normal import Normal
 from jaxpost.densities.term import Term
+from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.autodiff import derivative, hold, value_and_slope
 from jaxpost.numerics.boundary import computed, entry
 from jaxpost.numerics.module import Module
 from jaxpost.zellner.inputs import Input, map_inputs
@@ -99,24 +104,18 @@ def _log_heights(
     density: Distribution, inputs: Sequence[Input], constants: Array | None
 ) -> LogHeights:
     def one(terms: Sequence[Term], density: Distribution, constants: Array) -> LogHeights:
-        cost = density.layout.size + sum(term.cost for term in terms)
-        heights = Heights(density, lambda x: jnp.array([term.log_value(x) for term in terms]), cost)
-        means, strays = heights.expect(lambda values: values)
-
-        def central(values: Array) -> Array:
-            offsets = values - means
-            return jnp.append(
-                jnp.outer(offsets, offsets), jnp.stack([offsets[0] ** 3, offsets[0] ** 4])
-            )
-
-        found = heights.expect(central)[0]
-        covariances = found[:-2].reshape(len(means), -1)
+        own = density._term() if isinstance(density, Normal | Beta | Gamma) else None
+        if own and is_closed_form([own, *terms]):
+            means, covariances, third, fourth = _by_derivatives([own, *terms], density._mask())
+            strays = jnp.zeros(len(means), bool)
+        else:
+            means, covariances, third, fourth, strays = _by_quadrature(density, terms)
         # A constant height has only rounding error for its variance.
         varies = hold(~(jnp.diag(covariances) <= (1e-14 * (1 + jnp.abs(means))) ** 2))
         scale = jnp.where(strays, jnp.nan, varies)
         covariances *= jnp.outer(scale, scale)
         means = jnp.where(strays, -jnp.inf, means + jnp.append(0.0, constants))
-        mean, second, third, fourth = means[0], covariances[0, 0], found[-2] * varies[0], found[-1]
+        mean, second, third = means[0], covariances[0, 0], third * varies[0]
         raw = [
             mean,
             mean**2 + second,
@@ -128,3 +127,31 @@ def _log_heights(
     constants = jnp.zeros(0) if constants is None else constants
     others = (density, density.batch_shape), (constants, constants.shape[:-1])
     return map_inputs(one, inputs, *others, cost=MEMBER_COST)
+
+
+def _by_derivatives(factors: Sequence[Any], mask: Array) -> tuple[Array, ...]:
+    """The cumulants of the log heights are derivatives of log ∫ g^(1 + w₀) π^w₁ l^w₂ at 0."""
+    own = jnp.eye(len(factors))[0]
+
+    def log_integral(weights: Array) -> Array:
+        return factors[0].product(factors, list(weights)).log_integral() * mask
+
+    means, covariances = jax.jacfwd(log_integral)(own), jax.jacfwd(jax.jacfwd(log_integral))(own)
+    third_at = derivative(derivative(derivative(lambda w: log_integral(w * own))))
+    third, fourth = value_and_slope(third_at, jnp.ones(()))
+    return means, covariances, third, fourth + 3 * covariances[0, 0] ** 2
+
+
+def _by_quadrature(density: Distribution, terms: Sequence[Term]) -> tuple[Array, ...]:
+    """The means, the covariances, two more central moments of ln g, and which terms vanish."""
+    cost = density.layout.size + sum(term.cost for term in terms)
+    heights = Heights(density, lambda x: jnp.array([term.log_value(x) for term in terms]), cost)
+    means, strays = heights.expect(lambda values: values)
+
+    def central(values: Array) -> Array:
+        offsets = values - means
+        higher = jnp.stack([offsets[0] ** 3, offsets[0] ** 4])
+        return jnp.append(jnp.outer(offsets, offsets), higher)
+
+    found = heights.expect(central)[0]
+    return means, found[:-2].reshape(len(means), -1), found[-2], found[-1], strays

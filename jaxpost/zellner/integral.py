@@ -1,7 +1,8 @@
 """The integral of a product of powers of terms, for every batch and on every engine."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,23 +19,47 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.inputs import VANISHING, Input, map_inputs
 
+T = TypeVar("T")
+
 
 class Integral(NamedTuple):
+    inputs: tuple[Input, ...]
+    weights: Array
     family: Family
     log_value: Array
     error: Array
     status: Array
 
 
-def integrate(inputs: Sequence[Input], weights: Array, accuracy: Accuracy) -> Integral:
-    """log ∫ exp(Σ w T). The last axis of `weights` runs over the inputs; the others broadcast."""
+def integrate(
+    inputs: Sequence[Input],
+    weights: Array,
+    accuracy: Accuracy,
+    finish: Callable[..., T],
+    *others: Any,
+) -> T:
+    """`finish(integral, *others)` of log ∫ exp(Σ w T), all in one compiled call.
 
-    def run(effort: Effort | None) -> tuple[Integral, Array, Array]:
-        found = _integrate(tuple(inputs), weights, effort)
-        return found, found.status, found.error
+    The last axis of `weights` runs over the inputs; the others broadcast.
+    """
+
+    def run(effort: Effort | None) -> tuple[T, Any, Any]:
+        return _finished(tuple(inputs), weights, effort, finish, others)
 
     # The weights of a sweep can be orders of magnitude apart, too far to share nodes.
     return refine(run, [given.term for given in inputs], accuracy._replace(share=False))
+
+
+@functools.partial(entry, static_argnums=3)
+def _finished(
+    inputs: tuple[Input, ...],
+    weights: Array,
+    effort: Effort | None,
+    finish: Callable[..., T],
+    others: tuple[Any, ...],
+) -> tuple[T, Any, Any]:
+    found = _integrate(inputs, weights, effort)
+    return finish(found, *others), effort and found.status, effort and found.error
 
 
 def family_of(terms: Sequence[Term], effort: Effort | None) -> Family:
@@ -52,7 +77,6 @@ def common_box(terms: Sequence[Term]) -> Box:
     return Box(lows.max(0), highs.min(0))
 
 
-@entry
 def _integrate(inputs: tuple[Input, ...], weights: Array, effort: Effort | None) -> Integral:
     valid = jnp.all((weights >= 0) & (weights < jnp.inf), -1)
     safe = jnp.where(valid[..., None], weights, 1.0)
@@ -76,4 +100,4 @@ def _integrate(inputs: tuple[Input, ...], weights: Array, effort: Effort | None)
         unless(jnp.isfinite(value), Status.INVALID_DENSITY),
     )
     value = void(value, status, weights.sum(-1))
-    return Integral(pad_batch(family, batch, status.ndim), value, error, status)
+    return Integral(inputs, weights, pad_batch(family, batch, status.ndim), value, error, status)

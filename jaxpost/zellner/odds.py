@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -110,35 +110,44 @@ def posterior_odds(
     return odds
 
 
-def _marginal(hypothesis: Any) -> tuple[Array, Array, Array]:
-    """The log density of the data, its status, and the weight that their likelihood had."""
+class _Marginal(NamedTuple):
+    log_density: Any
+    weight: Any = 1.0
+    """That the likelihood had."""
+    own_status: Any = 0
+    prior_status: Any = 0
+    drawn: Any = False
+    """Whether the likelihood is known only by draws."""
+
+    def status(self) -> Array:
+        known = jnp.logical_not(is_endless(self.prior_status) | self.drawn)
+        return first(self.own_status, unless(known, Status.ARBITRARY_CONSTANT), self.prior_status)
+
+
+def _marginal(hypothesis: Any) -> _Marginal:
     if not isinstance(hypothesis, Output):
-        return real(hypothesis, "A hypothesis"), np.int32(Status.OK), np.float64(1)  # type: ignore[return-value]
+        return _Marginal(real(hypothesis, "A hypothesis"))
     if not isinstance(hypothesis, Update):
         raise JaxpostError(
             "Maximum entropy has no likelihood, so it gives the data no density. Compare "
             "predictive densities of new data: pass their log-likelihood, or `log_predictive`."
         )
     # A prior to a power is another prior, with its own normalizer.
-    return _normalized(hypothesis, *hypothesis._prior_total(hypothesis._weights[..., :1]))
-
-
-@entry
-def _normalized(out: Update, total: Array, status: Array) -> tuple[Array, Array, Array]:
-    known = ~is_endless(status) & (not isinstance(out._inputs[1].term, Sampled))
-    status = first(out.status, unless(known, Status.ARBITRARY_CONSTANT), status)
-    return out._log_integral - total, status, out._weights[..., 1]
+    total, status = hypothesis._prior_total(hypothesis._weights[..., :1])
+    drawn = isinstance(hypothesis._inputs[1].term, Sampled)
+    weight = hypothesis._weights[..., 1]
+    return _Marginal(hypothesis._log_integral - total, weight, hypothesis.status, status, drawn)
 
 
 @functools.partial(entry, static_argnums=2)
-def _odds(marginals: Sequence[tuple[Array, ...]], priors: Array, exhaustive: bool) -> Odds:
-    values, statuses, weights = zip(*marginals, strict=True)
+def _odds(marginals: Sequence[_Marginal], priors: Array, exhaustive: bool) -> Odds:
+    values, weights, *_ = zip(*marginals, strict=True)
     value, weight = (jnp.stack(jnp.broadcast_arrays(*x), -1) for x in (values, weights))
     log_priors, shortfall = jnp.log(priors), 1 - priors.sum(-1)
     sound = (shortfall > -1e-6) & ((shortfall < 1e-6) | (not exhaustive))
     sound &= jnp.isfinite(jax.nn.logsumexp(log_priors + value, -1))
     status = first(
-        *statuses,
+        *(marginal.status() for marginal in marginals),
         unless(jnp.all(weight == weight[..., :1], -1), Status.ARBITRARY_CONSTANT),
         unless(sound, Status.INVALID_PROBABILITY),
     )

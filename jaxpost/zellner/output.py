@@ -17,7 +17,7 @@ from jaxpost.numerics.boundary import common_shape, entry, is_traced, lazy, name
 from jaxpost.numerics.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.inputs import Input, read_likelihood
-from jaxpost.zellner.integral import integrate
+from jaxpost.zellner.integral import Integral, integrate
 
 
 class Output(Module, abc.ABC):
@@ -51,7 +51,9 @@ class Output(Module, abc.ABC):
     def log_evidence(self) -> Array:
         """log ∫ π^w₁ l^w₂, where a proper prior is normalized and an improper one is as given."""
         constants, status = self._constants
-        value, status = _evidence(self, self._weights, constants, status)
+        value, status = _evidence(
+            self._log_integral, self._weights, constants, (self.status, status)
+        )
         self._check(status)
         return value
 
@@ -72,8 +74,7 @@ class Output(Module, abc.ABC):
         common_shape(**{"the output": np.shape(old[1]), "the new likelihood": new.shape})
         xp = namespace(weights)
         weights = xp.concatenate([weights, xp.ones_like(weights[..., :1])], -1)
-        joint = integrate([*inputs, new], weights, self._accuracy)
-        value, status = _log_ratio((joint.log_value, joint.status), old)
+        value, status = integrate([*inputs, new], weights, self._accuracy, _log_ratio, *old)
         self._check(status)
         return value
 
@@ -109,15 +110,17 @@ class Output(Module, abc.ABC):
 
     def _normalizers(self, given: Any = True) -> tuple[Array, Array]:
         """`given` marks the priors that are the user's own, and may be improper."""
-        return _normalize(self._inputs, self._weights, given, *self._prior_total(np.ones(1)))
+        prior, likelihood = (isinstance(one.term, Sampled) for one in self._inputs)
+        # Draws give every integral up to one factor, which cancels only if the prior's weight is 1.
+        known = not likelihood and (self._weights[..., 0] == 1 if prior else True)
+        return _normalize(*self._prior_total(np.ones(1)), given, known)
 
     def _prior_total(self, power: Any) -> tuple[Array, Array]:
         """log ∫ π^power and its status."""
         prior = self._inputs[0]
         if prior.absent:
             return np.float64(np.nan), np.int32(Status.IMPROPER)  # type: ignore[return-value]
-        total = integrate([prior], power, self._accuracy)
-        return total.log_value, total.status
+        return integrate([prior], power, self._accuracy, _total)
 
     def _check(self, status: Array) -> None:
         if self._throw and not is_traced():
@@ -133,27 +136,27 @@ def is_endless(status: Array) -> Array:
 
 
 @entry
-def _normalize(
-    inputs: tuple[Input, ...], weights: Array, given: Array, total: Array, status: Array
-) -> tuple[Array, Array]:
+def _normalize(total: Array, status: Array, given: Array, known: Array) -> tuple[Array, Array]:
     endless = is_endless(status) & given
     constant = jnp.where(endless, 0.0, -total)
-    # Draws give every integral up to one factor, which cancels only if the prior's weight is 1.
-    drawn = [isinstance(one.term, Sampled) for one in inputs]
-    known = ((weights[..., 0] == 1) | (not drawn[0])) & (not drawn[1])
     status = first(jnp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))
     return jnp.stack([constant, jnp.zeros_like(constant)], -1), status
 
 
 @entry
-def _evidence(out: Output, weights: Array, constants: Array, status: Array) -> tuple[Array, Array]:
-    status = first(out.status, status)
-    return void(out._log_integral + (weights * constants).sum(-1), status), status
+def _evidence(
+    log_integral: Array, weights: Array, constants: Array, statuses: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    status = first(*statuses)
+    return void(log_integral + (weights * constants).sum(-1), status), status
 
 
-@entry
-def _log_ratio(top: tuple[Array, Array], bottom: tuple[Array, Array]) -> tuple[Array, Array]:
+def _log_ratio(top: Integral, bottom: Array, status: Array) -> tuple[Array, Array]:
     # Data that no parameter can produce have predictive density 0, which is an answer.
-    impossible = top[1] == Status.DISJOINT
-    status = first(bottom[1], jnp.where(impossible, 0, top[1]))
-    return void(jnp.where(impossible, -jnp.inf, top[0]) - bottom[0], status), status
+    impossible = top.status == Status.DISJOINT
+    status = first(status, jnp.where(impossible, 0, top.status))
+    return void(jnp.where(impossible, -jnp.inf, top.log_value) - bottom, status), status
+
+
+def _total(integral: Integral) -> tuple[Array, Array]:
+    return integral.log_value, integral.status

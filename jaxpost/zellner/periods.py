@@ -3,6 +3,7 @@
 One scan finds every period's prior gₜ₋₁^δ. From there each period is Bayes' rule.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, re
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.product import Update
 
+MAX_NUMBERS = 10**8
 _NO_PERIODS = (
     "There are no periods. Give `data` with a log-likelihood function, or densities whose last "
     "batch axis runs over the periods."
@@ -82,9 +84,31 @@ def sequential(
         )
     accuracy, discount = Accuracy(tol, level), real(discount, "discount")
     first_effort([start.term, periods.term], accuracy, final=False)  # Do the parameters agree?
-    common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
+    batch = common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
+    _check_size(start, periods, math.prod(batch))
     priors, status = _priors(start, periods, discount)
     return Periods.of((priors, periods), np.ones(2), accuracy, throw, status)
+
+
+def _check_size(start: Input, periods: Input, members: int) -> None:
+    """Every period keeps its own prior, which without a grid or a closed form is the whole past."""
+    count = periods.shape[-1]
+    own, each = (
+        sum(map(np.size, jax.tree.leaves(x.term))) // max(x.mark.size, 1) for x in (start, periods)
+    )
+    fixed = is_closed_form([start.term, periods.term]) or isinstance(start.term, Tabulated)
+    revisits = not (fixed or isinstance(periods.term, Tabulated))
+    numbers = members * count * (own + each * (count if revisits else 1))
+    if numbers > MAX_NUMBERS:
+        remedy = (
+            "Give the prior as a Grid, on which a period does not revisit the past."
+            if revisits
+            else "Take fewer at a time, with the last posterior as the next prior."
+        )
+        raise JaxpostError(
+            f"The posteriors of {members * count:,} periods would hold {numbers:.2g} numbers, and "
+            f"the limit is {MAX_NUMBERS:.2g}. {remedy}"
+        )
 
 
 @entry

@@ -10,7 +10,7 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.combine import Accuracy
 from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import broadcast_reals, common_shape, computed, entry, namespace
+from jaxpost.numerics.boundary import broadcast_reals, common_shape, computed, namespace
 from jaxpost.status import first, void
 from jaxpost.zellner.inputs import VANISHING, Input, read
 from jaxpost.zellner.integral import Integral, integrate
@@ -36,7 +36,7 @@ class Update(Output):
         """The output for these inputs. `status` is that of whatever produced them."""
         prior, likelihood = (given.shape for given in inputs)
         common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
-        report, parts = _align(inputs, weights, integrate(inputs, weights, accuracy), status)
+        report, parts = integrate(inputs, weights, accuracy, _align, status)
         out = cls(*report, accuracy, throw, *parts)  # type: ignore[call-arg, arg-type]
         out._check(out.status)
         return out
@@ -94,13 +94,10 @@ def update(
     return Update.of(inputs, qualities, Accuracy(tol, level), throw)
 
 
-@entry
-def _align(
-    inputs: tuple[Input, ...], weights: Array, integral: Integral, status: Any
-) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+def _align(integral: Integral, status: Any) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
     """The report and the parts of an output, with the batch axes of all in line."""
     status = first(status, integral.status)
-    inputs = tuple(given.padded(status.ndim) for given in inputs)
-    weights = jnp.broadcast_to(weights, (*status.shape, len(inputs)))
+    inputs = tuple(given.padded(status.ndim) for given in integral.inputs)
+    weights = jnp.broadcast_to(integral.weights, (*status.shape, len(inputs)))
     report = status, integral.error, void(integral.log_value, status)
     return report, (inputs, weights, integral.family)

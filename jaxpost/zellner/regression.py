@@ -10,23 +10,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from jax.typing import ArrayLike
+from scipy import special
 
 from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import LOG_2PI, Normal
 from jaxpost.densities.student import StudentT
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import Values, checked, entry, namespace
+from jaxpost.numerics.module import Module, static
 from jaxpost.tables.formula import Coding, encode
 from jaxpost.tables.identification import explain
+from jaxpost.tables.rows import Rows
 from jaxpost.zellner.laplace import Laplace, log_mixture
 
 _log_mixture = entry(log_mixture, static_argnums=1)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class BMOM:
+@dataclasses.dataclass(frozen=True)
+class _Arrays:
+    """Stands where a formula has its `Coding`, for data that are numbers already."""
+
+    names: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
+
+    def matrix(self, new: Any) -> tuple[Values, float]:
+        x = _finite(new, "The design matrix")
+        if x.ndim != 2 or x.shape[1] != len(self.names) or not self.names:
+            raise JaxpostError(
+                f"The design matrix has shape {x.shape}, but needs a row for each observation and "
+                "a column for each coefficient."
+            )
+        return x, 0.0
+
+    def rows(self, new: Any) -> Rows:
+        if not isinstance(new, tuple | list) or len(new) != 2:
+            raise JaxpostError("This fit had no formula, so give the new data as a pair (x, y).")
+        x, y = self.matrix(new[0])[0], _finite(new[1], "The response")
+        if y.shape != x.shape[:1]:
+            raise JaxpostError(f"The response has shape {y.shape}, but needs {x.shape[:1]}.")
+        ones = np.ones(len(y))
+        return Rows(x, y, ones, ones, 0 * ones, ones)
+
+
+def _finite(value: Any, name: str) -> Values:
+    return checked(value, name, -1e300, 1e300)
+
+
+class BMOM(Module):
     """A fit by `bmom`.
 
     Attributes:
@@ -34,13 +66,13 @@ class BMOM:
         dof: its degrees of freedom, n - k.
     """
 
-    s2: float
-    dof: int
-    _coefficients: np.ndarray
-    _root: np.ndarray
+    s2: Values
+    dof: int = static()
+    _coefficients: Values
+    _root: Values
     """R such that (X′X)⁻¹ is `R @ R.T`."""
-    _coding: Coding
-    _formula: str
+    _coding: Coding | _Arrays = static()
+    _formula: str = static()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -89,14 +121,14 @@ class BMOM:
         """The response of each row of `new`, which needs only the covariates."""
         x, offset = self._coding.matrix(new)
         variance = self.s2 * (1 + ((x @ self._root) ** 2).sum(1))
-        return Laplace(Normal(x @ self._coefficients + offset, np.sqrt(variance)))
+        return Laplace(Normal(x @ self._coefficients + offset, variance**0.5))
 
-    def log_predictive(self, new: Any) -> float:
+    def log_predictive(self, new: Any) -> Values:
         """The joint log density of the responses in `new`."""
         log_scale, squared_error, count = self._surprise(new)
-        return log_scale + float(_log_mixture(squared_error, count))
+        return log_scale + _log_mixture(squared_error, count)
 
-    def log_predictive_odds(self, new: Any) -> float:
+    def log_predictive_odds(self, new: Any) -> Values:
         """The log Bayes factor from `new`, in favor of BMOM against the ordinary Bayesian fit."""
         _, squared_error, count = self._surprise(new)
         half = self.dof / 2
@@ -104,11 +136,11 @@ class BMOM:
             special.gammaln(half + count / 2)
             - special.gammaln(half)
             - count / 2 * math.log(half)
-            - (half + count / 2) * math.log1p(squared_error / self.dof)
+            - (half + count / 2) * namespace(squared_error).log1p(squared_error / self.dof)
         )
-        return float(_log_mixture(squared_error, count) - student)
+        return _log_mixture(squared_error, count) - student
 
-    def _surprise(self, new: Any) -> tuple[float, float, int]:
+    def _surprise(self, new: Any) -> tuple[Values, Values, int]:
         """The log height at the peak, and the squared distance from it, if σ² were s²."""
         rows = self._coding.rows(new)
         x, y = rows.x, rows.y - rows.offset
@@ -116,30 +148,41 @@ class BMOM:
             raise JaxpostError("The new data have no rows. Give at least one.")
         errors, spread = y - x @ self._coefficients, x @ self._root
         # By Woodbury's identity, this ridge regression stands in for the covariance of all rows.
-        size = len(self.names)
-        stacked = np.block([[spread, errors[:, None]], [np.eye(size), np.zeros((size, 1))]])
-        diagonal = np.abs(np.diag(np.linalg.qr(stacked, mode="r")))
-        log_scale = -np.log(diagonal[:-1]).sum() - len(y) / 2 * (LOG_2PI + math.log(self.s2))
-        return float(log_scale), float(diagonal[-1] ** 2 / self.s2), len(y)
+        size, xp = len(self.names), namespace(errors, spread)
+        stacked = xp.vstack([xp.column_stack([spread, errors]), np.eye(size, size + 1)])
+        diagonal = xp.abs(xp.diag(xp.linalg.qr(stacked, mode="r")))
+        log_scale = -xp.log(diagonal[:-1]).sum() - len(y) / 2 * (LOG_2PI + xp.log(self.s2))
+        return log_scale, diagonal[-1] ** 2 / self.s2, len(y)
 
     def __repr__(self) -> str:
         return f"BMOM fit of {self._formula}\n{self.summary()}"
 
 
-def bmom(formula: str, data: Any, *, dropna: bool = False) -> BMOM:
+def bmom(formula: str | ArrayLike, data: Any, *, dropna: bool = False) -> BMOM:
     """Fit a linear regression from two assumptions on its realized errors.
 
     Args:
-        formula: such as `y ~ x + C(site)`.
-        data: a data frame, or a dict of columns.
-        dropna: whether to drop rows with missing values rather than refuse them.
+        formula: such as `y ~ x + C(site)`. Or a design matrix, which may be traced. New data are
+            then a matrix too, or with their responses a pair.
+        data: a data frame, or a dict of columns. With a matrix, the response.
+        dropna: whether to drop a table's rows with missing values rather than refuse them.
     """
-    coding, (rows,) = encode(formula, {"the data": data}, outcome="real", dropna=dropna)
-    if (flaw := explain([rows], coding.names, "real")) is not None:
+    coding: Coding | _Arrays
+    if np.ndim(formula):
+        coding = _Arrays(tuple(f"x{k}" for k in range(np.shape(formula)[-1])))
+        rows, formula = coding.rows((formula, data)), "a design matrix"
+    else:
+        coding, (rows,) = encode(formula, {"the data": data}, outcome="real", dropna=dropna)
+    (count, size), xp = rows.x.shape, namespace(rows)
+    if xp is np and (flaw := explain([rows], coding.names, "real")) is not None:
         # BMOM has no prior, so that remedy does not apply.
         raise JaxpostError(flaw.partition(", or use prior=")[0].rstrip(".") + ".")
-    count, size = rows.x.shape
-    upper = np.linalg.qr(np.column_stack([rows.x, rows.y - rows.offset]), mode="r")
-    root = linalg.solve_triangular(upper[:size, :size], np.eye(size))
-    s2 = float(upper[size, size] ** 2 / (count - size))
-    return BMOM(s2, count - size, root @ upper[:size, size], root, coding, formula)
+    if count <= size:
+        raise JaxpostError(f"{count} rows are too few for {size} coefficients. Add data.")
+    upper = xp.linalg.qr(xp.column_stack([rows.x, rows.y - rows.offset]), mode="r")
+    root = xp.linalg.inv(upper[:size, :size])
+    if xp is not np:  # A trace cannot refuse collinear columns.
+        apart = xp.abs(xp.diag(upper)[:size]) > 1e-13 * xp.linalg.norm(rows.x, axis=0)
+        root *= xp.where(apart.all(), 1.0, np.nan)
+    s2 = upper[size, size] ** 2 / (count - size)
+    return BMOM(s2, count - size, root @ upper[:size, size], root, coding, str(formula))

@@ -56,6 +56,22 @@ def test_predictive_odds_against_the_bayesian_fit(fit):
     assert_allclose(fit.log_predictive_odds(NEW), own - student, rtol=1e-9)
 
 
+def test_a_design_matrix_may_be_traced(fit, x64):
+    x, y = OLS.model.exog, OLS.model.endog
+    new = np.insert(NEW[["price", "discount", "promotion"]], 0, 1, axis=1), NEW["share"].to_numpy()
+
+    def answers(y, x):
+        traced = zellner.bmom(x, y)
+        return traced.posterior.mean, traced.log_predictive_odds(new)
+
+    slopes, odds = jax.jit(jax.jacfwd(answers, has_aux=True))(y, x)
+    assert_allclose(slopes, np.linalg.pinv(x), rtol=1e-7)
+    assert_allclose([odds, answers(y, x)[1]], fit.log_predictive_odds(NEW), rtol=1e-10)
+    assert np.isnan(jax.jit(zellner.bmom)(x[:, [0, 1, 1]], y).posterior.mean).all()
+    with pytest.raises(jp.JaxpostError, match="The response has shape"):
+        zellner.bmom(x, y[1:])
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 40])
 def test_the_mixture_is_a_bessel_function(size, x64):
     squared_errors = np.geomspace(1e-12, 1e8, 21)
