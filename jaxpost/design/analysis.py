@@ -1,7 +1,7 @@
 """The analysis of one simulated trial, by the quickest method that proves accurate enough."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,8 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.multivariate_normal import MultivariateNormal
+from jaxpost.densities.student import StudentT
 from jaxpost.design.jobs import Job, Values
 from jaxpost.engines.combine import Accuracy, first_effort
 from jaxpost.engines.effort import Effort
@@ -45,8 +47,6 @@ class Analysis(Module, abc.ABC):
     index: int = static()
     """Of the parameter in question."""
     wald: bool = static()
-    concurrent: ClassVar[bool] = True
-    """As for a `Job`."""
 
     @property
     def width(self) -> int:
@@ -68,6 +68,11 @@ class Analysis(Module, abc.ABC):
         if self.wald:
             mode, sd = (x[self.index] for x in posterior._mode_and_wald_sd())
             return ndtr((points - mode) / sd), mode
+        if isinstance(posterior, StudentT):  # Its tail areas are dear, so take only one's.
+            own = slice(self.index, self.index + 1)
+            normal = MultivariateNormal(posterior.normal.mean[own], posterior.normal.cov[own, own])
+            margin = StudentT(posterior.precision, normal, normal.layout)
+            return margin._cdf(points[:, None])[:, 0], margin._mean_and_sd()[0][0]
         below = posterior._cdf(jnp.tile(points[:, None], posterior.layout.size))
         return below[:, self.index], posterior._mean_and_sd()[0][self.index]
 
@@ -76,7 +81,6 @@ class General(Analysis):
     """What `borrow` does."""
 
     effort: Effort | None
-    concurrent = False
 
     @property
     def width(self) -> int:
@@ -104,10 +108,6 @@ class Analyzed(Job):
     @property
     def width(self) -> int:
         return self.analysis.width
-
-    @property
-    def concurrent(self) -> bool:
-        return self.analysis.concurrent
 
     def harder(self) -> Job | None:
         analysis = self.analysis.harder(self.template)

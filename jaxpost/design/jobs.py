@@ -1,9 +1,7 @@
 """A job simulates one scenario. A trial's result depends only on the seed and the trial's index."""
 
 import abc
-import contextlib
 import functools
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,82 +15,102 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.parametric import Parametric
 from jaxpost.design.settings import batch_of, finite, pick
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape
+from jaxpost.numerics.batching import Shape, blocked_map, reshape_batch, take
 from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.devices import block_elements, devices
 from jaxpost.numerics.module import Module
 from jaxpost.status import Status
 
 Values = dict[str, Any]
 
-# A batched LAPACK call waits for XLA's thread pool from inside it, so several at once can deadlock.
-_ONE_AT_A_TIME = threading.Lock()
+# One call of the compiled program takes up to this many steps. In each, every lane runs one group.
+_STEPS = 16
+# What a group counts for in a block. Jobs choose their widths so that one group keeps a CPU busy.
+_GROUP_COST = 2**21
 
 
 class Job(Module, abc.ABC):
     @property
     @abc.abstractmethod
     def width(self) -> int:
-        """How many trials one call of the compiled program runs."""
+        """How many trials run side by side, as a group. It is the same on every device."""
 
     @property
     def block(self) -> int:
-        """Few enough trials to share out evenly, and to lose little when a run is killed."""
-        return 16 * self.width
-
-    @property
-    def concurrent(self) -> bool:
-        """Whether the program is sure to have no batched LAPACK call."""
-        return False
+        """The trials of one call: few enough to share out, and to lose little in a kill."""
+        return _STEPS * _lanes() * self.padded().width
 
     @abc.abstractmethod
     def trial(self, key: Array) -> Values:
         """One trial's scalars, with its `status`. This is traced."""
 
+    def padded(self) -> "Job":
+        """The job as it is compiled: with spare rows, so that its program serves other sizes."""
+        return self
+
     def harder(self) -> "Job | None":
-        """The job that redoes, one by one, the trials for which this one was not accurate."""
+        """The job that redoes the trials for which this one was not accurate."""
         return None
 
     def finish(self, values: Values) -> Values:
-        """Any work on `width` trials that is not traced."""
+        """Any work on a group's results that is not traced."""
         return values
 
     def run(self, seed: int, start: int, stop: int) -> Values:
-        """Calls begin at multiples of `width`, so that no block size can change a rounding."""
-        width, skip = self.width, start % self.width
-        firsts = range(start - skip, stop, width)
-        parts = [self.finish(self._call(seed, first, width)) for first in firsts]
-        values = {
-            name: np.concatenate([part[name] for part in parts])[skip : skip + stop - start]
-            for name in parts[0]
-        }
-        job: Job | None = self
+        """Groups begin at multiples of `width`, so that no block size can change a rounding."""
+        job: Any = self.padded()
+        skip = start % job.width
+        values = job._groups(seed, np.arange(start - skip, stop, job.width), job.width)
+        values = take(values, slice(skip, skip + stop - start))
         while len(rows := np.flatnonzero(values["status"] == Status.INACCURATE)) and (
-            job := job and job.harder()
+            job := job.harder()
         ):
-            for row in rows:
-                for name, value in job._call(seed, start + int(row), 1).items():
-                    values[name][row] = value[0]
+            for name, value in job._groups(seed, start + rows, 1).items():
+                values[name][rows] = value
         failed = values["status"] != 0
         for name, value in values.items():
             if name != "status":
                 value[failed] = False if name == "claim" else np.nan
         return values
 
-    def _call(self, seed: int, first: int, width: int) -> Values:
-        with contextlib.nullcontext() if self.concurrent else _ONE_AT_A_TIME:
-            return _trials(self, seed, first, width)
+    def _groups(self, seed: int, firsts: np.ndarray, width: int) -> Values:
+        """The results of `width` trials from each of these on."""
+        room, groups = _STEPS * _lanes(), []
+        for some in np.split(firsts, range(room, len(firsts), room)):
+            found = _run(self, seed, np.resize(some, (_STEPS, _lanes())), len(some), width)
+            groups += [self.finish(take(found, k)) for k in range(len(some))]
+        return {name: np.concatenate([group[name] for group in groups]) for name in groups[0]}
 
 
-@functools.partial(entry, static_argnums=3)
-def _trials(job: Job, seed: int, first: int, width: int) -> Values:
-    def one(index: Array | int) -> Values:
+def _lanes() -> int:
+    """How many groups the devices take on at once."""
+    return len(devices()) * max(block_elements() // _GROUP_COST, 1)
+
+
+@functools.partial(entry, static_argnums=4)
+def _run(job: Job, seed: int, firsts: Array, count: int, width: int) -> Values:
+    """A row for each group. Only the steps that the first `count` groups need are taken."""
+
+    def advance(step: Array, values: Values) -> Values:
+        found = _step(job, seed, firsts[step], width)
+        return jax.tree.map(lambda whole, part: whole.at[step].set(part), values, found)
+
+    shapes = _step.eval_shape(job, seed, firsts[0], width)
+    blank = jax.tree.map(lambda x: jnp.zeros((len(firsts), *x.shape), x.dtype), shapes)
+    values = jax.lax.fori_loop(0, -(-count // firsts.shape[1]), advance, blank)
+    return reshape_batch(values, firsts.shape, (firsts.size,))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _step(job: Job, seed: int, firsts: Array, width: int) -> Values:
+    def one(index: Array) -> Values:
         values = job.trial(jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index))
         kinds = {"status": jnp.int8, "claim": jnp.bool}
         return {name: jnp.asarray(x, kinds.get(name, jnp.float64)) for name, x in values.items()}
 
-    if width == 1:  # Unbatched loops and branches compile to less.
-        return jax.tree.map(lambda x: x[None], one(first))
-    return jax.vmap(one)(first + jnp.arange(width))
+    return blocked_map(
+        lambda first: blocked_map(one, first + jnp.arange(width), 0), firsts, _GROUP_COST
+    )
 
 
 def as_truth(value: Any, name: str) -> Any:

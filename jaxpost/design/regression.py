@@ -24,7 +24,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, padded
+from jaxpost.design.subjects import Population, code, rows_for, with_room
 from jaxpost.design.wald import Newton
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
@@ -88,7 +88,7 @@ class RegressionTrial:
             "sign": np.array(sign_of(direction)),
             "level": np.array(single(probability(level, "level"), "level")),
         }
-        self._size = padded(self._numbers["n_control"].max() + self._numbers["n_treatment"])
+        self._size = rows_for(self._numbers["n_control"].max() + self._numbers["n_treatment"])
         self._coded = code(model, historical, covariates, {treatment: arms}, follow_up, dropout)
         population, template, _ = self._coded
         self._rule, self._shapes = check_rule(rule_for(rule, historical), model, template)
@@ -124,6 +124,9 @@ class _Randomized(Analyzed):
     @property
     def width(self) -> int:
         return max(min(self.analysis.width, 2**18 // self.size), 1)
+
+    def padded(self) -> Job:
+        return self.replace(size=with_room(self.size))
 
     def trial(self, key: Array) -> Values:
         truth_key, key = jax.random.split(key)

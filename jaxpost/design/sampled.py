@@ -25,10 +25,6 @@ class Sampled(Job):
     def width(self) -> int:
         return 4096
 
-    @property
-    def concurrent(self) -> bool:
-        return True
-
     def trial(self, key: Array) -> Values:
         truth_key, *keys = jax.random.split(key, 3)
         values = realize(self.truths, truth_key)

@@ -1,6 +1,7 @@
 """Run a design's trials in blocks: here or on an executor, from the start or from a store."""
 
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxpost.design.jobs import Job, Values
@@ -17,6 +19,7 @@ from jaxpost.design.settings import single, whole
 from jaxpost.design.store import Store
 from jaxpost.design.trial import Trial
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.devices import devices
 
 MAX_TRIALS = 20_000_000
 _IN_FLIGHT, _MAX_THREADS = 256, 8
@@ -97,19 +100,26 @@ def plan(trial: Any, trials: int, truth: dict[str, Any]) -> np.ndarray:
 
 
 def _execute(
-    jobs: Any, seed: int, blocks: Iterable[_Block], executor: futures.Executor | None
+    jobs: Any,
+    seed: int,
+    blocks: Iterable[_Block],
+    executor: futures.Executor | None,
+    run: Callable[..., Values] = Job.run,
 ) -> Generator[tuple[_Block, Values], None, None]:
     if executor is None:
-        # One compiled call is too small for XLA to spread, but several run side by side.
-        with futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-            yield from _execute(jobs, seed, blocks, threads)
+        # One compiled call is too small for XLA to spread over a CPU's cores, but several can run
+        # side by side. One that is shared among devices has them all.
+        count = 1 if len(devices()) > 1 else min(os.cpu_count() or 1, _MAX_THREADS)
+        with futures.ThreadPoolExecutor(count) as threads:
+            run = functools.partial(_run_on, jax.default_device.value)
+            yield from _execute(jobs, seed, blocks, threads, run)
         return
     waiting = iter(blocks)
     running: dict[futures.Future[Values], _Block] = {}
     try:
         while True:
             for block in itertools.islice(waiting, _IN_FLIGHT - len(running)):
-                running[executor.submit(Job.run, jobs[block.scenario], seed, *block[1:])] = block
+                running[executor.submit(run, jobs[block.scenario], seed, *block[1:])] = block
             if not running:
                 return
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
@@ -117,6 +127,12 @@ def _execute(
     finally:
         for future in running:
             future.cancel()
+
+
+def _run_on(device: Any, job: Job, *arguments: int) -> Values:
+    """A thread does not inherit its caller's choice of device."""
+    with jax.default_device(device):
+        return job.run(*arguments)
 
 
 def _check_executor(executor: Any) -> None:

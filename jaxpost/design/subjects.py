@@ -19,7 +19,7 @@ from jaxpost.numerics.module import Module, static
 from jaxpost.rules.rule import Studies
 from jaxpost.tables.rows import Rows
 
-MAX_SUBJECTS = 100_000
+MAX_SUBJECTS, _FEWEST_ROWS = 100_000, 128
 
 
 class Population(Module):
@@ -165,11 +165,16 @@ def code(
     return Coded(population, template.replace(listed=bool(several)), history)
 
 
-def padded(subjects: np.ndarray) -> int:
-    """Rows for the largest of a batch of sizes, so that one compiled program serves them all."""
+def rows_for(subjects: np.ndarray) -> int:
+    """Rows for the largest of a batch of sizes. Stores have this number in their fingerprints."""
     if subjects.max() > MAX_SUBJECTS:
         raise JaxpostError(f"A simulated regression stops at {MAX_SUBJECTS:,} subjects. Use fewer.")
     return int(subjects.max() + -subjects.max() % 16)
+
+
+def with_room(rows: int) -> int:
+    """The rows that a program is compiled for, so that only a doubling compiles another."""
+    return max(1 << (rows - 1).bit_length(), _FEWEST_ROWS)
 
 
 def _censoring(model: Regression, follow_up: Any, dropout: Any) -> np.ndarray:

@@ -26,7 +26,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, padded
+from jaxpost.design.subjects import Population, code, rows_for, with_room
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import Summary, SummaryModel
 from jaxpost.numerics.batching import Shape
@@ -75,7 +75,7 @@ class TwoStudies:
             if sigma is not None:
                 raise JaxpostError("A regression's true sigma goes among its true values.")
             population, self._template, _ = code(model, None, covariates, {}, follow_up, dropout)
-            self._source = _Rows(population, *map(padded, self._sizes))
+            self._source = _Rows(population, *map(rows_for, self._sizes))
             default = (
                 population.columns[-1]
                 if population.columns[-1] in population.names
@@ -114,6 +114,18 @@ class _Both(Analyzed):
     truth: Any
     sizes: tuple[Array, Array]
     level: Any
+
+    @property
+    def width(self) -> int:
+        if isinstance(rows := self.source, _Rows):
+            return max(min(self.analysis.width, 2**18 // (rows.current + rows.historical)), 1)
+        return self.analysis.width * (8 if self.analysis.width > 1 else 1)  # A trial is tiny.
+
+    def padded(self) -> Job:
+        if not isinstance(rows := self.source, _Rows):
+            return self
+        sizes = map(with_room, (rows.current, rows.historical))
+        return self.replace(source=_Rows(rows.population, *sizes))
 
     def trial(self, key: Array) -> Values:
         truth_key, *keys = jax.random.split(key, 3)
