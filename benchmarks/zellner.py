@@ -182,8 +182,15 @@ def bmom_jobs() -> Iterator[Job]:
 
     def run(data):
         posterior = zellner.bmom(formula, data).posterior
-        return posterior.mean, posterior.sd
+        return np.sort([posterior.mean, posterior.sd])  # The peer has its own order of columns.
 
+    x, y = rng.normal(size=(20_000, 8)), rng.normal(size=20_000)
+    yield Job(
+        "BMOM on a design matrix, 20,000 rows",
+        lambda x, y: zellner.bmom(x, y).posterior.mean,
+        (x, y),
+        [Peer("NumPy's lstsq", lambda: np.linalg.lstsq(x, y)[0])],
+    )
     with tempfile.TemporaryDirectory() as folder:
         for rows in (60, 100_000):
             data, path = table(rows), Path(folder, f"{rows}.csv")

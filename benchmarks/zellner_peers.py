@@ -114,7 +114,7 @@ def normal_filter(y, se, discount):
 
 def gamma_nodes(shape, rate):
     """The trapezoid rule in the log: points, their shares of the mass, and the log density."""
-    log_x = np.log(shape / rate)[..., None] + np.linspace(-14, 7, 71) / np.sqrt(shape)[..., None]
+    log_x = np.log(shape / rate)[..., None] + np.linspace(-20, 8, 81) / np.sqrt(shape)[..., None]
     height = gamma_height(log_x, shape[..., None], rate)
     return log_x, special.softmax(height + log_x, -1), height
 
@@ -148,4 +148,4 @@ def least_squares(formula, data):
     import statsmodels.formula.api as smf
 
     fit = smf.ols(formula, data).fit()
-    return fit.params.to_numpy(), fit.bse.to_numpy()
+    return np.sort([fit.params, fit.bse])

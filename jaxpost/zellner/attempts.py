@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxpost.densities.term import Flat
 from jaxpost.numerics.boundary import entry
@@ -21,11 +20,12 @@ _WIDEST = LEVELS - 2
 
 
 def attempt(problems: Problems, plan: Plan, free: int | None = None) -> Match:
-    return _match(problems, plan, math.prod(problems.event_shape) if free is None else free)
+    count = math.prod(problems.event_shape)
+    return _match(problems, plan, count if free is None else free)
 
 
 @entry
-def _match(problems: Problems, plan: Plan, free: Array) -> Match:
+def _match(problems: Problems, plan: Plan, free: Any) -> Match:
     cost = 16 * math.prod(problems.event_shape) * plan.coarse.count
     return problems.map(lambda problem: match(problem, plan, free), cost=cost)
 
@@ -95,7 +95,7 @@ def _is_unattained(shortfall: np.ndarray, count: int, box: Box) -> np.ndarray:
     return on_left | (right & (shortfall > 0)) | (left & right & (count % 2 == 1))
 
 
-def _select(problems: Problems, failed: np.ndarray) -> tuple[Any, Problems]:
+def _select(problems: Problems, failed: Any) -> tuple[Any, Problems]:
     """The indices of the failures, and their problems. Few sizes of batch mean few compilations."""
     if not failed.shape:
         return (), problems

@@ -3,14 +3,14 @@
 The dual is log Σ exp(log_base - λ @ gaps), where a gap is a moment function less its target.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-_MAX_STEPS = 500
+_MAX_STEPS, _MAX_UNROLLED = 500, 6
 _CONVERGED = 1e-12
 _ROUNDING = 1e-13
 _NEGLIGIBLE = 1e-10
@@ -40,11 +40,19 @@ def eliminate(matrix: Array, vector: Array) -> tuple[Array, Array]:
 
     Unlike LAPACK, which takes a batch of tiny systems one by one, this vectorizes over it.
     """
-    rows, pivots = jnp.column_stack([matrix, vector]), []
-    for k in range(len(vector)):
-        pivots.append(rows[k, k])
+    index = jnp.arange(len(vector))
+
+    def sweep(rows: Array, k: Any) -> tuple[Array, Array]:
         row = rows[k] / rows[k, k]
-        rows = jnp.where(jnp.arange(len(vector))[:, None] == k, row, rows - rows[:, k, None] * row)
+        return jnp.where(index[:, None] == k, row, rows - rows[:, k, None] * row), rows[k, k]
+
+    rows, pivots = jnp.column_stack([matrix, vector]), []
+    if len(vector) > _MAX_UNROLLED:
+        rows, stacked = jax.lax.scan(sweep, rows, index)
+        return rows[:, -1], stacked
+    for k in range(len(vector)):
+        rows, pivot = sweep(rows, k)
+        pivots.append(pivot)
     return rows[:, -1], jnp.stack(pivots)
 
 

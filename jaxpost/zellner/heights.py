@@ -1,18 +1,14 @@
 """The log height of a density, as a random variable under that density."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.densities.beta import Beta
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.gamma import Gamma
-from jaxpost.densities.normal import Normal
 from jaxpost.densities.term import Term
-from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import derivative, hold, value_and_slope
 from jaxpost.numerics.boundary import computed, entry
@@ -20,7 +16,12 @@ from jaxpost.numerics.module import Module
 from jaxpost.zellner.inputs import Input, map_inputs
 from jaxpost.zellner.lognormal import LogNormal
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution
+from jaxpost.zellner.scoring import (
+    Heights,
+    as_distribution,
+    cumulant_function,
+    member_cost,
+)
 
 
 class LogHeights(Module):
@@ -104,9 +105,8 @@ def _log_heights(
     density: Distribution, inputs: Sequence[Input], constants: Array | None
 ) -> LogHeights:
     def one(terms: Sequence[Term], density: Distribution, constants: Array) -> LogHeights:
-        own = density._term() if isinstance(density, Normal | Beta | Gamma) else None
-        if own and is_closed_form([own, *terms]):
-            means, covariances, third, fourth = _by_derivatives([own, *terms], density._mask())
+        if cumulants := cumulant_function(density, terms):
+            means, covariances, third, fourth = _by_derivatives(cumulants, 1 + len(terms))
             strays = jnp.zeros(len(means), bool)
         else:
             means, covariances, third, fourth, strays = _by_quadrature(density, terms)
@@ -126,19 +126,15 @@ def _log_heights(
 
     constants = jnp.zeros(0) if constants is None else constants
     others = (density, density.batch_shape), (constants, constants.shape[:-1])
-    return map_inputs(one, inputs, *others, cost=MEMBER_COST)
+    return map_inputs(one, inputs, *others, cost=member_cost(density, inputs))
 
 
-def _by_derivatives(factors: Sequence[Any], mask: Array) -> tuple[Array, ...]:
-    """The cumulants of the log heights are derivatives of log ∫ g^(1 + w₀) π^w₁ l^w₂ at 0."""
-    own = jnp.eye(len(factors))[0]
-
-    def log_integral(weights: Array) -> Array:
-        return factors[0].product(factors, list(weights)).log_integral() * mask
-
-    means, covariances = jax.jacfwd(log_integral)(own), jax.jacfwd(jax.jacfwd(log_integral))(own)
-    third_at = derivative(derivative(derivative(lambda w: log_integral(w * own))))
-    third, fourth = value_and_slope(third_at, jnp.ones(()))
+def _by_derivatives(cumulants: Callable[[Array], Array], count: int) -> tuple[Array, ...]:
+    """As `_by_quadrature`, but within one family no term vanishes."""
+    origin, slope = jnp.zeros(count), jax.jacfwd(cumulants)
+    means, covariances = slope(origin), jax.jacfwd(slope)(origin)
+    third_at = derivative(derivative(derivative(lambda w: cumulants(w * jnp.eye(count)[0]))))
+    third, fourth = value_and_slope(third_at, origin[0])
     return means, covariances, third, fourth + 3 * covariances[0, 0] ** 2
 
 

@@ -18,7 +18,14 @@ from jaxpost.solver.solution import Solution
 from jaxpost.status import void
 from jaxpost.zellner.inputs import Input, map_inputs
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.scoring import MEMBER_COST, Heights, as_distribution, terms_behind
+from jaxpost.zellner.scoring import (
+    MEMBER_COST,
+    Heights,
+    as_distribution,
+    cumulant_function,
+    member_cost,
+    terms_behind,
+)
 
 
 class Balance(NamedTuple):
@@ -68,14 +75,18 @@ def _of_output(
 ) -> Balance:
     def one(terms: Sequence[Term], given: tuple[Array, ...], density: Distribution) -> Balance:
         weights, total, evidence = given
-        found = _weigh(density, [term.log_value for term in terms], weights, total, terms)
+        if cumulants := cumulant_function(density, terms):
+            means = jax.jacfwd(cumulants)(jnp.zeros(1 + len(terms)))
+            found = _balance(weights @ means[1:], means[0] + total)
+        else:
+            found = _weigh(density, [term.log_value for term in terms], weights, total, terms)
         # The evidence has the constants that the terms lack.
         return Balance(
             found.input + (evidence - total), found.output + (evidence - total), found.delta
         )
 
     others = ((weights, total, evidence), total.shape), (density, density.batch_shape)
-    return map_inputs(one, inputs, *others, cost=MEMBER_COST)
+    return map_inputs(one, inputs, *others, cost=member_cost(density, inputs))
 
 
 @entry
@@ -117,8 +128,10 @@ def _weigh(
     means, strays = Heights(density, present, cost).expect(lambda heights: heights)
     # Probabilities of points and densities between them are not on one scale.
     apart = strays.any() | (_is_discrete(terms_behind(density)) != _is_discrete(terms))
-    taken = jnp.where(apart, -jnp.inf, weights @ means[1:])
-    given = means[0] + log_evidence
+    return _balance(jnp.where(apart, -jnp.inf, weights @ means[1:]), means[0] + log_evidence)
+
+
+def _balance(taken: Array, given: Array) -> Balance:
     return Balance(taken, given, given - taken)
 
 

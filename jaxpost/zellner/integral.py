@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.densities.grid import Tabulated
@@ -14,12 +15,14 @@ from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family, Measure
 from jaxpost.engines.on_grid import OnGrid
 from jaxpost.numerics.batching import blocked_map, pad_batch, sweep
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import entry, is_traced
 from jaxpost.numerics.bounds import Box
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.inputs import VANISHING, Input, map_inputs
 
 T = TypeVar("T")
+
+_SPREAD = 30.0
 
 
 class Integral(NamedTuple):
@@ -46,8 +49,15 @@ def integrate(
     def run(effort: Effort | None) -> tuple[T, Any, Any]:
         return _finished(tuple(inputs), weights, effort, finish, others)
 
-    # The weights of a sweep can be orders of magnitude apart, too far to share nodes.
-    return refine(run, [given.term for given in inputs], accuracy._replace(share=False))
+    terms = [given.term for given in inputs]
+    share = not (is_traced() or is_closed_form(terms)) and _are_alike(weights, terms[0].layout.size)
+    return refine(run, terms, accuracy._replace(share=share))
+
+
+def _are_alike(weights: Any, size: int) -> bool:
+    """Whether a sweep's densities are near enough in spread for two sets of nodes to serve all."""
+    rows = np.reshape(weights, (-1, weights.shape[-1]))
+    return len(rows) > 2 and bool(np.all(rows.max(0) <= _SPREAD ** (1 / size) * rows.min(0)))
 
 
 @functools.partial(entry, static_argnums=3)

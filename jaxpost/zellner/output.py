@@ -136,7 +136,7 @@ def is_endless(status: Array) -> Array:
 
 
 @entry
-def _normalize(total: Array, status: Array, given: Array, known: Array) -> tuple[Array, Array]:
+def _normalize(total: Array, status: Array, given: Any, known: Any) -> tuple[Array, Array]:
     endless = is_endless(status) & given
     constant = jnp.where(endless, 0.0, -total)
     status = first(jnp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))

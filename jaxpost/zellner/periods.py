@@ -128,7 +128,7 @@ def _accumulate(prior: Any, likelihoods: Any, discount: Array) -> Term:
     absorb: Callable[[Any, Any, Array], Any]
     closed = is_closed_form([prior, likelihoods])
     if closed and isinstance(prior, Conjugate):
-        absorb = _absorb_conjugate
+        return _conjugate_priors(prior, likelihoods, discount)
     elif closed and isinstance(prior, GaussianKernel):
         absorb = _absorb_rows
     elif isinstance(prior, Tabulated):
@@ -145,13 +145,19 @@ def _accumulate(prior: Any, likelihoods: Any, discount: Array) -> Term:
     return jax.lax.scan(step, absorb(prior, None, discount), likelihoods)[1]
 
 
+def _conjugate_priors(prior: Any, likelihoods: Any, discount: Array) -> Term:
+    """Constants stay out of the scan, since XLA runs a loop many times faster if it is tiny."""
+
+    def step(old: Any, new: Any) -> tuple[Any, Any]:
+        factors = [kernel.replace(log_scale=jnp.zeros(())) for kernel in (old, new)]
+        return old.product(factors, [discount] * 2).replace(log_scale=None), old
+
+    start = prior.product([prior], [discount])
+    found = jax.lax.scan(step, *(k.replace(log_scale=None) for k in (start, likelihoods)))[1]
+    return found.replace(log_scale=jnp.zeros_like(likelihoods.log_scale).at[0].set(start.log_scale))
+
+
 # Each of these gives (old × new)^power up to a constant, or old^power if nothing is new.
-
-
-def _absorb_conjugate(old: Any, new: Any, power: Array) -> Conjugate:
-    factors = [old] if new is None else [old, new]
-    product = old.product(factors, [power] * len(factors))
-    return product if new is None else product.replace(log_scale=jnp.zeros(()))
 
 
 def _absorb_rows(old: GaussianKernel, new: GaussianKernel | None, power: Array) -> GaussianKernel:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jax.typing import ArrayLike
 from scipy import special
 
 from jaxpost.densities.gamma import Gamma
@@ -158,7 +157,7 @@ class BMOM(Module):
         return f"BMOM fit of {self._formula}\n{self.summary()}"
 
 
-def bmom(formula: str | ArrayLike, data: Any, *, dropna: bool = False) -> BMOM:
+def bmom(formula: Any, data: Any, *, dropna: bool = False) -> BMOM:
     """Fit a linear regression from two assumptions on its realized errors.
 
     Args:

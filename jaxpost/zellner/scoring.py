@@ -4,22 +4,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
+from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.inputs import as_term
+from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.tilted import Tilted
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.module import Module, static
+from jaxpost.zellner.inputs import Input
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.product import update
 
 # Less mass than this where a term is zero is rounding, as when a node lands on a bound.
 _STRAY_MASS = 1e-12
 MEMBER_COST = 2**15
+_KERNELS: dict[type, type] = {Normal: NormalKernel, Beta: BetaKernel, Gamma: GammaKernel}
 
 
 class _Function(Module):
@@ -45,6 +51,26 @@ def as_distribution(density: Any, name: str) -> Distribution:
 
 def terms_behind(density: Distribution) -> Sequence[Term]:
     return density.family.terms if isinstance(density, Tilted) else ()
+
+
+def _share_a_family(density: Distribution, terms: Sequence[Term]) -> bool:
+    kernel = _KERNELS.get(type(density))
+    return kernel is not None and all(type(term) is kernel for term in terms)
+
+
+def member_cost(density: Distribution, inputs: Sequence[Input]) -> int:
+    return 64 if _share_a_family(density, [given.term for given in inputs]) else MEMBER_COST
+
+
+def cumulant_function(
+    density: Distribution, terms: Sequence[Term]
+) -> Callable[[Array], Array] | None:
+    """log E exp(w @ heights), of the density and then the terms, if it has a closed form."""
+    if not _share_a_family(density, terms):
+        return None
+    factors: list[Any] = [density._term(), *terms]
+    own, mask = np.eye(len(factors))[0], density._mask()
+    return lambda w: factors[0].product(factors, list(own + w)).log_integral() * mask
 
 
 class Heights:

@@ -95,6 +95,13 @@ def test_log_heights_of_a_density():
         _ = heights.correlation
 
 
+def test_log_heights_by_quadrature():
+    # In two dimensions, the drop from the peak is a standard exponential.
+    heights = zellner.log_heights(jp.MultivariateNormal([1, 2], [[2, 1], [1, 1]]))
+    expected = [-1 - np.log(2 * np.pi), 1, -2]
+    assert_allclose([heights.mean, heights.variance, heights.skewness], expected, rtol=1e-10)
+
+
 def test_log_heights_of_a_rule():
     priors, (w1, w2) = jp.Beta([2, 1, 2], [3, 1, 3]), np.array([[1, 1, 0.5], [1, 1, 0.8]])
     h = zellner.log_heights(zellner.update(priors, SEVEN_IN_TEN, (w1, w2)))

@@ -49,6 +49,21 @@ def test_a_likelihood_function_without_a_grid():
     assert_allclose(out.log_evidence, filtered(Y, 0.8)[2], rtol=1e-8)
 
 
+def test_new_data_compile_nothing(compilations):
+    x = np.linspace(-20, 20, 801)
+
+    def learn(y):
+        summary(zellner.sequential(jp.Grid(x, -((x - y[0]) ** 2) / 8), normal, y, discount=0.8))
+        zellner.update(jp.Normal(0, 2), jp.Normal(y[0], 1), (y[1] ** 2, 1))
+        zellner.maxent([0, 1, y[0] / 10, 2.6])
+        zellner.bmom(np.vander(x[:6], 2), y).log_predictive((np.ones((1, 2)), y[:1]))
+
+    learn(Y)
+    compilations.clear()
+    learn(Y[::-1] + 0.5)
+    assert not compilations
+
+
 def test_a_discounted_prior_that_spills_off_the_grid_has_no_evidence():
     x = np.linspace(-20, 20, 801)
     out = zellner.sequential(jp.Grid(x, -(x**2) / 8), normal, Y, discount=0.01)
