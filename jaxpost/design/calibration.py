@@ -96,7 +96,7 @@ def _bisect(
 
     def apart(good: float, bad: float) -> bool:
         scale = 1.0 if setting == "threshold" else max(forth(good), 1e-3)
-        return abs(forth(bad) - forth(good)) > 1e-6 * scale
+        return bool(abs(forth(bad) - forth(good)) > 1e-6 * scale)
 
     hope, halvings = good, 0
     while apart(good, bad):

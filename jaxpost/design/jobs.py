@@ -88,7 +88,7 @@ def _lanes() -> int:
 
 
 @functools.partial(entry, static_argnums=4)
-def _run(job: Job, seed: int, firsts: Array, count: int, width: int) -> Values:
+def _run(job: Job, seed: int, firsts: Any, count: int, width: int) -> Values:
     """A row for each group. Only the steps that the first `count` groups need are taken."""
 
     def advance(step: Array, values: Values) -> Values:

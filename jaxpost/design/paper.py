@@ -8,10 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
-from jaxpost.design.settings import (
-    check_rule,
-    finite,
-)
+from jaxpost.design.settings import check_rule, finite
 from jaxpost.engines.combine import Accuracy, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Line

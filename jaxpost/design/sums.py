@@ -23,7 +23,8 @@ def tabulate(arms: Sequence[Discrete], span: Sequence[Truth], margin: float) -> 
     outcomes = list(map(Discrete.outcomes, arms, span))
     posteriors = list(map(Discrete.posteriors, arms, outcomes))
     if len(arms) == 1:
-        return functools.partial(_one_arm, arms[0], outcomes[0], arms[0].above(*posteriors, margin))
+        above = arms[0].above(posteriors[0], margin)
+        return functools.partial(_one_arm, arms[0], outcomes[0], above)
     table = overlap(posteriors[0], posteriors[1], margin, isinstance(arms[0], Proportion))
     boundary = functools.cache(table.boundary)
 

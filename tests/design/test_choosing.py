@@ -53,6 +53,20 @@ def test_a_size_that_keeps_both_the_power_and_the_cap():
     assert trial.power(**truth) >= 0.8 and trial.worst_type_one_error(drift=DRIFT).error <= 0.05
 
 
+def test_other_sizes_and_data_compile_nothing(compilations):
+    def plan(n, events):
+        trial = binary(None, n, n + 7).replace(historical={"events": events, "n": 3 * n})
+        trial.characteristics(0.3, 0.5)
+        sample_size(trial, control=0.3, treatment=0.7)
+        mean(Radius(0.1)).replace(n_control=n).power(0.0, 0.4)
+
+    plan(20, 18)
+    compilations.clear()
+    for n in (33, 250, 900):
+        plan(n, n)
+    assert not compilations
+
+
 def test_under_a_cap_no_borrowing_has_its_own_threshold():
     size = sample_size(mean(Fixed(0.5)), cap=0.025, drift=(-0.5, 0.5), control=0.0, treatment=1.0)
     z_test = 2 * np.ceil(2 * special.ndtri([0.975, 0.8]).sum() ** 2)
@@ -79,6 +93,14 @@ def test_a_little_more_borrowing_would_break_the_cap(rule, setting):
     found = calibrate(binary(rule(0.5)), setting, 0.05, drift=DRIFT)
     beyond = binary(rule(found.value * 1.0001)).worst_type_one_error(drift=DRIFT)
     assert found.worst.error <= 0.05 < beyond.error
+
+
+def test_a_slightly_lower_threshold_would_break_the_cap():
+    drift = -0.2, 0.3
+    found = calibrate(binary(None, 70, 55), cap=0.03, drift=drift)
+    pair = found.trial.replace(threshold=[found.value, found.value - 2e-7])
+    kept, broken = pair.worst_type_one_error(drift=drift).error
+    assert found.worst.error == kept <= 0.03 < broken
 
 
 def test_a_cap_that_never_binds_or_cannot_be_kept():

@@ -1,5 +1,10 @@
 """Simulated regressions, trial by trial against NumPy, and the paper's study."""
 
+import os
+import pickle
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -16,6 +21,7 @@ HISTORY = {"age": AGE, "y": 1.0 * (rng.random(120) < special.expit(-3.5 + 0.05 *
 PAST = np.column_stack([np.ones(120), np.zeros(120), AGE])
 LOGISTIC = Regression("y ~ treat + age", "binomial")
 TRUTH = {"Intercept": -3.3, "treat": 0.6, "age": 0.05}
+POOLED = Radius(0.5, "pooled", "current")
 
 
 def rows_of(trial, truth, count):
@@ -89,6 +95,45 @@ def test_the_real_posterior_under_a_radius(r):
         assert result["eta"][k] == pytest.approx(1 - a0, abs=0.02)
 
 
+def test_other_sizes_and_data_compile_nothing(compilations):
+    def run(n):
+        history = HISTORY | {"y": np.roll(HISTORY["y"], n)}
+        trial = RegressionTrial(LOGISTIC, history, Fixed(0.5), n, n, decision="wald")
+        simulate(trial, 3, seed=n, coefficients=TRUTH)
+        simulate(TwoStudies(Normal(2.0), n, 2 * n), n, historical=1.5, current=n / 50)
+        eta_by_size(Binomial(), {"events": 3, "n": n}, {"events": 3, "n": 10}, n, 20, POOLED)
+
+    run(30)
+    compilations.clear()
+    for n in (41, 52, 63):
+        run(n)
+    assert not compilations
+
+
+SHARED = """
+import pickle, sys, jaxpost as jp
+from jaxpost.numerics import batching
+spread, shared = batching.spread, []
+batching.spread = lambda fn, xs: shared.append(len(xs)) or spread(fn, xs)
+trial, truth = pickle.load(sys.stdin.buffer)
+pickle.dump((jp.design.simulate(trial, 300, coefficients=truth).values, shared), sys.stdout.buffer)
+"""
+
+
+def test_four_devices_give_the_trials_of_one():
+    trial = RegressionTrial(LOGISTIC, HISTORY, Fixed(0.5), 60, 60, decision="wald")
+    child = subprocess.run(
+        [sys.executable, "-c", SHARED],
+        input=pickle.dumps((trial, TRUTH)),
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    values, shared = pickle.loads(child.stdout)
+    assert set(shared) == {4}
+    np.testing.assert_equal(values, simulate(trial, 300, coefficients=TRUTH).values)
+
+
 def test_a_linear_model_without_history_is_a_t_test():
     model = Regression("y ~ arm")
     trial = RegressionTrial(model, None, None, [4, 8], [4, 8], treatment="arm", arms=("old", "new"))
@@ -130,8 +175,7 @@ def test_eta_at_fixed_summaries_matches_the_paper():
 
 
 def test_scaled_summaries_are_larger_studies():
-    rule = Radius(0.5, "pooled", "current")
-    eta = eta_by_size(Binomial(), {"events": 3, "n": 5}, {"events": 3, "n": 10}, 50, 20, rule)
+    eta = eta_by_size(Binomial(), {"events": 3, "n": 5}, {"events": 3, "n": 10}, 50, 20, POOLED)
     assert eta == pytest.approx(0.4464031104, abs=1e-9)
 
 
