@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxpost.borrowing.hypothesis import require_probability
 from jaxpost.errors import JaxpostError
+from jaxpost.limits import Limit
 from jaxpost.models import Model
 from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.boundary import checked, common_shape, has_tracers
 from jaxpost.rules import Fixed, Normalized, Radius, RobustMixture, Rule
 from jaxpost.rules.rule import Studies
 
-MAX_MEMBERS = 100_000
+MEMBERS = Limit(100_000, "members", "Split it among several calls.")
 # The settings of a rule whose last axis indexes a list of studies.
 _PER_STUDY = ("a0", "a0_at_ends", "prior")
 
@@ -23,8 +24,7 @@ _PER_STUDY = ("a0", "a0_at_ends", "prior")
 def batch_of(shapes: Mapping[str, Shape], what: str) -> Shape:
     """The shape that these broadcast to. Each member becomes an object, so they must be few."""
     shape = common_shape(**{name: shape for name, shape in shapes.items() if shape})
-    if math.prod(shape) > MAX_MEMBERS:
-        raise JaxpostError(f"Give at most {MAX_MEMBERS:,} {what}, not a batch of shape {shape}.")
+    MEMBERS.check(math.prod(shape), f"The batch of {what}, of shape {shape},")
     return shape
 
 

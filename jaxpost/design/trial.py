@@ -29,11 +29,12 @@ from jaxpost.design.settings import (
 )
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
+from jaxpost.limits import Limit
 from jaxpost.numerics.batching import Shape, take
 from jaxpost.numerics.boundary import common_shape
 from jaxpost.rules import Fixed
 
-MAX_VALUES = 10_000_000
+VALUES = Limit(10_000_000, "pairs of a design and true values", "Ask for fewer at a time.")
 
 
 class Characteristics(NamedTuple):
@@ -210,11 +211,7 @@ class Trial(abc.ABC):
     def _broadcast(self, truths: list[Truth]) -> tuple[Shape, list[Truth]]:
         shapes = (np.shape(jax.tree.leaves(truth)[0]) for truth in truths)
         shape = common_shape(**dict(zip(self.truth_names, shapes, strict=False)), design=self.shape)
-        if math.prod(shape) > MAX_VALUES:
-            raise JaxpostError(
-                f"The true values and the designs broadcast to shape {shape}, which is over the "
-                f"limit of {MAX_VALUES:,} in one call. Ask for fewer at a time."
-            )
+        VALUES.check(math.prod(shape), f"A call of shape {shape}")
         return shape, jax.tree.map(lambda x: np.broadcast_to(x, shape), truths)
 
     def _evaluate(self, fn: Callable[..., np.ndarray], given: Sequence[Any], *size: int) -> Any:

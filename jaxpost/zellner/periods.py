@@ -20,6 +20,7 @@ from jaxpost.densities.term import Conjugate, Term, box_of
 from jaxpost.engines.combine import Accuracy, first_effort, is_closed_form
 from jaxpost.engines.nodes import evaluate
 from jaxpost.errors import JaxpostError
+from jaxpost.limits import Limit
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import common_shape, entry, lazy, real
@@ -30,7 +31,10 @@ from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, re
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.product import Update
 
-MAX_NUMBERS = 10**8
+HELD = Limit(
+    10**8, "numbers to hold", "Take fewer at a time, with the last posterior as the next prior."
+)
+_USE_A_GRID = "Give the prior as a Grid, on which a period does not revisit the past."
 _NO_PERIODS = (
     "There are no periods. Give `data` with a log-likelihood function, or densities whose last "
     "batch axis runs over the periods."
@@ -98,17 +102,10 @@ def _check_size(start: Input, periods: Input, members: int) -> None:
     )
     fixed = is_closed_form([start.term, periods.term]) or isinstance(start.term, Tabulated)
     revisits = not (fixed or isinstance(periods.term, Tabulated))
-    numbers = members * count * (own + each * (count if revisits else 1))
-    if numbers > MAX_NUMBERS:
-        remedy = (
-            "Give the prior as a Grid, on which a period does not revisit the past."
-            if revisits
-            else "Take fewer at a time, with the last posterior as the next prior."
-        )
-        raise JaxpostError(
-            f"The posteriors of {members * count:,} periods would hold {numbers:.2g} numbers, and "
-            f"the limit is {MAX_NUMBERS:.2g}. {remedy}"
-        )
+    if revisits:
+        each *= count
+    limit = HELD._replace(fix=_USE_A_GRID) if revisits else HELD
+    limit.check(members * count * (own + each), f"A series of {count:,} periods")
 
 
 @entry

@@ -12,8 +12,8 @@ from jaxpost.densities.custom import Function, as_box
 from jaxpost.densities.grid import Grid
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Flat, Term
-from jaxpost.engines.effort import MAX_DIMENSION
 from jaxpost.errors import JaxpostError
+from jaxpost.limits import COORDINATES, Limit
 from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.boundary import is_traced, namespace, real
 from jaxpost.numerics.bounds import Box
@@ -24,7 +24,8 @@ from jaxpost.zellner.matching import Problem
 from jaxpost.zellner.moments import Functions, Powers, Tilt
 
 # Higher powers than these are too nearly combinations of the lower ones for float64.
-MAX_POWERS, MAX_FUNCTIONS = 32, 256
+POWERS = Limit(32, "powers", "Give fewer. One problem's moments lie along the last axis.")
+FUNCTIONS = Limit(256, "moment functions", "Give fewer.")
 
 
 class Problems(NamedTuple):
@@ -111,7 +112,8 @@ def read_problems(
             f"moments has shape {moments.shape}, but must end in shape {event} and not be empty: "
             f"{wanted}, for a parameter {layout}."
         )
-    _check_size(event, layout, functions is None)
+    COORDINATES._replace(fix="Use fewer.").check(layout.size, "The parameter")
+    (POWERS if functions is None else FUNCTIONS).check(event[-1], "One problem")
     origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
     if origin.ndim != 1 or not (about is None or functions is None):
         raise JaxpostError(f"about must be one parameter {layout}, and goes only with powers.")
@@ -121,20 +123,6 @@ def read_problems(
         Input(moments, np.zeros(moments.shape[: -len(event)])),
         Input((domain, staged, origin), np.zeros(())),
     )
-
-
-def _check_size(event: Shape, layout: Layout, powers: bool) -> None:
-    if layout.size > MAX_DIMENSION:
-        raise JaxpostError(
-            f"The parameter has {layout.size:,} coordinates, and maximum entropy stops at "
-            f"{MAX_DIMENSION}. Use fewer."
-        )
-    most, what = (MAX_POWERS, "powers of a coordinate") if powers else (MAX_FUNCTIONS, "functions")
-    if event[-1] > most:
-        raise JaxpostError(
-            f"There are moments of {event[-1]:,} {what}, and the limit is {most}. Give fewer. The "
-            "moments of one problem lie along the last axis, after any batch axes."
-        )
 
 
 def _layout(support: Any, init: Any) -> Layout:

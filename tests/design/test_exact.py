@@ -287,8 +287,8 @@ def test_a_probability_that_equals_the_threshold_is_no_claim():
         ({}, np.nan, "NaN"),
         ({}, jp.Normal(0, 1), "proper Beta"),
         ({"n_control": [10, 20]}, [0.1, 0.2, 0.3], "broadcast"),
-        ({"n_control": np.ones((400, 1)), "n_treatment": np.ones(400)}, 0.3, "at most 100,000"),
-        ({"n_control": np.ones((101, 1))}, np.zeros(10**5), "limit of 10,000,000"),
+        ({"n_control": np.ones((400, 1)), "n_treatment": np.ones(400)}, 0.3, "limit is 100,000"),
+        ({"n_control": np.ones((101, 1))}, np.zeros(10**5), "limit is 10,000,000"),
         ({"n_control": 10**9}, 0.3, "exact sums stop"),
     ],
 )

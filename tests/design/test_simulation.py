@@ -178,7 +178,7 @@ def test_dask_survives_the_death_of_a_worker(tmp_path):
     [
         ({"trials": 0}, "trials"),
         ({"trials": 10**7, "mean": [1, 2, 3]}, "over the limit"),
-        ({"trials": 1, "mean": np.zeros(100_001)}, "at most 100,000"),
+        ({"trials": 1, "mean": np.zeros(100_001)}, "limit is 100,000"),
         ({"seed": 0.5}, "whole"),
         ({"block": 0}, "block"),
         ({"executor": 4}, "Executor"),

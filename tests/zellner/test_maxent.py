@@ -212,7 +212,7 @@ def test_implicit_derivatives_under_jit_and_vmap(x64):
         ([1.0, 2.0, 3.0], {"init": [0, 0]}, "each coordinate"),
         (np.ones(10_000), {}, "the limit is 32"),
         (np.ones(300), {"functions": lambda x: jnp.sin(x * np.arange(300))}, "the limit is 256"),
-        (np.ones((201, 2)), {"init": np.zeros(201)}, "stops at 200"),
+        (np.ones((201, 2)), {"init": np.zeros(201)}, "the limit is 200"),
         ([1.0], {"tol": 0}, "tol"),
     ],
 )

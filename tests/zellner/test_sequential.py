@@ -107,7 +107,7 @@ def test_a_bad_period_spoils_only_the_future():
         (jp.Normal(Y, 1), {"discount": 1.1}, "discount"),
         (jp.Normal(0, 1), {}, "no periods"),
         (normal, {}, "no periods"),
-        (normal, {"data": np.zeros(10_000)}, "the limit is 1e.08. Give the prior as a Grid"),
+        (normal, {"data": np.zeros(10_000)}, "the limit is 100,000,000. Give the prior as a Grid"),
         (jp.Normal(np.zeros(10**4), 1), {"discount": np.ones(10**4)}, "fewer at a time"),
         (normal, {"data": [[1.0], [1.0, 2.0]]}, "first axis"),
         (normal, {"data": (Y, Y[:2])}, "first axis"),
