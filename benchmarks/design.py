@@ -168,7 +168,7 @@ def simulation(name, trial, trials, truth, peer, read=lambda result: result.powe
 
 
 def conjugate_simulations() -> Iterator[Job]:
-    for trials in (2000, 500_000):
+    for trials in (2000, 100_000):
         yield simulation(
             "two-arm binary trials",
             partial(binary, HISTORY, 300, 300),
@@ -190,8 +190,8 @@ def conjugate_simulations() -> Iterator[Job]:
         lambda key, effect: effect + jax.random.normal(key, (25,)),
         lambda y: 5 * y.mean() > 2 * y.std(ddof=1),
     )
-    peer = Peer("NumPy", partial(peers.t_tests, 25, 0.5, 200_000))
-    yield simulation("custom trials", lambda: own, 200_000, {"effect": 0.5}, peer)
+    peer = Peer("NumPy", partial(peers.t_tests, 25, 0.5, 100_000))
+    yield simulation("custom trials", lambda: own, 100_000, {"effect": 0.5}, peer)
 
 
 def regression_simulations() -> Iterator[Job]:
@@ -226,12 +226,12 @@ def regression_simulations() -> Iterator[Job]:
     yield simulation(
         f"logistic trials of {SUBJECTS}, radius, real posterior",
         trial("y", "binomial", {"y": y}, Radius(RADIUS)),
-        128,
+        64,
         truth,
-        chain(peers.logistic_energy, peers.logistic_trial(rng, past, SUBJECTS, BETA), y, 0.15, 128),
+        chain(peers.logistic_energy, peers.logistic_trial(rng, past, SUBJECTS, BETA), y, 0.15, 64),
         aim=100,
         # An exp and a log for each of 800 rows, at 1,920 nodes.
-        exponentials=128 * 2 * 800 * 1920,
+        exponentials=64 * 2 * 800 * 1920,
     )
     rare = BETA - [2.2, 0, 0, 0, 0]
     few = 1.0 * (rng.random(SUBJECTS) < special.expit(past @ rare))
@@ -264,9 +264,9 @@ def regression_simulations() -> Iterator[Job]:
     yield simulation(
         "linear trials of 120, fixed a0",
         trial("y", "gaussian", {"y": level}, Fixed(0.5), 60),
-        10_000,
+        4000,
         {"coefficients": TRUTH | {"sigma": 1.0}},
-        Peer("batched NumPy", partial(peers.linear_trials, past, level, 0.5, 120, BETA, 10_000)),
+        Peer("batched NumPy", partial(peers.linear_trials, past, level, 0.5, 120, BETA, 4000)),
     )
 
 
