@@ -14,7 +14,6 @@ from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.placed import Placed
-from jaxpost.models.glm import RowLikelihood
 from jaxpost.numerics.batching import reshape_batch, take
 from jaxpost.numerics.laplace import LogDensity, Peak, choose
 from jaxpost.numerics.layout import Layout
@@ -27,7 +26,6 @@ from jaxpost.status import Status, first, unless
 # The rest of the tolerance is for the error that all replicates share, and so cannot show.
 _ALLOWED = TOLERANCE - 0.0005
 _SMALL_RADIUS = 0.3
-_ROWS = 32
 
 
 def quickest(rule: Rule, template: Studies, index: int, wald: bool) -> Analysis:
@@ -156,16 +154,7 @@ class _Rough(Term):
 
     def log_value(self, x: Array) -> Array:
         term, x = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), (self.term, x))
-        if not isinstance(term, RowLikelihood) or term.cost % _ROWS:
-            return term.log_value(x).astype(jnp.float64)
-        # The spare rows come last, and so need never be visited.
-        needed = (jnp.arange(term.cost) * (term.rows.weight > 0)).max() // _ROWS + 1
-        chunks = reshape_batch(term.rows, (0,), (-1, _ROWS))
-
-        def add(k: Array, total: Array) -> Array:
-            return total + term.replace(rows=take(chunks, k)).log_value(x)
-
-        return jax.lax.fori_loop(0, needed, add, jnp.zeros(()))
+        return term.held_value(x).astype(jnp.float64)
 
     @property
     def layout(self) -> Layout:

@@ -1,5 +1,6 @@
 """A directory of finished blocks, from which a simulation resumes. See `docs/design.md`."""
 
+import functools
 import hashlib
 import io
 import json
@@ -8,6 +9,7 @@ import re
 import uuid
 import zipfile
 from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,14 @@ import numpy as np
 
 from jaxpost.design.jobs import Job, Values
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.batching import take
 from jaxpost.numerics.staging import Staged
 from jaxpost.tables.atomic import replace_whole
 
 FORMAT, VERSION = "jaxpost-simulation", 1
 _MANIFEST, _PARTIAL = "study.json", ".partial"
+# Rounding can tip a rare trial over a threshold, or on to finer nodes.
+_REPEATED, _ONE_IN = 2000, 1000
 
 
 class Store:
@@ -41,7 +46,8 @@ class Store:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if all(entry.suffix == _PARTIAL for entry in self.path.iterdir()):
-                self._write(_MANIFEST, json.dumps(study | {"block": block}, indent=1).encode())
+                manifest = study | {"block": block, "software": _software()}
+                self._write(_MANIFEST, json.dumps(manifest, indent=1).encode())
             found = json.loads((self.path / _MANIFEST).read_bytes())
             different = [name for name in study if found[name] != study[name]]
             self.block: int = found["block"]
@@ -51,11 +57,32 @@ class Store:
             raise self._refusal("is not empty, and is no store of a simulation") from None
         except OSError as error:
             raise self._refusal(f"cannot be used: {error.strerror}") from None
-        if different:
+        # A fingerprint holds roundings and paddings, and so only its own software can repeat it.
+        foreign = different == ["fingerprint"] and found.get("software") != _software()
+        if different and not (foreign and self._repeats(jobs, trials, seed)):
             what = {"fingerprint": "design, data or true values", "version": "format version"}
             raise self._refusal(
                 f"holds a different study (other {what.get(different[0], different[0])})"
             )
+
+    def _repeats(self, jobs: np.ndarray, trials: int, seed: int) -> bool:
+        """Whether there are stored trials, and each scenario's first ones come out the same."""
+        checked = False
+        for scenario, job in enumerate(jobs.flat):
+            count = unlike = 0
+            for start in range(0, trials, self.block):
+                stop = min(start + self.block, trials)
+                if stored := self.load(scenario, start, stop):
+                    some = min(stop - start, _REPEATED - count)
+                    unlike += _count_unlike(
+                        take(stored, slice(some)), job.run(seed, start, start + some)
+                    )
+                    count, checked = count + some, True
+                if count == _REPEATED or unlike > _REPEATED // _ONE_IN:
+                    break
+            if unlike > count // _ONE_IN:
+                return False
+        return checked
 
     def load(self, scenario: int, start: int, stop: int) -> Values | None:
         """A finished block. A damaged one counts as unfinished, and so is computed again."""
@@ -99,6 +126,18 @@ def fingerprint(jobs: Iterable[Job]) -> str:
         for leaf in map(np.asarray, leaves):
             digest.update(repr(leaf.shape).encode() + leaf.astype("<f8").tobytes())
     return digest.hexdigest()
+
+
+def _count_unlike(stored: Values, fresh: Values) -> int:
+    if stored.keys() != fresh.keys():
+        return len(fresh["status"])
+    alike = [np.isclose(stored[name], fresh[name], 1e-4, 1e-5, equal_nan=True) for name in fresh]
+    return int(np.count_nonzero(~np.all(alike, 0)))
+
+
+@functools.cache
+def _software() -> str:
+    return ", ".join(f"{name} {version(name)}" for name in ("jaxpost", "jax", "numpy", "scipy"))
 
 
 def _name(scenario: int, start: int) -> str:

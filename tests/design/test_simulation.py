@@ -120,6 +120,21 @@ def test_a_store_mends_itself_and_refuses_other_studies(tmp_path):
         simulate(z_test(), 300, store=tmp_path, mean=1.0)
 
 
+def test_a_store_from_other_software_is_judged_by_its_trials(tmp_path):
+    first = simulate(z_test(), 300, block=100, store=tmp_path, mean=[1.0, 2.0])
+    manifest = json.loads((tmp_path / "study.json").read_text())
+    del manifest["software"]
+    (tmp_path / "study.json").write_text(json.dumps(manifest | {"fingerprint": "0" * 64}))
+    min(tmp_path.glob("*.npz")).unlink()
+    before = contents(tmp_path)
+    for trial, mean in [(z_test(2.0), [1.0, 2.0]), (z_test(), [1.0, 2.01])]:
+        with pytest.raises(jp.JaxpostError, match="different study"):
+            simulate(trial, 300, store=tmp_path, mean=mean)
+    assert contents(tmp_path) == before
+    same(first, simulate(z_test(), 300, store=tmp_path, mean=[1.0, 2.0]))
+    assert before.items() < contents(tmp_path).items()
+
+
 def wait_for_blocks(folder, count):
     deadline = time.monotonic() + 120
     while len(list(folder.glob("*.npz"))) < count:
