@@ -1,7 +1,7 @@
 """Designs"""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -105,19 +105,21 @@ def choosing_jobs() -> Iterator[Job]:
     def sized():
         return design.sample_size(trial(), 0.8, **truth)
 
-    def scanned(sizes):
+    looked_at = cache(lambda: sized().sizes)
+
+    def scanned():
         """With and without borrowing, told which sizes are worth a look."""
+        sizes = looked_at()
         return [
             peers.binary_power(OTHER_HISTORY, radius, n, n, *truth.values(), 30 + n // 2)[0]
             for radius in (RADIUS, 0)
             for n in sizes
         ][: len(sizes)]
 
-    sizes = sized().sizes
     yield Eager(
         "sample size, and that without borrowing",
         lambda: sized().powers,
-        peers=[Peer("SciPy enumerations", partial(scanned, sizes))],
+        peers=[Peer("SciPy enumerations", scanned)],
     )
     yield Eager(
         "calibrate a radius", lambda: design.calibrate(trial(), "radius", 0.04, **between).value
@@ -204,10 +206,22 @@ def regression_simulations() -> Iterator[Job]:
         history = dict(zip("abc", past.T[2:], strict=True)) | outcomes
         return partial(design.RegressionTrial, model, history, rule, n, n, **options)
 
-    def chain(energy, current, outcomes, a0, trials, start=BETA):
-        run = partial(peers.nuts, energy, current, (past, outcomes), a0, start)
-        # One trial's posterior probability cannot be set against a power.
-        return Peer("NUTS, 10,000 draws a trial", run, trials, lambda *_: np.nan)
+    def beside_nuts(name, make, trials, truth, energy, outcomes, **rest):
+        """The difference is in the first trial's posterior probability."""
+        true = {"coefficients": dict(zip(TRUTH, truth, strict=True))}
+
+        @cache
+        def first_trial():
+            job, key = make().jobs(true)[()], jax.random.fold_in(jax.random.key(0), 0)
+            ends = np.array([SUBJECTS / 2, SUBJECTS])
+            rows = job.population.draw(jax.random.split(key)[1], truth, ends, SUBJECTS)[0]
+            a0 = 1 - simulate(make(), 1, **true)["eta"][0]
+            return (rows.x, (rows.y, rows.event)), (past, outcomes), a0
+
+        chain = Peer(
+            "NUTS, 10,000 draws", lambda: peers.nuts(energy, *first_trial(), truth), trials
+        )
+        return simulation(name, make, trials, true, chain, lambda x: x["probability"][0], **rest)
 
     # Four steps in float32 and one in float64, over the 800 distinct rows.
     for n, trials, rest in [
@@ -223,41 +237,26 @@ def regression_simulations() -> Iterator[Job]:
             Peer("a NumPy Newton loop", loop, trials / 1000),
             **rest,
         )
-    yield simulation(
-        f"logistic trials of {SUBJECTS}, radius, real posterior",
-        trial("y", "binomial", {"y": y}, Radius(RADIUS)),
-        64,
-        truth,
-        chain(peers.logistic_energy, peers.logistic_trial(rng, past, SUBJECTS, BETA), y, 0.15, 64),
-        aim=100,
-        # An exp and a log for each of 800 rows, at 1,920 nodes.
-        exponentials=64 * 2 * 800 * 1920,
-    )
     rare = BETA - [2.2, 0, 0, 0, 0]
     few = 1.0 * (rng.random(SUBJECTS) < special.expit(past @ rare))
-    current = peers.logistic_trial(rng, past, SUBJECTS, rare)
-    yield simulation(
-        "such trials with 5% events",
-        trial("y", "binomial", {"y": few}, Radius(RADIUS)),
-        64,
-        {"coefficients": dict(zip(TRUTH, rare, strict=True))},
-        chain(peers.logistic_energy, current, few, 0.15, 64, rare),
-        tenfold=(),
-    )
-
-    def survival(x):
-        time = rng.exponential(np.exp(-x @ BETA))
-        return np.minimum(time, 2.0), 1.0 * (time < 2)
-
-    time, event = survival(past)
-    x = peers.draw_subjects(rng, past, SUBJECTS)
-    outcomes = {"time": time, "event": event}
-    yield simulation(
+    # An exp and a log for each of 800 rows, at 1,920 nodes.
+    headline = {"aim": 100, "exponentials": 64 * 2 * 800 * 1920}
+    for name, coefficients, outcomes, rest in [
+        (f"logistic trials of {SUBJECTS}, radius, real posterior", BETA, y, headline),
+        ("such trials with 5% events", rare, few, {"tenfold": ()}),
+    ]:
+        make = trial("y", "binomial", {"y": outcomes}, Radius(RADIUS))
+        energy = peers.logistic_energy
+        yield beside_nuts(name, make, 64, coefficients, energy, (outcomes, None), **rest)
+    time = rng.exponential(np.exp(-past @ BETA))
+    outcomes = {"time": np.minimum(time, 2.0), "event": 1.0 * (time < 2)}
+    yield beside_nuts(
         "exponential survival trials, fixed a0, real posterior",
         trial("Surv(time, event)", "exponential", outcomes, Fixed(0.5), follow_up=2.0),
         256,
-        truth,
-        chain(peers.exponential_energy, (x, survival(x)), (time, event), 0.5, 256),
+        BETA,
+        peers.exponential_energy,
+        tuple(outcomes.values()),
         tenfold=(),
     )
     level = past @ BETA + rng.normal(size=SUBJECTS)

@@ -136,15 +136,10 @@ def t_tests(n, effect, trials):
     return np.mean(y.mean(1) * n**0.5 > 2 * y.std(1, ddof=1))
 
 
-def draw_subjects(rng, past, size):
-    """Rows of history's covariates. The second column is the arm."""
+def logistic_trial(rng, past, size, truth):
+    """On rows of history's covariates. The second column is the arm."""
     x = past[rng.integers(len(past), size=size)]
     x[size // 2 :, 1] = 1.0
-    return x
-
-
-def logistic_trial(rng, past, size, truth):
-    x = draw_subjects(rng, past, size)
     return x, 1.0 * (rng.random(size) < special.expit(x @ truth))
 
 
@@ -181,13 +176,13 @@ def linear_trials(past, outcomes, a0, size, truth, trials):
     )
 
 
-def logistic_energy(beta, x, y):
-    eta = x @ beta
+def logistic_energy(beta, x, outcomes):
+    (y, _), eta = outcomes, x @ beta
     return (jax.nn.softplus(eta) - y * eta).sum()
 
 
-def exponential_energy(beta, x, y):
-    (time, event), eta = y, x @ beta
+def exponential_energy(beta, x, outcomes):
+    (time, event), eta = outcomes, x @ beta
     return (time * jnp.exp(eta) - event * eta).sum()
 
 

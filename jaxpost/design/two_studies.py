@@ -119,7 +119,7 @@ class _Both(Analyzed):
     def width(self) -> int:
         if isinstance(rows := self.source, _Rows):
             return max(min(self.analysis.width, 2**18 // (rows.current + rows.historical)), 1)
-        return self.analysis.width * (8 if self.analysis.width > 1 else 1)  # A trial is tiny.
+        return self.analysis.width
 
     def padded(self) -> Job:
         if not isinstance(rows := self.source, _Rows):
