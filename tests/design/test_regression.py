@@ -130,7 +130,8 @@ def test_four_devices_give_the_trials_of_one():
         check=True,
     )
     values, shared = pickle.loads(child.stdout)
-    assert set(shared) == {4}
+    # Before 0.12, a program that calls LAPACK stays on one CPU device.
+    assert set(shared) == ({4} if jax.__version_info__ >= (0, 12) else set())
     np.testing.assert_equal(values, simulate(trial, 300, coefficients=TRUTH).values)
 
 
