@@ -178,10 +178,10 @@ def test_a_vector_parameter(mean, cov):
 
 
 def test_powers_of_many_coordinates():
-    moments = [[0, 1, 0, 1.8], [0, 1, 0.3, 2.6], [0, 4, 0, 48], [1, 2, 4, 10], [0, 1, 0.1, 4]]
+    moments = [[0, 1, 0, 1.8], [0, 1, 0.3, 2.6], [0, 4, 0, 48], [1, 2, 4, 10], [0, 1, 0, 2.2]]
     out = maxent(moments, init=np.zeros(5))
     for multipliers, expected in zip(out.multipliers, moments, strict=True):
-        assert_allclose(moments_of(multipliers, -20, 160), expected, atol=1e-8)
+        assert_allclose(moments_of(multipliers, -25, 25), expected, atol=1e-9)
     assert_allclose(out.posterior.sd, [1, 1, 2, 1, 1], rtol=1e-10)
 
 
