@@ -77,6 +77,8 @@ def _with_fewer_powers(problems: Problems, found: Match, plan: Plan) -> None:
         shortfall = np.where(lower.shortfall != 0, lower.shortfall, shortfall)
         solved = (lower.status == 0) & (best.status != 0)
         best = jax.tree.map(lambda old, new, at=solved: np.where(at.T, new.T, old.T).T, best, lower)
+        if np.all((best.status == 0) | (shortfall != 0)):
+            break
     if isinstance(problems.prior.term, Flat):
         box = chosen.setting.term[0].box or Box(np.full(1, -np.inf), np.full(1, np.inf))
         unattained = _is_unattained(shortfall, count, box)
