@@ -29,7 +29,7 @@ class Peer:
     scale: float = 1.0
     """How many times its work the whole job is, where the whole would take too long."""
     difference: Callable[[Any, Any], Any] | None = np.subtract
-    """Of jaxpost's result and this one's, in that order; None if the peer does a part of the job."""
+    """Of jaxpost's result and then this one's. None if the peer does only a part of the job."""
 
 
 @dataclass(frozen=True)

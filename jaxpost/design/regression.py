@@ -24,7 +24,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, rows_for, with_room
+from jaxpost.design.subjects import Population, code, rows_for
 from jaxpost.design.wald import Newton
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
@@ -126,7 +126,7 @@ class _Randomized(Analyzed):
         return max(min(self.analysis.width, 2**18 // self.size), 1)
 
     def padded(self) -> Job:
-        return self.replace(size=with_room(self.size))
+        return self.replace(size=self.population.room(self.size))
 
     def trial(self, key: Array) -> Values:
         truth_key, key = jax.random.split(key)

@@ -47,6 +47,12 @@ class Population(Module):
     def vector(self, truth: Mapping[str, Array]) -> Array:
         return jnp.stack([truth[name] for name in self.names])
 
+    def room(self, rows: int) -> int:
+        """The rows that a program is compiled for, so that only a doubling compiles another."""
+        if self.model.outcome == "count":  # Spare rows would change JAX's Poisson draws.
+            return rows
+        return max(1 << (rows - 1).bit_length(), _FEWEST_ROWS)
+
     def draw(self, key: Array, parameters: Array, ends: Array, size: int) -> tuple[Rows, Array]:
         """`size` rows and their origins. Arm k ends at `ends[k]`, and later rows weigh nothing."""
         row_key, outcome_key, stay_key, leave_key = jax.random.split(key, 4)
@@ -170,11 +176,6 @@ def rows_for(subjects: np.ndarray) -> int:
     if subjects.max() > MAX_SUBJECTS:
         raise JaxpostError(f"A simulated regression stops at {MAX_SUBJECTS:,} subjects. Use fewer.")
     return int(subjects.max() + -subjects.max() % 16)
-
-
-def with_room(rows: int) -> int:
-    """The rows that a program is compiled for, so that only a doubling compiles another."""
-    return max(1 << (rows - 1).bit_length(), _FEWEST_ROWS)
 
 
 def _censoring(model: Regression, follow_up: Any, dropout: Any) -> np.ndarray:

@@ -26,7 +26,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, rows_for, with_room
+from jaxpost.design.subjects import Population, code, rows_for
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import Summary, SummaryModel
 from jaxpost.numerics.batching import Shape
@@ -124,7 +124,7 @@ class _Both(Analyzed):
     def padded(self) -> Job:
         if not isinstance(rows := self.source, _Rows):
             return self
-        sizes = map(with_room, (rows.current, rows.historical))
+        sizes = map(rows.population.room, (rows.current, rows.historical))
         return self.replace(source=_Rows(rows.population, *sizes))
 
     def trial(self, key: Array) -> Values:
