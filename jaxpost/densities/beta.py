@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from jax.typing import ArrayLike
 from jaxpost.densities.parametric import Parametric, spread_over
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import broadcast_reals, real
+from jaxpost.numerics.boundary import Values, broadcast_reals, real
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_gap
@@ -33,9 +35,13 @@ class _Proportions(Parametric):
 
     @property
     def _line(self) -> LogitBeta:
-        shapes = jnp.stack(self._shapes, -1)
-        others = shapes @ (1 - jnp.eye(len(self._shapes)))
-        return LogitBeta(shapes[..., : self.layout.size], others[..., : self.layout.size])
+        # The total less one shape would cancel, so add those before it to those after it.
+        shapes, size = self._shapes, self.layout.size
+        zero = jnp.zeros_like(shapes[0])
+        before = itertools.accumulate(shapes[:-1], initial=zero)
+        after = list(itertools.accumulate(shapes[:0:-1], initial=zero))[::-1]
+        others = [x + y for x, y in zip(before, after, strict=True)]
+        return LogitBeta(jnp.stack(shapes[:size], -1), jnp.stack(others[:size], -1))
 
     def _is_valid(self) -> Array:
         return _total([shape > 0 for shape in self._shapes], jnp.logical_and)
@@ -61,6 +67,9 @@ class _Proportions(Parametric):
         interior = jnp.all(powers > 0, -1, keepdims=True)
         return mode, jnp.where(interior, jnp.sqrt(mode * (1 - mode) / total), jnp.nan)
 
+    def _bulk(self) -> tuple[Array, Array]:
+        return self._line.mean_and_sd()
+
     def _cdf(self, x: Array) -> Array:
         return self._line.cdf(UNIT.release(x))
 
@@ -71,8 +80,10 @@ class _Proportions(Parametric):
         return self._term().log_value(jnp.moveaxis(x, -1, 0))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        draws = jax.random.dirichlet(key, jnp.stack(self._shapes, -1), shape + self.batch_shape)
-        return draws[..., : self.layout.size]
+        size = shape + self.batch_shape
+        shapes = jnp.stack([jnp.broadcast_to(each, size) for each in self._shapes])
+        logs = log_gamma_draws(key, shapes, shapes.shape)
+        return jnp.moveaxis(jax.nn.softmax(logs, 0)[: self.layout.size], 0, -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         # Break a stick: each proportion is an independent beta share of what is left.
@@ -133,7 +144,7 @@ class Dirichlet(_Proportions):
 class BetaKernel(Kernel, Conjugate):
     """`exp(log_scale)` times each proportion to the power of its shape less 1."""
 
-    shapes: tuple[Array, ...]
+    shapes: tuple[Values, ...]
     event: Layout = static(default=SCALAR)
 
     def log_value(self, x: Array) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import xlogy
@@ -13,6 +12,7 @@ from jaxpost.densities.parametric import Parametric, spread_over
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.numerics.boundary import broadcast_reals
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_gap
 from jaxpost.numerics.tails import LogGamma
 
@@ -45,6 +45,10 @@ class Gamma(Parametric):
         power, rate = self.shape[..., None] - 1, self.rate[..., None]
         return jnp.maximum(power, 0.0) / rate, jnp.where(power > 0, jnp.sqrt(power), jnp.nan) / rate
 
+    def _bulk(self) -> tuple[Array, Array]:
+        mean, sd = self._line.mean_and_sd()
+        return mean - jnp.log(self.rate[..., None]), sd
+
     def _cdf(self, x: Array) -> Array:
         return self._line.cdf(POSITIVE.release(x) + jnp.log(self.rate[..., None]))
 
@@ -55,11 +59,12 @@ class Gamma(Parametric):
         return self._term().log_value(jnp.moveaxis(x, -1, 0))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        return (jax.random.gamma(key, self.shape, shape + self.batch_shape) / self.rate)[..., None]
+        draws = jnp.exp(log_gamma_draws(key, self.shape, shape + self.batch_shape))
+        return (draws / self.rate)[..., None]
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         points, log_density = spread_over(self._line, z)
-        return POSITIVE.constrain(points) / self.rate, log_density
+        return jnp.exp(jnp.minimum(points, 700.0)) / self.rate, log_density
 
     def _term(self) -> "GammaKernel":
         kernel = GammaKernel(jnp.zeros_like(self.shape), self.shape, self.rate)

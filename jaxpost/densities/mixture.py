@@ -1,5 +1,6 @@
 """Finite mixtures, which are the posteriors of rules that average over weights."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,15 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Term
 from jaxpost.numerics.autodiff import hold, value_and_slope
-from jaxpost.numerics.batching import broadcast_batch, map_batch, take
+from jaxpost.numerics.batching import Shape, broadcast_batch, map_batch, pad_batch, take
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.laplace import climb, polish
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
-from jaxpost.numerics.newton import invert
+from jaxpost.numerics.newton import implicit, invert
 from jaxpost.numerics.staging import Staged
+from jaxpost.numerics.tails import LogCdf, rough_score, search
+
+_FEW = 4
 
 
 class Mixture(Distribution):
@@ -37,12 +43,10 @@ class Mixture(Distribution):
 
     def _mix(self, values: Array, event_ndim: int = 1) -> Array:
         shares = self.probabilities.reshape(self.probabilities.shape + (1,) * event_ndim)
-        return (shares * jnp.where(shares == 0, jnp.nan_to_num(values, posinf=0.0), values)).sum(
-            -1 - event_ndim
-        )
+        return _mix(shares, values, -1 - event_ndim)
 
     def _is_valid(self) -> Array:
-        return ~jnp.isnan(self.probabilities).any(-1)
+        return ~jnp.isnan(_reduce(jnp.add, self.probabilities, -1))
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         means, sds = self.components._mean_and_sd()
@@ -58,7 +62,17 @@ class Mixture(Distribution):
         return self._mix(self.components._cdf(x[..., None, :]))
 
     def _quantile(self, q: Array) -> Array:
-        # The quantile lies between those of the components, whose spread sets the units.
+        if not isinstance(self.components, Parametric):
+            return self._quantile_between_components(q)
+        given, count = (self.probabilities, self.components, q), self.probabilities.shape[-1]
+        if count <= _FEW:
+            return _quantile_from_moments(*given)
+        shapes = [self.batch_shape, self.components.batch_shape[:-1], q.shape[:-1]]
+        cost = ELEMENT_COST * count * self.layout.size
+        return map_batch(_quantile_from_moments, given, shapes, cost)
+
+    def _quantile_between_components(self, q: Array) -> Array:
+        """A cdf on nodes may have steps and ends, so its components' quantiles bracket it."""
         inside = (q > 0) & (q < 1)
         each = hold(self.components._quantile(q[..., None, :]))
         each = jnp.where(self.probabilities[..., None] > 0, each, jnp.nan)
@@ -147,6 +161,56 @@ class _MixtureTerm(Term):
     @property
     def cost(self) -> int:
         return self.probabilities.shape[-1] * max(self.parts.cost, 1)
+
+
+def _quantile_from_moments(probabilities: Array, components: Parametric, q: Array) -> Array:
+    """Smooth components need only their cdfs, from where a normal would have its quantile."""
+    ndim = max(probabilities.ndim, len(components.batch_shape), q.ndim)
+
+    def components_first(tree: Any, shape: Shape) -> Any:
+        return jax.tree.map(lambda x: jnp.moveaxis(x, ndim - 1, 0), pad_batch(tree, shape, ndim))
+
+    shares = components_first(probabilities, probabilities.shape)[..., None]
+    parts = components_first(components, components.batch_shape)
+    inside, box = (q > 0) & (q < 1), components._box()
+    level, constrain = jnp.where(inside, q, 0.5), (lambda z: z) if box is None else box.constrain
+
+    def mix(values: Array) -> Array:
+        return _mix(hold(shares), values, 0)
+
+    centers, widths = hold(parts)._bulk()
+    center = mix(centers)
+    width = jnp.sqrt(mix(widths**2 + (centers - center) ** 2))
+    narrowest = _reduce(jnp.minimum, jnp.where(shares > 1e-12, hold(widths), jnp.inf), 0)
+    # Beside a bound, the density turns within a few units however wide it is.
+    unit = width if box is None else jnp.minimum(width, 1.0)
+
+    def cdfs_and_densities(z: Array) -> tuple[Array, Array]:
+        return value_and_slope(lambda z: hold(parts)._cdf(constrain(z)), z)
+
+    def describe(z: Array) -> LogCdf:
+        (areas, densities), (_, slopes) = value_and_slope(cdfs_and_densities, z)
+        area, density = jnp.minimum(mix(areas), 1.0), mix(densities)
+        logs = jnp.log(area), jnp.log1p(-area), jnp.log(density)
+        return LogCdf(*logs, mix(slopes) / density, 1 / width**2)
+
+    start = center + width * rough_score(hold(level))
+    root = search(describe, hold(level), start, unit, jnp.minimum(narrowest / unit, 1.0))
+    x = constrain(implicit(lambda z: _mix(shares, parts._cdf(constrain(z)), 0) - level, root))
+    low, high = box or (-jnp.inf, jnp.inf)
+    return jnp.where(inside, x, jnp.where(q > 0, high, jnp.where(q == 0, low, jnp.nan)))
+
+
+def _mix(shares: Array, values: Array, axis: int) -> Array:
+    absent = (shares == 0) & ~jnp.isfinite(values)
+    return _reduce(jnp.add, shares * jnp.where(absent, 0.0, values), axis)
+
+
+def _reduce(combine: Any, values: Array, axis: int) -> Array:
+    """XLA reduces a short axis slowly, and does not fuse it with what comes before."""
+    if values.shape[axis] > _FEW:
+        return combine.reduce(values, axis, initial=jnp.inf if combine is jnp.minimum else None)
+    return functools.reduce(combine, jnp.unstack(values, axis=axis))
 
 
 def _log_sum(log_values: Array, probabilities: Array) -> Array:

@@ -7,11 +7,12 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
+from jaxpost.numerics.beta_tail import normal_cdf
 from jaxpost.numerics.boundary import broadcast_reals
 from jaxpost.numerics.special import log_gap
 
@@ -36,7 +37,7 @@ class Normal(Parametric):
     _mode_and_wald_sd = _mean_and_sd
 
     def _cdf(self, x: Array) -> Array:
-        return ndtr((x - self.mean[..., None]) / self.sd[..., None])
+        return normal_cdf((x - self.mean[..., None]) / self.sd[..., None])
 
     def _quantile(self, q: Array) -> Array:
         return self._from_standard(ndtri(q))[0]
@@ -85,11 +86,15 @@ class NormalKernel(Kernel, Conjugate):
             weighted_sum(weights, [f.log_value(mean[None]) for f in factors]), mean, precision
         )
 
-    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+    def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The shares of the divergence that come from the variances and from the means."""
         variance = 1 / (eta * self.precision + t * other.precision)
         excess = t * (self.precision - other.precision) * variance
         shift = t * other.precision * variance * (other.mean - self.mean)
-        return (log_gap(excess, self.precision * variance) + self.precision * shift**2) / 2
+        return log_gap(excess, self.precision * variance) / 2, self.precision * shift**2 / 2
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        return jnp.add(*self.divergence_parts(other, t, eta))
 
     def variance(self, other: Self, t: Array, eta: Array) -> Array:
         # Written out, this shares its one division with `divergence`; autodiff makes several.
@@ -97,11 +102,15 @@ class NormalKernel(Kernel, Conjugate):
         pace = self.precision * other.precision * variance * (other.mean - self.mean)
         return ((other.precision - self.precision) * variance) ** 2 / 2 + variance * pace**2
 
+    def log_volume(self) -> Array:
+        """The log of the integral, divided by the height at the mode."""
+        return (LOG_2PI - jnp.log(self.precision)) / 2
+
     def log_integral(self) -> Array:
-        return self.log_scale + (LOG_2PI - jnp.log(self.precision)) / 2
+        return self.log_scale + self.log_volume()
 
     def is_proper(self) -> Array:
         return self.precision > 0
 
     def distribution(self) -> Normal:
-        return Normal(self.mean, 1 / jnp.sqrt(self.precision))
+        return Normal(self.mean, jnp.sqrt(1 / self.precision))

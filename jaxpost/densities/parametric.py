@@ -1,18 +1,23 @@
 """What the closed-form distributions share."""
 
 import abc
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution, average
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.quadrature import fine_rule
+from jaxpost.numerics.quadrature import Rule, fine_rule
 from jaxpost.numerics.staging import Staged
 from jaxpost.numerics.tails import LogConcave
+
+# A batch this large tries a short rule first, which repays compiling two.
+_WORTH_A_TRY, _FEW_NODES = 64, 513
 
 
 class Parametric(Distribution):
@@ -32,6 +37,10 @@ class Parametric(Distribution):
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         """Map roughly standard normal points to the support; give their log density in z too."""
 
+    def _bulk(self) -> tuple[Array, Array]:
+        """A finite center and width for each coordinate, once it is released from its box."""
+        return self._mode_and_wald_sd()
+
     def _sample_picks(self, key: Array, shape: tuple[int, ...], picks: Array) -> Array:
         def pick(leaf: Array) -> Array:
             event = leaf.shape[len(self.batch_shape) :]
@@ -42,25 +51,33 @@ class Parametric(Distribution):
         return jax.tree.map(pick, self)._sample_jointly(key, ())
 
     def _expect(self, fn: Staged) -> Any:
-        rule = fine_rule(self._freedom)
+        fine = fine_rule(self._freedom)
+        if self._freedom > 1 or math.prod(self.batch_shape) < _WORTH_A_TRY:
+            return self._integrate(fn, fine)[0]
+        means, settled = self._integrate(fn, fine.replace(counts=(_FEW_NODES,)))
+        return jax.lax.cond(settled.all(), lambda: means, lambda: self._integrate(fn, fine)[0])
 
-        def one(member: Parametric) -> Any:
+    def _integrate(self, fn: Staged, rule: Rule) -> tuple[Any, Array]:
+        """The means of `fn`, and whether every other node alone gives nearly the same."""
+
+        def sums(row: Array) -> Any:
+            point, on_rim, sign = row[:-2], row[-2], row[-1]
+            values = fn(point)
+            sizes = [(jnp.abs(y), y) for y in jax.tree.leaves(hold(values))]
+            return values, [(size, size * on_rim, y * sign) for size, y in sizes]
+
+        def one(member: Parametric) -> tuple[Any, Array]:
             z, log_weights = rule.nodes()
             points, log_density = member._from_standard(z)
-            mass = jax.nn.softmax(log_density + log_weights)
-
-            def sizes(x: Array) -> Any:
-                return jax.tree.map(jnp.abs, hold(fn(x)))
-
+            rows = jnp.column_stack([points, rule.rim(), (-1.0) ** np.arange(rule.count)])
+            means, checks = average(sums, rows, jax.nn.softmax(log_density + log_weights))
             # A mean that rests on the farthest nodes does not exist.
-            return jax.tree.map(
-                lambda mean, far, whole: mean * jnp.where(far > 0.05 * whole, jnp.nan, 1.0),
-                average(fn, points, mass),
-                average(sizes, points, mass * rule.rim()),
-                average(sizes, points, mass),
-            )
+            exists = [jnp.where(far > 0.05 * whole, jnp.nan, 1.0) for whole, far, _ in checks]
+            agree = [(jnp.abs(gap) <= 1e-9 * whole).all() for whole, _, gap in checks]
+            masks = jax.tree.unflatten(jax.tree.structure(means), exists)
+            return jax.tree.map(jnp.multiply, means, masks), jnp.array(agree).all()
 
-        return map_batch(one, [self], [self.batch_shape], rule.count * fn.cost)
+        return map_batch(one, [self], [self.batch_shape], rule.count * max(fn.cost, 16))
 
 
 def spread_over(line: LogConcave, z: Array) -> tuple[Array, Array]:

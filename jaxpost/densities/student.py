@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.densities.gamma import Gamma, GammaKernel
-from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal, Quadratic
+from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal
+from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.layout import Layout
+from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import FINE_DOF
 from jaxpost.numerics.special import log_gamma
@@ -29,7 +30,7 @@ class StudentT(Parametric):
     """
 
     precision: Gamma
-    normal: MultivariateNormal
+    normal: MultivariateNormal | Normal
     """The coefficients given that 1/σ² equals its mean: the t's location and scale."""
     event: Layout = static()
 
@@ -62,7 +63,7 @@ class StudentT(Parametric):
         return jnp.where(self._dof > 1, center, jnp.nan), scale * jnp.sqrt(self._inflation())
 
     def _cov(self) -> Array:
-        return self.normal.cov * self._inflation()[..., None]
+        return self.normal._cov() * self._inflation()[..., None]
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
         return self.normal._mean_and_sd()
@@ -76,20 +77,22 @@ class StudentT(Parametric):
         return center + scale * jnp.sqrt(self._dof) * jnp.sinh(self._line.quantile(q) / 2)
 
     def _log_prob(self, x: Array) -> Array:
-        kernel, half, size = self.normal._term(), self.precision.shape, self.layout.size
+        half, size = self.precision.shape, self.layout.size
+        peak = self.normal._log_prob(self.normal._mean_and_sd()[0])
         constant = log_gamma(half + size / 2) - log_gamma(half) - size / 2 * jnp.log(half)
-        drop = (half + size / 2) * jnp.log1p(kernel.squared_error(x) / (2 * half))
-        return kernel.log_scale + constant - drop
+        drop = (half + size / 2) * jnp.log1p((peak - self.normal._log_prob(x)) / half)
+        return peak + constant - drop
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         return self._sample_jointly(key, shape)[..., :-1]
 
     def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
         normal_key, gamma_key = jax.random.split(key)
-        sigma = jax.lax.rsqrt(self.precision._sample(gamma_key, shape))
-        deviation = self.normal._sample(normal_key, shape) - self.normal.mean
+        center = self.normal._mean_and_sd()[0]
+        sigma = jnp.sqrt(1 / self.precision._sample(gamma_key, shape))
+        deviation = self.normal._sample(normal_key, shape) - center
         deviation *= sigma * jnp.sqrt(self.precision._mean_and_sd()[0])
-        return jnp.concatenate([self.normal.mean + deviation, sigma], -1)
+        return jnp.concatenate([center + deviation, sigma], -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         # Sobol points have the tails of a t with `FINE_DOF`; stretch them over this one's.
@@ -139,16 +142,20 @@ class NormalGammaKernel(Kernel):
 
     @classmethod
     def conjugates(cls, kernels: Sequence["NormalGammaKernel"]) -> Sequence["_NormalGamma"]:
-        quadratics = GaussianKernel.conjugates([kernel.gaussian for kernel in kernels])
+        gaussians = [kernel.gaussian for kernel in kernels]
+        scalar = kernels[0].event == SCALAR
+        quadratics = map(_parabola, gaussians) if scalar else GaussianKernel.conjugates(gaussians)
+        kind = _ScalarNormalGamma if scalar else _NormalGamma
         return [
-            _NormalGamma(kernel.log_scale, quadratic, kernel.power, kernel.event)
+            kind(kernel.log_scale, quadratic, kernel.power, kernel.event)
             for kernel, quadratic in zip(kernels, quadratics, strict=True)
         ]
 
 
 class _NormalGamma(Conjugate):
     log_scale: Array
-    quadratic: Quadratic
+    quadratic: Any
+    """The coefficients' kernel at σ = 1."""
     power: Array
     event: Layout = static()
 
@@ -156,7 +163,7 @@ class _NormalGamma(Conjugate):
     def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
         return cls(
             weighted_sum(weights, [factor.log_scale for factor in factors]),
-            Quadratic.product([factor.quadratic for factor in factors], weights),
+            factors[0].quadratic.product([factor.quadratic for factor in factors], weights),
             weighted_sum(weights, [factor.power for factor in factors]),
             factors[0].event,
         )
@@ -165,11 +172,26 @@ class _NormalGamma(Conjugate):
     def cost(self) -> int:
         return self.quadratic.cost
 
+    def _height(self) -> Array:
+        """The log of `quadratic` at its mode: minus half the residual sum of squares."""
+        return self.quadratic.peak()[1]
+
+    def _noise(self) -> Array:
+        """What a perfect fit leaves of that, from rounding in the sums and in the origin."""
+        form = self.quadratic
+        size = jnp.sum(jnp.linalg.solve(form.frame.basis, form.frame.origin) ** 2)
+        return 1e-14 * jnp.abs(form.height) + 1e-29 * size
+
+    def _normal(self, variance: Array) -> MultivariateNormal | Normal:
+        """The coefficients, given σ²."""
+        normal = self.quadratic.distribution()
+        return normal.replace(cov=normal.cov * variance)
+
     def _precision(self) -> GammaKernel:
         """What is left, as a function of 1/σ², once x is integrated out."""
         log_scale = self.log_scale + self.quadratic.log_volume() - math.log(2)
         shape = (self.power - 1 - self.event.size) / 2
-        return GammaKernel(log_scale, shape, -self.quadratic.peak()[1])
+        return GammaKernel(log_scale, shape, -self._height())
 
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
         mixed = self.between(other, t, eta)._precision()
@@ -181,13 +203,36 @@ class _NormalGamma(Conjugate):
         return self._precision().log_integral()
 
     def is_proper(self) -> Array:
-        precision, form = self._precision(), self.quadratic
-        # A perfect fit leaves rounding error, in the sums of squares and in the origin.
-        size = jnp.sum(jnp.linalg.solve(form.frame.basis, form.frame.origin) ** 2)
-        noise = 1e-14 * jnp.abs(form.height) + 1e-29 * size
-        return form.is_proper() & (precision.shape > 1e-12) & (precision.rate > noise)
+        precision = self._precision()
+        return (
+            self.quadratic.is_proper()
+            & (precision.shape > 1e-12)
+            & (precision.rate > self._noise())
+        )
 
     def distribution(self) -> StudentT:
-        precision, normal = self._precision(), self.quadratic.distribution()
-        scaled = normal.replace(cov=normal.cov * precision.rate / precision.shape)
-        return StudentT(precision.distribution(), scaled, self.event)
+        precision = self._precision()
+        normal = self._normal(precision.rate / precision.shape)
+        return StudentT(precision.distribution(), normal, self.event)
+
+
+class _ScalarNormalGamma(_NormalGamma):
+    """One mean needs no factorizations, which a batch would pay for one member at a time."""
+
+    def _height(self) -> Array:
+        return self.quadratic.log_scale
+
+    def _noise(self) -> Array:
+        return 1e-29 * self.quadratic.precision * self.quadratic.mean**2
+
+    def _normal(self, variance: Array) -> Normal:
+        return Normal(self.quadratic.mean, jnp.sqrt(variance / self.quadratic.precision))
+
+
+def _parabola(kernel: GaussianKernel) -> NormalKernel:
+    """A kernel of one coefficient, about its own mode."""
+    rows, targets = list(kernel.rows[:, 0]), list(kernel.targets)
+    precision = weighted_sum(rows, rows)
+    mean = weighted_sum(rows, targets) / jnp.where(precision > 0, precision, 1.0)
+    residuals = list(kernel.targets - kernel.rows[:, 0] * mean)
+    return NormalKernel(kernel.log_scale - weighted_sum(residuals, residuals) / 2, mean, precision)

@@ -1,85 +1,62 @@
 """Tail areas and quantiles of the beta and gamma families, differentiable in their shapes.
 
 JAX's incomplete beta and gamma functions lack those derivatives and fail at large shapes. On the
-logit and log scales both densities are log-concave, so one short quadrature serves every shape.
+logit and log scales both densities are log-concave, and the same few steps serve every shape.
 """
 
 import abc
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.beta_tail import REACH, BetaTail, normal_cdf
+from jaxpost.numerics.elementwise import by_partials, elementwise
 from jaxpost.numerics.module import Module
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.numerics.special import stirling, stirling_curvature, stirling_slope
-
-_NODES = 56
-_FIRST = -3.4
 
 
 class LogConcave(Module, abc.ABC):
     """An elementwise batch of log-concave densities on the real line."""
 
     @abc.abstractmethod
-    def log_prob(self, z: Array) -> Array: ...
-
-    @abc.abstractmethod
     def mean_and_sd(self) -> tuple[Array, Array]: ...
 
     @abc.abstractmethod
-    def _outward(self, z: Array) -> tuple[Array, Array, Array]:
-        """Whether the lower tail is the easy one at z, and its first and last rates of decay."""
+    def _log_peak(self) -> Array: ...
 
-    def _log_tail(self, z: Array) -> tuple[Array, Array]:
-        """Which tail is the easy one, and its log area, by a double-exponential rule."""
-        lower, first_rate, last_rate = hold(self._outward(z))
-        step = (jnp.log(45 * jnp.maximum(first_rate / last_rate, 1.0)) - _FIRST) / (_NODES - 1)
-        height = self.log_prob(z)
+    @abc.abstractmethod
+    def _drop(self, z: Array) -> Array:
+        """The log density, less that at the mode."""
 
-        def add(total: Array, index: Array) -> tuple[Array, None]:
-            u = _FIRST + index * step
-            decay = jnp.exp(-u)
-            distance = jnp.exp(u - decay) / first_rate
-            ratio = jnp.exp(self.log_prob(z + jnp.where(lower, -distance, distance)) - height)
-            return total + ratio * distance * (1 + decay), None
+    @abc.abstractmethod
+    def _tail(self, z: Array) -> tuple[Array, Array, BetaTail]:
+        """Whether the lower tail is the easier at z, the curvature there, and that tail."""
 
-        area, _ = jax.lax.scan(jax.checkpoint(add), jnp.zeros_like(height), np.arange(_NODES * 1.0))
-        return lower, height + jnp.log(area * step)
+    @abc.abstractmethod
+    def _guess(self, score: Array) -> tuple[Array, Array]:
+        """Roughly the quantile at a normal score, and roughly the sd."""
+
+    def log_prob(self, z: Array) -> Array:
+        return self._drop(z) + self._log_peak()
 
     def cdf(self, z: Array) -> Array:
         infinite = jnp.isinf(z)
-        lower, log_area = self._log_tail(jnp.where(infinite, 0.0, z))
-        area = jnp.where(lower, jnp.exp(log_area), -jnp.expm1(log_area))
-        return jnp.where(infinite, z > 0, area)
+        return jnp.where(infinite, z > 0, elementwise(_cdf, self, jnp.where(infinite, 0.0, z)))
 
     def quantile(self, q: Array) -> Array:
         inside = (q > 0) & (q < 1)
-        safe = jnp.where(inside, q, 0.5)
-        mean, sd = hold(self.mean_and_sd())
-        # Steps are in units of the sd, unless a small shape makes the density turn faster.
-        unit = jnp.minimum(sd, 1.0)
+        z = elementwise(_quantile, self, jnp.where(inside, q, 0.5))
+        return jnp.where(inside, z, (hold(q) - 0.5) * jnp.inf)
 
-        def log_odds(density: LogConcave, x: Array) -> tuple[Array, Array]:
-            z = mean + unit * x
-            lower, log_area = density._log_tail(z)
-            rest = jnp.log(-jnp.expm1(log_area))
-            slope = unit * jnp.exp(density.log_prob(z) - log_area - rest)
-            return jnp.where(lower, log_area - rest, rest - log_area), slope
-
-        goal = jnp.log(safe / (1 - safe))
-
-        def evaluate(x: Array) -> tuple[Array, Array, None]:
-            value, slope = log_odds(hold(self), x)
-            return value - hold(goal), slope, None
-
-        start = hold(jnp.minimum(ndtri(safe) * sd, 3 * unit) / unit)
-        root = newton(evaluate, start, tolerance=1e-6)[0]
-        z = mean + unit * implicit(lambda x: log_odds(self, x)[0] - goal, root)
-        return jnp.where(inside, z, ndtri(hold(q)))
+    def follow(self, draws: Array) -> Array:
+        """Draws with the derivatives of the quantiles that they are."""
+        return elementwise(lambda line, z: implicit(lambda z: _cdf(line, z), z), self, draws)
 
 
 class LogitBeta(LogConcave):
@@ -88,24 +65,37 @@ class LogitBeta(LogConcave):
     a: Array
     b: Array
 
-    def log_prob(self, z: Array) -> Array:
+    def mean_and_sd(self) -> tuple[Array, Array]:
+        (mean_a, sd_a), (mean_b, sd_b) = (LogGamma(s).mean_and_sd() for s in (self.a, self.b))
+        return mean_a - mean_b, jnp.hypot(sd_a, sd_b)
+
+    def _log_peak(self) -> Array:
+        return stirling(self.a + self.b) - stirling(self.a) - stirling(self.b)
+
+    def _drop(self, z: Array) -> Array:
         total, flip = self.a + self.b, self.a > self.b
         smaller = jnp.where(flip, self.b, self.a)
         # Measured from the mode, toward the larger shape's side, nothing large cancels.
         s = jnp.where(flip, -1.0, 1.0) * (z - jnp.log(self.a / self.b))
         capped = jnp.minimum(s, 600.0)
-        drop = smaller * s - total * (jnp.log1p(smaller / total * jnp.expm1(capped)) + (s - capped))
-        return drop + (stirling(total) - stirling(self.a) - stirling(self.b))
+        return smaller * s - total * (jnp.log1p(smaller / total * jnp.expm1(capped)) + (s - capped))
 
-    def mean_and_sd(self) -> tuple[Array, Array]:
-        (mean_a, sd_a), (mean_b, sd_b) = (LogGamma(s).mean_and_sd() for s in (self.a, self.b))
-        return mean_a - mean_b, jnp.hypot(sd_a, sd_b)
+    def _tail(self, z: Array) -> tuple[Array, Array, BetaTail]:
+        lower = z < jnp.log((self.a + REACH) / (self.b + REACH))
+        a, b = jnp.where(lower, self.a, self.b), jnp.where(lower, self.b, self.a)
+        odds = jnp.exp(jnp.where(lower, z, -z))
+        y = 1 / (1 + odds)
+        x, share = odds * y, 1 / (a + b)
+        tail = BetaTail(a, b * x, x, a * y - b * x, a * share * b, (b - a) * share)
+        return lower, (a + b) * x * y, tail
 
-    def _outward(self, z: Array) -> tuple[Array, Array, Array]:
-        x, y, total = jax.nn.sigmoid(z), jax.nn.sigmoid(-z), self.a + self.b
-        lower = x < (self.a + 1) / (total + 2)
-        first = jnp.abs(self.a * y - self.b * x) + jnp.sqrt(total * x * y)
-        return lower, first, jnp.where(lower, self.a, self.b)
+    def _guess(self, score: Array) -> tuple[Array, Array]:
+        # This is the difference of two log gammas, which share the score as they do the variance.
+        first, second = LogGamma(self.a), LogGamma(self.b)
+        share = first._rough_variance() / (first._rough_variance() + second._rough_variance())
+        above, sd_a = first._guess(score * jnp.sqrt(share))
+        below, sd_b = second._guess(-score * jnp.sqrt(1 - share))
+        return above - below, jnp.sqrt(sd_a**2 + sd_b**2)
 
 
 class LogGamma(LogConcave):
@@ -113,16 +103,109 @@ class LogGamma(LogConcave):
 
     shape: Array
 
-    def log_prob(self, z: Array) -> Array:
-        s = jnp.minimum(z - jnp.log(self.shape), 600.0)
-        return self.shape * (s - jnp.expm1(s)) - stirling(self.shape)
-
     def mean_and_sd(self) -> tuple[Array, Array]:
         variance = stirling_curvature(self.shape) + 1 / self.shape
         return stirling_slope(self.shape) + jnp.log(self.shape), jnp.sqrt(variance)
 
-    def _outward(self, z: Array) -> tuple[Array, Array, Array]:
-        x = jnp.exp(z)
-        lower = x < self.shape + 1
-        first = jnp.abs(self.shape - x) + jnp.sqrt(x)
-        return lower, first, jnp.where(lower, self.shape, first)
+    def _log_peak(self) -> Array:
+        return -stirling(self.shape)
+
+    def _drop(self, z: Array) -> Array:
+        s = jnp.minimum(z - jnp.log(self.shape), 600.0)
+        return self.shape * (s - jnp.expm1(s))
+
+    def _tail(self, z: Array) -> tuple[Array, Array, BetaTail]:
+        x = jnp.exp(jnp.minimum(z, 700.0))
+        lower = x < self.shape + REACH
+        sign = jnp.where(lower, 1.0, -1.0)
+        # Each tail is that of a beta with one infinite shape.
+        beta = jnp.where(lower, self.shape, 1e100), jnp.where(lower, x, self.shape), (1 - sign) / 2
+        return lower, x, BetaTail(*beta, sign * (self.shape - x), self.shape, sign)
+
+    def _rough_variance(self) -> Array:
+        return (self.shape + 0.5) / self.shape**2
+
+    def _guess(self, score: Array) -> tuple[Array, Array]:
+        # The cube root is nearly normal. Toward 0 the cdf is a power, which bounds it everywhere.
+        inverse, log_shape = 1 / self.shape, jnp.log(self.shape)
+        root = jnp.maximum(1 - inverse / 9 + score * jnp.sqrt(inverse) / 3, 0.0)
+        power = (jnp.log(normal_cdf(score)) + log_shape - self._log_peak()) * inverse - 1
+        return log_shape + jnp.maximum(3 * jnp.log(root), power), jnp.sqrt(self._rough_variance())
+
+
+def rough_score(q: Array) -> Array:
+    """Hastings's normal quantile, good to 0.003, which compiles far faster than `ndtri`."""
+    t = jnp.sqrt(-2 * jnp.log(jnp.minimum(q, 1 - q)))
+    distance = t - (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t))
+    return jnp.where(q < 0.5, -distance, distance)
+
+
+class LogCdf(NamedTuple):
+    """A distribution at one point, as the search for a quantile sees it."""
+
+    below: Array
+    """The log of the area below the point."""
+    above: Array
+    density: Array
+    """The log density."""
+    slope: Array
+    curvature: Array
+    """Minus the log density's second derivative. A rough one costs an order of convergence."""
+
+
+def search(
+    describe: Callable[[Array], LogCdf], q: Array, start: Array, unit: Array, finest: Any = 1.0
+) -> Array:
+    """The quantile, by Householder's fourth-order method on the log odds. Not differentiable.
+
+    Args:
+        unit: a moderate step.
+        finest: the shortest distance, in those units, over which the density changes much.
+    """
+    goal = jnp.log(q / (1 - q))
+
+    def evaluate(x: Array) -> tuple[Array, Array, None]:
+        at = describe(start + unit * x)
+        excess = at.below - at.above - goal
+        rise, fall = jnp.exp(at.density - at.below), jnp.exp(at.density - at.above)
+        step = excess / (rise + fall)
+        # The second and the third derivative of the log odds, over the first.
+        second = at.slope - rise + fall
+        third = second**2 - at.curvature + rise * (rise - at.slope) + fall * (fall + at.slope)
+        gain = (1 - step * (second - step * third / 6)) / (1 - step * second / 2)
+        gain = jnp.where(jnp.abs(step * second) < 1, jnp.clip(gain, 0.5, 2.0), 1.0)
+        return excess, unit * (rise + fall) * gain, None
+
+    return start + unit * newton(evaluate, jnp.zeros_like(start), tolerance=1e-3 * finest)[0]
+
+
+def _area_below(line: LogConcave, z: Array, *, unrolled: bool = True) -> Array:
+    lower, _, tail = line._tail(z)
+    log_area = tail.log_area(line._drop(z), line._log_peak(), unrolled=unrolled)
+    return jnp.where(lower, jnp.exp(log_area), -jnp.expm1(log_area))
+
+
+_cdf = jax.jit(
+    by_partials(
+        _area_below,
+        functools.partial(_area_below, unrolled=False),
+        lambda line, z: jnp.exp(line.log_prob(z)),
+    )
+)
+
+
+def _quantile(line: LogConcave, q: Array) -> Array:
+    fixed, level = hold((line, q))
+    (start, sd), log_peak = fixed._guess(rough_score(level)), fixed._log_peak()
+
+    def describe(z: Array) -> LogCdf:
+        (lower, curvature, tail), drop = fixed._tail(z), fixed._drop(z)
+        near = tail.log_area(drop, log_peak)
+        far = jnp.log(-jnp.expm1(near))
+        below, above = jnp.where(lower, near, far), jnp.where(lower, far, near)
+        slope = jnp.where(lower, tail.slope, -tail.slope)
+        return LogCdf(below, above, drop + log_peak, slope, curvature)
+
+    # Steps are in units of the sd, unless a small shape makes the density turn faster.
+    root = search(describe, level, start, jnp.minimum(sd, 1.0))
+    return implicit(lambda z: _cdf(line, z) - q, root)

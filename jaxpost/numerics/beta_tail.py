@@ -1,0 +1,141 @@
+"""The lower tail of a beta distribution to about 1e-12, at one cost for all shapes.
+
+A series about the normal serves near the mode of large shapes, and a continued fraction elsewhere.
+Either shape may be all but infinite, so a gamma's two tails are cases of this one.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import erfc
+
+from jaxpost.numerics.autodiff import hold
+
+# The fraction serves up to x = (a + REACH) / (a + b + 2 REACH). Beyond, take the other tail.
+REACH = 3.0
+_FRACTION_TERMS, _TERMS_IN_A_PASS = 30, 10
+# The series serves from this a b / (a + b), and down to this drop in the log density.
+_LARGE, _NEAR, _SERIES_TERMS = 24.0, -7.0, 16
+
+
+class BetaTail(NamedTuple):
+    """The part of a Beta(a, b) below x, described through the density of its logit."""
+
+    a: Array
+    bx: Array
+    x: Array
+    slope: Array
+    """Of the log density: a - (a + b) x, formed without cancellation."""
+    size: Array
+    """a b / (a + b)."""
+    skew: Array
+    """(b - a) / (a + b)."""
+
+    def log_area(self, drop: Array, log_peak: Array, *, unrolled: bool = True) -> Array:
+        """The log density is `log_peak` at the mode, and that plus `drop` at x.
+
+        Unrolled, the sums run twice as fast, but XLA breaks their derivatives into hundreds of
+        fusions.
+        """
+        central = (self.size > _LARGE) & (drop > _NEAR)
+        # Each method is given harmless values where it does not serve.
+        near = self._replace(
+            slope=jnp.where(central, self.slope, 0.0), size=jnp.where(central, self.size, _LARGE)
+        )
+        area = near._series(jnp.where(central, drop, 0.0), log_peak, unrolled)
+        far = self._replace(slope=jnp.where(central, 1.0, self.slope))
+        hazard = far._hazard(_TERMS_IN_A_PASS if unrolled else 1)
+        log_density = jnp.where(central, 0.0, drop + log_peak)
+        return jnp.log(jnp.where(central, area, 1 / hazard)) + log_density
+
+    def _hazard(self, stride: int) -> Array:
+        """The density over the area: the even part of the usual fraction, from its last term."""
+        a, bx, x, slope = self[:4]
+        # In these units nothing overflows within a pass.
+        scale = 1 / (a + 1)
+        unit = hold(1 + jnp.abs(slope) + jnp.sqrt(bx))
+        shrink = 1 / unit
+
+        def width(n: Array) -> Array:
+            return 1 + 2 * n * scale
+
+        def spare(n: Array) -> Array:
+            return n * (bx - n * x)
+
+        def descend(above: Array, top: Any) -> tuple[Array, None]:
+            # Divisions would wait for one another, so a pass keeps a ratio and divides once.
+            below = jnp.ones(())
+            for k in range(1, stride + 1):
+                after, n, earlier = top - (k - 1), top - k, top - (k + 1)
+                shape, before = (a + n) * scale, width(earlier)
+                before = before if k < stride else jnp.where(n > 0, before, 1.0)
+                own = width(n) * (n * before + spare(n) * scale)
+                own += shape * before * (slope + 1 + n * (2 - x))
+                link = shape * (x * shrink**2) + bx * scale * shrink**2
+                link *= shape * before * width(after) * spare(after)
+                above, below = own * shrink * above + link * below, above
+            return above / below, None
+
+        tops = np.arange(_FRACTION_TERMS, 0.0, -stride)
+        return unit * jax.lax.scan(descend, jnp.array(1e20), tops)[0]
+
+    def _series(self, drop: Array, log_peak: Array, unrolled: bool) -> Array:
+        """Temme's expansion: in the signed root of the drop, the density is a normal's times a
+        power series, which is integrated by parts.
+        """
+        inverse = 1 / self.size
+        shift = self.slope * inverse
+        # At the mode the root is smooth, but the drop does not show it.
+        close, gap = jnp.abs(shift) < 0.01, 2 / np.arange(8.0, 1, -1)
+        p, q = (1 + self.skew) / 2, (1 - self.skew) / 2
+        ratio = p * _polyval(gap, p * shift) + q * _polyval(gap, -q * shift)
+        ratio = jnp.where(close, ratio, -2 * drop * inverse / jnp.where(close, 1.0, shift) ** 2)
+        root = -shift * jnp.sqrt(ratio)
+
+        def add(state: Any, row: Any) -> tuple[Any, None]:
+            (total, following, next_but_one), (power, polynomial) = state, row
+            own = _polyval(polynomial, self.skew**2) * jnp.where(power % 2, self.skew, 1.0)
+            own += (power + 1) * inverse * next_but_one
+            return (total * root + own, own, following), None
+
+        rows = np.arange(1, _SERIES_TERMS + 1), _coefficients()
+        total = jax.lax.scan(add, (0 * root,) * 3, rows, reverse=True, unroll=unrolled)[0][0]
+        return normal_cdf(root * jnp.sqrt(self.size)) - jnp.exp(drop + log_peak) * inverse * total
+
+
+def normal_cdf(z: Array) -> Array:
+    """Twice as fast as JAX's `ndtr`, which computes both erf and erfc."""
+    return erfc(z * -(0.5**0.5)) / 2
+
+
+def _polyval(coefficients: Any, x: Array) -> Array:
+    """JAX's own is a loop, which XLA does not fuse with its neighbours."""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
+
+
+@functools.cache
+def _coefficients() -> np.ndarray:
+    """The Taylor coefficients of t / v from the first, as polynomials in the squared skew k².
+
+    The odd ones have a further factor k.
+
+    t is the signed root and v minus the slope, each scaled by the size. They obey
+    v v′ = t (1 + k v - (1 - k²) v² / 4), and t / v is the derivative of the logit in t.
+    """
+    count = _SERIES_TERMS + 1
+    one, k = np.eye(count)[:2]
+
+    def times(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+        return np.convolve(p, q)[:count]
+
+    # The coefficients of v / t, of its square and of its reciprocal.
+    v, square, reciprocal = [one], [0 * one, one], [one]
+    for j in range(1, count):
+        square.append(2 / (j + 2) * (times(k, v[-1]) - times(one - times(k, k), square[-2]) / 4))
+        v.append((square[-1] - np.sum([times(v[i], v[j - i]) for i in range(1, j)], 0)) / 2)
+        reciprocal.append(-np.sum([times(v[i], reciprocal[j - i]) for i in range(1, j + 1)], 0))
+    return np.array([np.append(c, 0.0)[j % 2 :: 2][::-1] for j, c in enumerate(reciprocal)][1:])

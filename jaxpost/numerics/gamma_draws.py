@@ -1,0 +1,45 @@
+"""Gamma variates for a whole array at once. On a CPU, JAX's own are drawn one at a time."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.tails import LogGamma
+
+# So few proposals are rejected that this many draws can share each further one.
+_GROUP = 16
+
+
+def log_gamma_draws(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
+    """The logs of Gamma(shape, 1) draws, differentiable in the shape."""
+    flat = jnp.broadcast_to(hold(shape), size).ravel()
+    shapes = jnp.pad(flat, (0, -len(flat) % _GROUP), constant_values=1.0).reshape(_GROUP, -1)
+    rows, columns = jnp.arange(_GROUP)[:, None], jnp.arange(shapes.shape[1])
+
+    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        attempt, draws = state
+        # A column with no rejection points past its end, and is left alone.
+        chosen = jnp.where(draws == jnp.inf, rows, _GROUP).min(0), columns
+        proposals = _propose(jax.random.fold_in(key, attempt), shapes.at[chosen].get(mode="clip"))
+        return attempt + 1, draws.at[chosen].set(proposals, mode="drop", unique_indices=True)
+
+    first = jnp.array(1), _propose(jax.random.fold_in(key, 0), shapes)
+    draws = jax.lax.while_loop(lambda state: jnp.any(state[1] == jnp.inf), retry, first)[1]
+    return LogGamma(shape).follow(draws.ravel()[: len(flat)].reshape(size))
+
+
+def _propose(key: Array, shape: Array) -> Array:
+    """Marsaglia and Tsang's method: a log draw, infinity if it is rejected, or NaN."""
+    normal_key, uniform_key = jax.random.split(key)
+    normal = jax.random.normal(normal_key, shape.shape)
+    uniform = 1 - jax.random.uniform(uniform_key, shape.shape)
+    small = shape < 1
+    scale = shape + small - 1 / 3
+    step = normal * jnp.sqrt(1 / (9 * scale))
+    log_cube = 3 * jnp.log1p(step)
+    margin = normal**2 / 2 + scale * (log_cube - step * (3 + step * (3 + step))) - jnp.log(uniform)
+    # A small shape is drawn as that plus 1, times a power of a uniform. Given acceptance, the
+    # margin is exponential, and so serves as minus that uniform's log.
+    draw = jnp.log(scale) + log_cube - jnp.where(small, margin / shape, 0.0)
+    return jnp.where((shape > 0) & (shape < jnp.inf), jnp.where(margin > 0, draw, jnp.inf), jnp.nan)
