@@ -1,21 +1,20 @@
 """Models of events: proportions and rates."""
 
-import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln, xlogy
 
-from jaxpost.densities.beta import Beta, BetaKernel, Dirichlet
+from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model, as_prior_term
-from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
-from jaxpost.numerics.boundary import Values, checked, entry
+from jaxpost.models.model import Description, Model
+from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, prior_term_of, require
+from jaxpost.numerics.boundary import Values, checked, has_tracers
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.rule import Studies
 
@@ -23,13 +22,14 @@ _IMPROPER = (
     "The posterior is improper: the prior is improper, and {lack} to make up for that. "
     "Use a proper prior, such as {fix}."
 )
+_UNIFORM, _JEFFREYS, _RECIPROCAL = Beta(1, 1), Gamma(0.5, 0), Gamma(0, 0)
 
 
 class _Events(SummaryModel):
     prior: Any
 
     def prior_term(self) -> Term:
-        return as_prior_term(self.prior)
+        return prior_term_of(self.prior)
 
 
 class Binomial(_Events):
@@ -38,7 +38,7 @@ class Binomial(_Events):
     keys, size_key = ("events", "n"), "n"
 
     def __init__(self, prior: Any = None) -> None:
-        self._set(prior=Beta(1, 1) if prior is None else prior)
+        self._set(prior=_UNIFORM if prior is None else prior)
 
     def describe(self) -> Description:
         why = _IMPROPER.format(lack="the data lack either events or non-events", fix="Beta(1, 1)")
@@ -92,7 +92,7 @@ class Poisson(_Rate):
     size_key = "exposure"
 
     def __init__(self, prior: Any = None) -> None:
-        self._set(prior=Gamma(0.5, 0) if prior is None else prior)
+        self._set(prior=_JEFFREYS if prior is None else prior)
 
     def summarize(self, observations: Array, label: str) -> Summary:
         whole = (observations >= 0) & (observations % 1 == 0)
@@ -115,7 +115,7 @@ class Exponential(_Rate):
     size_key = "events"
 
     def __init__(self, prior: Any = None) -> None:
-        self._set(prior=Gamma(0, 0) if prior is None else prior)
+        self._set(prior=_RECIPROCAL if prior is None else prior)
 
     def summarize(self, observations: Array, label: str) -> Summary:
         times = checked(observations, f"A time in the {label}", 0)
@@ -150,7 +150,7 @@ class Multinomial(Model):
                 f"Every study needs the same categories, but they have {sorted(sizes)}."
             )
         none = np.zeros(sizes.pop())
-        prior = as_prior_term(Dirichlet(none + 1) if self.prior is None else self.prior)
+        prior = _uniform(len(none)) if self.prior is None else prior_term_of(self.prior)
         studies = [counts.get(label, none) for label in data]
         current, *historical, pin = map(_categorical, [*studies, none])
         names = tuple(map(str, categories)) or tuple(f"probability[{k}]" for k in range(len(none)))
@@ -193,12 +193,26 @@ def _categorical(counts: Values) -> BetaKernel:
     return _multinomial(tuple(counts[..., k] for k in range(size)), Layout.array(size))
 
 
-@functools.partial(entry, static_argnums=1)
+def _uniform(size: int) -> BetaKernel:
+    return BetaKernel(np.array(math.lgamma(size)), (np.ones(()),) * size, Layout.array(size))
+
+
+def _special(*values: Any) -> Any:
+    """Concrete data stay in NumPy, where a compiled call would cost more than their arithmetic."""
+    if has_tracers(values):
+        return jax.scipy.special
+    from scipy import special  # It is slow to load, and only these models need it.
+
+    return special
+
+
 def _multinomial(counts: tuple[Array, ...], layout: Layout) -> BetaKernel:
+    gammaln = _special(counts).gammaln
     orderings = gammaln(sum(counts) + 1) - sum(gammaln(count + 1) for count in counts)
     return BetaKernel(orderings, tuple(count + 1 for count in counts), layout)
 
 
-@entry
 def _poisson(events: Array, exposure: Array) -> GammaKernel:
-    return GammaKernel(xlogy(events, exposure) - gammaln(events + 1), events + 1, exposure)
+    special = _special(events, exposure)
+    log_scale = special.xlogy(events, exposure) - special.gammaln(events + 1)
+    return GammaKernel(log_scale, events + 1, exposure)

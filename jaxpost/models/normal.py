@@ -13,10 +13,10 @@ from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, as_prior_term
+from jaxpost.models.model import Description
 from jaxpost.models.noise import Noise
-from jaxpost.models.summary import Summary, SummaryModel, amount, require
-from jaxpost.numerics.boundary import checked, entry, namespace
+from jaxpost.models.summary import Summary, SummaryModel, amount, prior_term_of, require
+from jaxpost.numerics.boundary import checked, namespace
 from jaxpost.numerics.layout import SCALAR
 from jaxpost.rules.rule import Studies
 
@@ -84,8 +84,8 @@ class Normal(SummaryModel):
     def likelihood(self, summary: Summary, study: int) -> Term:
         return _likelihood(summary, self.noise.sigma(study, summary.get("sd")))
 
-    def summary(self, data: Any, label: str) -> Summary:
-        return super().summary({"n": 0, "mean": 0, "sd": 0} if data is None else data, label)
+    def empty(self) -> Summary:
+        return super().empty() | {"sd": np.ones(())}
 
     def prior_term(self) -> Term:
         if self.noise.kind == "unknown" and self.prior is None:
@@ -95,7 +95,7 @@ class Normal(SummaryModel):
         return _FLAT if self.prior is None else self.as_prior(self.prior, None)
 
     def as_prior(self, density: Any, studies: Studies | None) -> Term:
-        return self.noise.with_sigma(as_prior_term(density))
+        return self.noise.with_sigma(prior_term_of(density))
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """The mean of `n` new observations."""
@@ -127,8 +127,8 @@ class Estimate(SummaryModel):
     def summarize(self, observations: Array, label: str) -> Summary:
         raise JaxpostError(f"The {label} must be a mapping of 'estimate' and 'se'.")
 
-    def summary(self, data: Any, label: str) -> Summary:
-        return super().summary({"estimate": 0, "se": 1, "n": 0} if data is None else data, label)
+    def empty(self) -> Summary:
+        return super().empty() | {"se": np.ones(())}
 
     def check(self, summary: Summary, label: str) -> Summary:
         se = summary["se"]
@@ -145,7 +145,7 @@ class Estimate(SummaryModel):
         return _likelihood(as_mean, summary["se"])
 
     def prior_term(self) -> Term:
-        return _FLAT if self.prior is None else as_prior_term(self.prior)
+        return _FLAT if self.prior is None else prior_term_of(self.prior)
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         return parameters[..., 0] + amount(like, "se") * jax.random.normal(
@@ -159,19 +159,17 @@ def flat_as_none(prior: Any) -> Any:
     return None if isinstance(prior, str) else prior
 
 
-@entry
 def _likelihood(summary: Summary, sigma: Array | None) -> Term:
     n, mean = summary["n"], summary["mean"]
+    xp = namespace(summary, sigma)
     if sigma is None:
-        root = jnp.sqrt(n)
-        squares = jnp.maximum(n - 1, 0.0) * summary["sd"] ** 2
+        root = xp.sqrt(n)
+        squares = xp.maximum(n - 1, 0.0) * summary["sd"] ** 2
         gaussian = GaussianKernel(-squares / 2, root[..., None, None], (root * mean)[..., None])
         return NormalGammaKernel(-n * LOG_2PI / 2, gaussian, n, SCALAR)
     if "sd" in summary:
-        log_scale = -n * (jnp.log(sigma) + LOG_2PI / 2)
-        log_scale -= jnp.maximum(n - 1, 0.0) * (summary["sd"] / sigma) ** 2 / 2
+        log_scale = -n * (xp.log(sigma) + LOG_2PI / 2)
+        log_scale -= xp.maximum(n - 1, 0.0) * (summary["sd"] / sigma) ** 2 / 2
     else:  # Then the data are the mean alone.
-        log_scale = (
-            jnp.where(n > 0, jnp.log(jnp.where(n > 0, n, 1.0) / sigma**2) - LOG_2PI, 0.0) / 2
-        )
-    return NormalKernel(*jnp.broadcast_arrays(log_scale, mean, n / sigma**2))
+        log_scale = xp.where(n > 0, xp.log(xp.where(n > 0, n, 1.0) / sigma**2) - LOG_2PI, 0.0) / 2
+    return NormalKernel(*xp.broadcast_arrays(log_scale, mean, n / sigma**2))

@@ -3,17 +3,27 @@
 import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jax import Array
 
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model
-from jaxpost.numerics.boundary import broadcast_reals, checked, has_tracers, namespace, real
+from jaxpost.models.model import Description, Model, as_prior_term
+from jaxpost.numerics.boundary import (
+    broadcast_reals,
+    checked,
+    has_tracers,
+    is_traced,
+    namespace,
+    real,
+)
 from jaxpost.rules.rule import Studies
 
 Summary = dict[str, Any]
+_PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()
 
 
 class SummaryModel(Model):
@@ -29,6 +39,10 @@ class SummaryModel(Model):
     @property
     def required(self) -> tuple[str, ...]:
         return self.keys
+
+    def empty(self) -> Summary:
+        """A study without subjects."""
+        return dict.fromkeys(self.keys, np.zeros(()))
 
     @abc.abstractmethod
     def summarize(self, observations: Array, label: str) -> Summary: ...
@@ -61,7 +75,7 @@ class SummaryModel(Model):
     def summary(self, data: Any, label: str) -> Summary:
         """One study's checked summaries, as arrays of one shape."""
         if data is None:
-            return dict.fromkeys(self.keys, np.zeros(()))
+            return self.empty()
         if hasattr(data, "columns"):
             data = self._from_table(data, label)
         elif set(self.required) <= set(labels_of(data)):  # A row of a table.
@@ -100,7 +114,7 @@ class SummaryModel(Model):
     def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
         summaries = [self.summary(study, label) for label, study in data.items()]
         current, *historical = (self.likelihood(s, index) for index, s in enumerate(summaries))
-        pin = self.likelihood(self.summary(None, ""), 0)
+        pin = self.likelihood(self.empty(), 0)
         sizes = tuple(summary[self.size_key] for summary in summaries[1:])
         extents = tuple(s["exposure"] for s in summaries[1:]) if "exposure" in self.keys else None
         studies = Studies(
@@ -110,6 +124,15 @@ class SummaryModel(Model):
 
     def term(self, data: Any, description: Description) -> Term:
         return self.likelihood(self.summary(data, "new data"), 0)
+
+
+def prior_term_of(density: Any) -> Term:
+    """`as_prior_term`, only once for a distribution, which cannot change."""
+    if is_traced() or not isinstance(density, Distribution):
+        return as_prior_term(density)
+    if (term := _PRIOR_TERMS.get(density)) is None:
+        term = _PRIOR_TERMS[density] = as_prior_term(density)
+    return term
 
 
 def labels_of(data: Any) -> Sequence[Any]:
