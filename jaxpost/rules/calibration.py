@@ -36,4 +36,9 @@ def mcculloch_radius(bias: ArrayLike) -> Array:
 
 
 def _share(part: Array, rest: Array, p: ArrayLike) -> Array:
-    return checked(p, "p", 0, 1) * part / (part + rest)
+    """Two amounts that are both 0, or both infinite, count as equal."""
+    xp = namespace(part, rest)
+    endless = xp.isinf(part) | xp.isinf(rest)
+    part, rest = (xp.where(endless, xp.isinf(x), x) for x in (part, rest))
+    nothing = part + rest == 0
+    return checked(p, "p", 0, 1) * (part + nothing) / (part + rest + 2 * nothing)

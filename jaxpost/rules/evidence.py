@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.densities.term import Term
+from jaxpost.densities.term import Conjugate, Term
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family, Measure
@@ -12,7 +12,9 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import broadcast_batch
 from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies, family_of
-from jaxpost.status import first
+from jaxpost.status import Status, first
+
+_UNROLLED_TERMS = 8
 
 
 class Evidence(Module):
@@ -47,8 +49,8 @@ class Evidence(Module):
 
     def measure(self, weights: Array, *, moments: bool = False) -> Measure:
         above, below = (
-            self.posterior.measure(weights, moments=moments),
-            self.prior.measure(weights, moments=False),
+            _measure(self.posterior, weights, moments=moments),
+            _measure(self.prior, weights, moments=False),
         )
         below = jax.tree.map(lambda x: jnp.where(self.empty, 0, x), below)
         log_ratio = above.log_normalizer - below.log_normalizer
@@ -57,6 +59,9 @@ class Evidence(Module):
         )
 
     def estimate(self, weights: Array) -> Array:
+        if isinstance(self.prior, ClosedForm):
+            value, _, status = self.measure(weights)
+            return jnp.where(status == Status.IMPROPER, jnp.nan, value)
         below = jnp.where(self.empty, 0.0, self.prior.estimate(weights))
         return self.posterior.estimate(weights) - below
 
@@ -75,3 +80,17 @@ class Evidence(Module):
 
         low = jax.lax.fori_loop(0, 44, halve, jnp.array([0.0, 1.0]))[0]
         return jnp.where(self.empty | (low < 1e-9), 0.0, low)
+
+
+def _measure(family: Family, weights: Array, *, moments: bool) -> Measure:
+    """Many studies are pooled in a loop. Unrolled, their derivatives take minutes to compile."""
+    if not isinstance(family, ClosedForm) or len(weights) <= _UNROLLED_TERMS:
+        return family.measure(weights, moments=moments)
+
+    def include(pooled: Conjugate, given: tuple[Conjugate, Array]) -> tuple[Conjugate, None]:
+        return pooled.product([pooled, given[0]], [jnp.ones(()), given[1]]), None
+
+    start = family.factors[0].product(family.factors[:1], [weights[0]])
+    rest = jax.tree.map(lambda *leaves: jnp.stack(leaves), *family.factors[1:])
+    pooled = jax.lax.scan(include, start, (rest, weights[1:]))[0]
+    return family.replace(factors=(pooled,)).measure(jnp.ones(1))

@@ -11,6 +11,7 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, broadcast_batch, sweep
 from jaxpost.numerics.boundary import real
 from jaxpost.numerics.chebyshev import Sample
+from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.rules.rule import Choice, Rule, Studies, family_of
 from jaxpost.status import Status, first, unless, void
 
@@ -49,8 +50,10 @@ class Fixed(Rule):
                 return blocked_map(family.measure, weights, family.cost)[1:]
             return along(_sample, (family, line), family, weights[:, -1], 1 - weights[:, -1])[1:]
 
+        # Blocks store a large batch's statuses, which XLA would work out anew for each result.
+        cost = family.cost or ELEMENT_COST
         error, status = sweep(
-            check, hold(family), family.batch_shape, hold(weights), valid.shape, family.cost
+            check, hold(family), family.batch_shape, hold(weights), valid.shape, cost
         )
         status = first(unless(valid, Status.INVALID_WEIGHT), status)
         weights = void(weights, status[..., None], given.sum(-1, keepdims=True))

@@ -13,19 +13,22 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
 from jaxpost.engines.blend import blend
+from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.combine import Accuracy
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
 from jaxpost.numerics.boundary import is_traced
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import Product, sobol
 from jaxpost.numerics.quadrature import Rule as Quadrature
+from jaxpost.numerics.special import softplus
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import HISTORY, Choice, Rule, Studies
+from jaxpost.rules.rule import HISTORY, Choice, Rule, Studies, power_weights
 from jaxpost.status import Status, first, unless, void
 
 # Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
@@ -48,6 +51,7 @@ class Normalized(Rule):
     prior: Beta
     fineness: int = static()
     lets_engine_share = False
+    max_studies = 50
 
     def __init__(self, prior: Any = None) -> None:
         prior = Beta(1, 1) if prior is None else translate(prior)
@@ -95,6 +99,10 @@ class Normalized(Rule):
                 density.evidence.measure, weights, density.evidence.cost
             )
             usable = jnp.isfinite(value) & (statuses != Status.IMPROPER)
+            if isinstance(evidence.prior, ClosedForm):
+                # The derivatives at an improper node are NaN, which even a mass of 0 passes on.
+                safe = jnp.where(usable[:, None], weights, 1.0)
+                value = graft(value, blocked_map(evidence.measure, safe, evidence.cost)[0])
             log_mass = value + density.log_prior(logits) + log_weights
             mass = jax.nn.softmax(jnp.where(usable, log_mass, -jnp.inf))
             share, a0 = hold((mass, weights[:, HISTORY].T))
@@ -115,7 +123,7 @@ class Normalized(Rule):
             return density, weights, mass, status, own_error + engine_error
 
         shapes = [evidence.batch_shape, prior.batch_shape[:-1]]
-        cost = rule.count * max(evidence.cost, 32)
+        cost = rule.count * max(evidence.cost, ELEMENT_COST // 2)
         density, weights, mass, status, error = map_batch(
             choose_one, [evidence, prior], shapes, cost
         )
@@ -143,7 +151,7 @@ class WeightDensity(Term):
     event: Layout = static()
 
     def log_value(self, x: Array) -> Array:
-        value, _, status = self.evidence.measure(jnp.concatenate([jnp.ones(2), x]))
+        value, _, status = self.evidence.measure(power_weights(x, len(x)))
         value += self.prior._log_prob(x[:, None]).sum()
         return jnp.where(status == Status.IMPROPER, -jnp.inf, value)
 
@@ -167,14 +175,19 @@ class WeightDensity(Term):
     def cost(self) -> int:
         return max(self.evidence.cost, 1)
 
+    def _a0(self, logits: Array) -> Array:
+        return self.low + (1 - self.low) * jax.nn.sigmoid(logits)
+
     def weights(self, logits: Array) -> Array:
-        return jnp.concatenate([jnp.ones((len(logits), 2)), self.box.constrain(logits)], -1)
+        return power_weights(self._a0(logits), self.layout.size)
 
     def log_prior(self, logits: Array) -> Array:
         """The log prior density of the logits, without forming 1 - a0."""
-        log_a0 = jnp.logaddexp(jnp.log(self.low), jnp.log1p(-self.low) + jax.nn.log_sigmoid(logits))
-        powers = (self.prior.a - 1) * log_a0 + self.prior.b * jax.nn.log_sigmoid(-logits)
-        return (powers + jax.nn.log_sigmoid(logits)).sum(-1)
+        log_share = -softplus(-logits)
+        floored = jnp.log(jnp.where(self.low > 0, self._a0(logits), 1.0))
+        log_a0 = jnp.where(self.low > 0, floored, log_share)
+        powers = (self.prior.a - 1) * log_a0 + self.prior.b * (log_share - logits)
+        return (powers + log_share).sum(-1)
 
     def locate(self, *, rough: bool) -> tuple[Array, Array]:
         """The mean and sd of the logits, by matching moments from the prior's onward."""

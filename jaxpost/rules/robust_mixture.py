@@ -13,16 +13,18 @@ from jax.typing import ArrayLike
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.mixture import Mixture
+from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.effort import Effort
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
+from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch, take
 from jaxpost.numerics.boundary import has_tracers, real
+from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Choice, Rule, Studies
 from jaxpost.rules.unit_information import unit_information
-from jaxpost.status import Status, first, unless, void, worst
+from jaxpost.status import Status, first, unless, void
 
 
 class RobustMixture(Rule):
@@ -35,7 +37,8 @@ class RobustMixture(Rule):
         a0: the discount inside the historical part, as for `Fixed`.
         vague: a proper density. The default holds one subject's information: Beta(1, 1) for a
             proportion, one event at the historical rate for a rate, and otherwise a normal at
-            the historical estimate.
+            the historical estimate. If estimates give no `"n"`, its sd is ten times the larger
+            of history's standard error and the current one.
     """
 
     weight: Array
@@ -52,12 +55,12 @@ class RobustMixture(Rule):
     def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "RobustMixture":
         if self.vague is None:
             size = sum(studies.sizes)
-            diluted = not isinstance(studies.historical[0], BetaKernel | GammaKernel)
+            diluted = not isinstance(studies.historical[0], BetaKernel | GammaKernel | NormalKernel)
             if diluted and not has_tracers(size) and np.any(size == 1):
                 raise JaxpostError(
                     "History counts as one subject, so a vague part with one subject's information "
-                    "would be history itself. Give its number of subjects as 'n' (a row each, for "
-                    "your own model), or give `vague=`."
+                    "would be history itself. Give its data with a row for each subject, or give "
+                    "`vague=`."
                 )
             return self
         if studies.pinned:
@@ -73,50 +76,52 @@ class RobustMixture(Rule):
     def choose(self, studies: Studies, effort: Effort | None) -> Choice:
         vague, keeps_prior = self.vague, jnp.zeros(())
         if vague is None:
-            size = sum(studies.sizes, jnp.zeros(()))
-            shapes = [size.shape, *(term.batch_shape for term in studies.prior_terms)]
+            sizes = jnp.stack(jnp.broadcast_arrays(*studies.sizes), -1)
+            # Only a normal's vague part looks at the current study, and so takes on its batch.
+            current = studies.current if isinstance(studies.current, NormalKernel) else studies.pin
+            terms = current, *studies.prior_terms
+            shapes = [sizes.shape[:-1], *(term.batch_shape for term in terms)]
             build = functools.partial(unit_information, effort)
-            vague, keeps_prior = map_batch(build, [size, *studies.prior_terms], shapes)
+            vague, keeps_prior = map_batch(build, [sizes, *terms], shapes)
         evidence = Evidence.of(studies, effort and effort.replace(shared=True), vague)
         a0 = studies.per_study(self.a0, "a0")
 
         def compare(evidence: Evidence, a0: Array, keeps_prior: Array) -> tuple[Any, ...]:
-            historical = jnp.append(studies.weights(a0), 0.0)
-            weights = jnp.stack(
-                [
-                    historical,
-                    jnp.zeros_like(historical)
-                    .at[0]
-                    .set(keeps_prior)
-                    .at[jnp.array([1, -1])]
-                    .set(1.0),
-                ]
-            )
+            # The terms are the prior, the current study, history and the vague part.
+            index = np.arange(len(studies.terms) + 1)
+            informed = jnp.pad(studies.weights(a0), (0, 1))
+            robust = jnp.where(index == 0, keeps_prior, (index == 1) | (index == index[-1]))
             # Without history there is nothing to be robust against.
-            weights = jnp.where(evidence.empty, historical, weights)
+            robust = jnp.where(evidence.empty, informed, robust)
+            weights = jnp.where(np.array([[True], [False]]), informed, robust)
             evidence = evidence.cover(weights)
-            value, error, status = blocked_map(
-                functools.partial(evidence.measure, moments=True), weights, evidence.cost
-            )
-            return evidence.posterior, weights, value, error, status
+            measure = functools.partial(evidence.measure, moments=True)
+            if evidence.cost:
+                both = blocked_map(measure, weights, evidence.cost)
+                return evidence.posterior, weights, take(both, 0), take(both, 1)
+            return evidence.posterior, weights, measure(informed), measure(robust)
 
         shapes = [evidence.batch_shape, a0.shape[:-1], jnp.shape(keeps_prior)]
-        family, weights, value, error, status = map_batch(
-            compare, [evidence, a0, keeps_prior], shapes, evidence.cost
+        family, weights, *parts = map_batch(
+            compare, [evidence, a0, keeps_prior], shapes, evidence.cost or ELEMENT_COST
+        )
+        gain = jnp.clip(parts[0].log_normalizer - parts[1].log_normalizer, -690.0, 690.0)
+        above, below = (1 - self.weight) * jax.nn.sigmoid(gain), self.weight * jax.nn.sigmoid(-gain)
+        shares = above / (above + below), below / (above + below)
+        # A part that the data all but rule out need not be known as well.
+        error = jnp.maximum(
+            *(
+                part.error * jnp.minimum(3 * jnp.sqrt(hold(share)), 1.0)
+                for part, share in zip(parts, shares, strict=True)
+            )
         )
         valid = jnp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
-        mass = jnp.stack([1 - self.weight, self.weight], -1) * jnp.maximum(
-            jax.nn.softmax(value), 1e-300
-        )
-        mass /= mass.sum(-1, keepdims=True)
-        # A part that the data all but rule out need not be known as well.
-        error = (error * jnp.minimum(3 * jnp.sqrt(hold(mass)), 1.0)).max(-1)
         status = first(
             unless(valid, Status.INVALID_WEIGHT),
-            worst(jnp.where(status == Status.INACCURATE, 0, status), -1),
+            *(jnp.where(part.status == Status.INACCURATE, 0, part.status) for part in parts),
             unless(error <= family.tolerance, Status.INACCURATE),
         )
-        mass = void(mass, status[..., None])
+        mass = void(jnp.stack(shares, -1), status[..., None])
         weights = weights.reshape((1,) * (mass.ndim + 1 - weights.ndim) + weights.shape)
         family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
         posterior = Mixture(mass, family.posterior(weights))

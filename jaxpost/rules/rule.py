@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
@@ -14,6 +15,7 @@ from jaxpost.engines.combine import Accuracy, combine, refine
 from jaxpost.engines.effort import Effort
 from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
+from jaxpost.limits import Limit
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import Values, entry
 from jaxpost.numerics.module import Module, static
@@ -71,9 +73,15 @@ class Studies(Module):
 
     def weights(self, a0: Array, current: float = 1.0) -> Array:
         """The weights of `terms`."""
-        batch = a0.shape[:-1]
-        leading = jnp.broadcast_to(jnp.array([1.0, current]), (*batch, 2))
-        return jnp.concatenate([leading, jnp.broadcast_to(a0, (*batch, len(self.historical)))], -1)
+        return power_weights(a0, len(self.historical), current)
+
+
+def power_weights(a0: Array, count: int, current: float = 1.0) -> Array:
+    """The weights of the prior, the current study and `count` historical ones."""
+    index = np.arange(2 + count)
+    # XLA fuses a selection, where it would store a concatenation one element at a time.
+    history = a0 if a0.shape[-1] == 1 else jnp.pad(a0, [(0, 0)] * (a0.ndim - 1) + [(2, 0)])
+    return jnp.where(index < 2, np.where(index == 1, current, 1.0), history)
 
 
 class Choice(Module):
@@ -119,12 +127,16 @@ class Rule(Module, abc.ABC):
 
     lets_engine_share: ClassVar[bool] = True
     """False if the rule decides for itself where one set of nodes is to serve many weights."""
+    max_studies: ClassVar[int] = 500
+    """Each study is compiled on its own, and some rules search or integrate over all of them."""
 
     @abc.abstractmethod
     def choose(self, studies: Studies, effort: Effort | None) -> Choice: ...
 
     def apply(self, studies: Studies, accuracy: Accuracy) -> Choice:
         """`choose`, compiled, with as much effort as the accuracy takes."""
+        limit = Limit(self.max_studies, "historical studies", "Pool those that are alike.")
+        limit.check(len(studies.historical), f"This {type(self).__name__} fit")
         accuracy = accuracy._replace(share=self.lets_engine_share)
         return refine(functools.partial(_choose, self, studies), self.terms(studies), accuracy)
 

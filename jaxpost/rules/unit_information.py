@@ -22,11 +22,10 @@ from jaxpost.numerics.module import static
 
 
 def unit_information(
-    effort: Effort | None, size: Array, prior: Any, pin: Any, *history: Any
+    effort: Effort | None, sizes: Array, current: Any, prior: Any, pin: Any, *history: Any
 ) -> tuple[Term, float]:
     """A term for one member, and the weight that the initial prior keeps beside it."""
-    share, zero = 1 / jnp.where(size > 0, size, 1.0), jnp.zeros(())
-    shares = [share] * len(history)
+    share, zero = 1 / jnp.where(sizes.sum() > 0, sizes.sum(), 1.0), jnp.zeros(())
     match history[0]:
         case BetaKernel(shapes=shapes, event=event):
             return BetaKernel(zero, (zero + 1,) * len(shapes), event), 0.0
@@ -36,7 +35,7 @@ def unit_information(
             rate = jnp.where(pooled.rate > 0, pooled.rate / (pooled.shape - 0.5), 1.0)
             return GammaKernel(zero, zero + 1, rate), 0.0
         case NormalKernel():
-            return NormalKernel.product(history, shares), 1.0
+            return _one_subject(sizes, current, history), 1.0
         case GaussianKernel():
             return _average(history, share), 1.0
         case NormalGammaKernel(event=event):
@@ -51,6 +50,20 @@ def unit_information(
     if effort is None:
         raise JaxpostError("This model has no unit-information prior here. Give `vague=`.")
     return _at_mode(Adaptive.of([prior, pin, *history], effort), share), 1.0
+
+
+def _one_subject(sizes: Array, current: NormalKernel, history: Sequence[NormalKernel]) -> Term:
+    """A normal at the historical mean. A study that gives no size says nothing of a subject."""
+    pooled = NormalKernel.product(history, [jnp.ones(())] * len(history))
+    counted = (sizes != 1) * 1.0
+    subjects = counted @ sizes
+    information = counted @ jnp.stack([study.precision for study in history])
+    # Failing any size, it must still be vague beside both history and the current study.
+    least = jnp.minimum(
+        pooled.precision, jnp.where(current.precision > 0, current.precision, jnp.inf)
+    )
+    precision = jnp.where(subjects > 0, information / (subjects + (subjects == 0)), least / 100)
+    return NormalKernel(jnp.zeros(()), pooled.mean, precision)
 
 
 def _average(kernels: Sequence[GaussianKernel], share: Array) -> GaussianKernel:

@@ -175,7 +175,8 @@ def test_no_history_changes_nothing():
 
 def test_calibrations():
     assert_allclose(rules.fraction_by_size(20, 10, 0.5), 1 / 6)
-    assert_allclose(rules.fraction_by_variance(3.0, 1.0), 0.75)
+    assert_allclose(rules.fraction_by_size([0, 0, 5], [0, 5, 0]), [0.5, 1, 0])
+    assert_allclose(rules.fraction_by_variance([3.0, np.inf], 1.0), [0.75, 1])
     bias = rules.mcculloch_bias(0.1)
     assert_allclose(
         [stats.entropy([0.5, 0.5], [bias, 1 - bias]), rules.mcculloch_radius(bias)], 0.1
@@ -255,7 +256,21 @@ def test_pandas_labels_are_kept():
     assert_allclose(fit.posterior.mean, 22 / 47)
 
 
-def test_a_robust_mixture_needs_the_size_of_history():
-    old, new = {"estimate": 0, "se": 0.1}, {"estimate": 5, "se": 0.1}
-    with pytest.raises(jp.JaxpostError, match="number of subjects"):
-        jp.borrow(models.Estimate(), old, new, rules.RobustMixture())
+def test_a_robust_mixture_of_estimates_needs_no_sizes():
+    old, new = {"estimate": 0, "se": 0.1}, {"estimate": 0.8, "se": 0.2}
+    for history, vague_sd in ((old, 10 * 0.2), (old | {"n": 25}, 5 * 0.1)):
+        fit = jp.borrow(models.Estimate(), history, new, rules.RobustMixture())
+        mass = [0.8, 0.2] * stats.norm.pdf(0.8, 0, np.hypot(0.2, [0.1, vague_sd]))
+        assert_allclose(fit.a0, mass[0] / mass.sum(), rtol=1e-10)
+
+
+def test_empirical_bayes_of_many_studies():
+    rng = np.random.default_rng(0)
+    studies = [{"events": k, "n": 30} for k in rng.integers(12, 25, 8)]
+    fit = jp.borrow(models.Binomial(), studies, NEW, rules.EmpiricalBayes())
+    best = optimize.minimize(
+        lambda a0: -log_evidence(a0, studies), np.full(8, 0.5), bounds=[(0, 1)] * 8, tol=1e-14
+    )
+    assert_allclose(fit.a0, best.x, atol=1e-5)
+    with pytest.raises(jp.JaxpostError, match="104 historical studies, and the limit is 100"):
+        jp.borrow(models.Binomial(), studies * 13, NEW, rules.EmpiricalBayes())
