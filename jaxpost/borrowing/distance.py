@@ -16,8 +16,9 @@ from jaxpost.numerics.boundary import entry
 from jaxpost.numerics.devices import block_elements
 from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
+from jaxpost.rules.choice import Choice
 from jaxpost.rules.radius import segments
-from jaxpost.rules.rule import Choice, Rule, Studies
+from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.path import kl
 from jaxpost.solver.questions import QUESTIONS, Question, Segments
 

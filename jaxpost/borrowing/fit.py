@@ -20,8 +20,9 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
 from jaxpost.numerics.boundary import common_shape, has_tracers, is_traced, lazy, namespace
 from jaxpost.numerics.module import Module, static
+from jaxpost.rules.choice import Choice
 from jaxpost.rules.normalized import WeightDensity
-from jaxpost.rules.rule import Choice, Rule, Studies
+from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.single import normalize
 from jaxpost.solver.solution import Solution
 from jaxpost.status import raise_on_failure

@@ -16,7 +16,8 @@ from jaxpost.engines.family import Family
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, reshape_batch, sweep
 from jaxpost.numerics.boundary import Values, entry, is_traced
-from jaxpost.rules.rule import Choice, family_of
+from jaxpost.rules.choice import Choice
+from jaxpost.rules.rule import family_of
 from jaxpost.status import Status, raise_on_failure, void, worst
 
 

@@ -10,8 +10,9 @@ from jaxpost.engines.combine import is_closed_form
 from jaxpost.engines.family import Line
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import entry
+from jaxpost.rules.choice import Choice, OnLine
 from jaxpost.rules.radius import Radius
-from jaxpost.rules.rule import Choice, Studies
+from jaxpost.rules.rule import Studies
 from jaxpost.solver.questions import QUESTIONS, ask
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status
@@ -92,7 +93,4 @@ def _line(rule: Radius, studies: Studies) -> Line:
 
 @entry
 def _choice(rule: Radius, studies: Studies, solution: Solution) -> Choice:
-    start, end = rule.line(studies)
-    weights = start + solution._t[..., None] * (end - start)
-    status, error = solution.status, solution.error
-    return Choice.single(solution.posterior, studies, weights, status, error, solution)
+    return OnLine.of(solution, studies.terms, rule.line(studies))

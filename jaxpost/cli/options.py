@@ -105,7 +105,7 @@ VagueWeight = Annotated[
     ),
 ]
 Vague = Annotated[
-    Text, _option("DENSITY", "That vague part. The default holds one subject's information.")
+    Text, _option("DENSITY", "That vague part. The default holds about one subject's information.")
 ]
 
 Hypothesis = Annotated[

@@ -22,7 +22,8 @@ from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import entry, namespace
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules import Fixed
-from jaxpost.rules.rule import Choice, Rule
+from jaxpost.rules.choice import Choice
+from jaxpost.rules.rule import Rule
 from jaxpost.status import Status
 
 MAX_OUTCOMES = 20_000

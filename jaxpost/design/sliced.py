@@ -19,7 +19,8 @@ from jaxpost.numerics.laplace import LogDensity, Peak, choose
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.rules import Fixed, Radius, Rule
-from jaxpost.rules.rule import HISTORY, Studies
+from jaxpost.rules.choice import HISTORY
+from jaxpost.rules.rule import Studies
 from jaxpost.solver.solution import at_fraction, at_radius
 from jaxpost.status import Status, first, unless
 

@@ -21,7 +21,8 @@ from jaxpost.design.subjects import Population
 from jaxpost.numerics.autodiff import derivative, value_and_slope
 from jaxpost.numerics.module import static
 from jaxpost.rules import Fixed, Rule
-from jaxpost.rules.rule import HISTORY, Studies
+from jaxpost.rules.choice import HISTORY
+from jaxpost.rules.rule import Studies
 from jaxpost.status import Status, unless
 from jaxpost.tables.rows import Rows
 

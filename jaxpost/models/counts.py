@@ -12,8 +12,8 @@ from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model
-from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, prior_term_of, require
+from jaxpost.models.model import Description, Model, as_prior_term
+from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
 from jaxpost.numerics.boundary import Values, checked, has_tracers
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.rule import Studies
@@ -29,7 +29,7 @@ class _Events(SummaryModel):
     prior: Any
 
     def prior_term(self) -> Term:
-        return prior_term_of(self.prior)
+        return as_prior_term(self.prior)
 
 
 class Binomial(_Events):
@@ -150,7 +150,7 @@ class Multinomial(Model):
                 f"Every study needs the same categories, but they have {sorted(sizes)}."
             )
         none = np.zeros(sizes.pop())
-        prior = _uniform(len(none)) if self.prior is None else prior_term_of(self.prior)
+        prior = _uniform(len(none)) if self.prior is None else as_prior_term(self.prior)
         studies = [counts.get(label, none) for label in data]
         current, *historical, pin = map(_categorical, [*studies, none])
         names = tuple(map(str, categories)) or tuple(f"probability[{k}]" for k in range(len(none)))

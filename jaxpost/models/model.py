@@ -4,10 +4,12 @@ import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jax import Array
 
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
@@ -15,6 +17,9 @@ from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import entry, is_traced
 from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies
+
+# A distribution cannot change, so its term is made and checked once.
+_PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()
 
 
 def _no_reason(present: np.ndarray) -> None:
@@ -67,12 +72,17 @@ class Model(Module, abc.ABC):
 
 def as_prior_term(density: Any) -> Term:
     """A user's prior, which may be improper but not invalid."""
+    cacheable = isinstance(density, Distribution) and not is_traced()
+    if cacheable and density in _PRIOR_TERMS:
+        return _PRIOR_TERMS[density]
     term = as_term(density, "The prior")
     if not is_traced() and not _is_valid(term).all():
         raise JaxpostError(
             f"The prior {density!r:.80} is invalid. An sd must be positive, a shape or rate at "
             "least 0, and a covariance positive definite."
         )
+    if cacheable:
+        _PRIOR_TERMS[density] = term
     return term
 
 

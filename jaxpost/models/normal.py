@@ -13,9 +13,9 @@ from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description
+from jaxpost.models.model import Description, as_prior_term
 from jaxpost.models.noise import Noise
-from jaxpost.models.summary import Summary, SummaryModel, amount, prior_term_of, require
+from jaxpost.models.summary import Summary, SummaryModel, amount, require
 from jaxpost.numerics.boundary import checked, namespace
 from jaxpost.numerics.layout import SCALAR
 from jaxpost.rules.rule import Studies
@@ -95,7 +95,7 @@ class Normal(SummaryModel):
         return _FLAT if self.prior is None else self.as_prior(self.prior, None)
 
     def as_prior(self, density: Any, studies: Studies | None) -> Term:
-        return self.noise.with_sigma(prior_term_of(density))
+        return self.noise.with_sigma(as_prior_term(density))
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """The mean of `n` new observations."""
@@ -145,7 +145,7 @@ class Estimate(SummaryModel):
         return _likelihood(as_mean, summary["se"])
 
     def prior_term(self) -> Term:
-        return _FLAT if self.prior is None else prior_term_of(self.prior)
+        return _FLAT if self.prior is None else as_prior_term(self.prior)
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         return parameters[..., 0] + amount(like, "se") * jax.random.normal(

@@ -3,27 +3,23 @@
 import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model, as_prior_term
+from jaxpost.models.model import Description, Model
 from jaxpost.numerics.boundary import (
     broadcast_reals,
     checked,
     has_tracers,
-    is_traced,
     namespace,
     real,
 )
 from jaxpost.rules.rule import Studies
 
 Summary = dict[str, Any]
-_PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()
 
 
 class SummaryModel(Model):
@@ -124,15 +120,6 @@ class SummaryModel(Model):
 
     def term(self, data: Any, description: Description) -> Term:
         return self.likelihood(self.summary(data, "new data"), 0)
-
-
-def prior_term_of(density: Any) -> Term:
-    """`as_prior_term`, only once for a distribution, which cannot change."""
-    if is_traced() or not isinstance(density, Distribution):
-        return as_prior_term(density)
-    if (term := _PRIOR_TERMS.get(density)) is None:
-        term = _PRIOR_TERMS[density] = as_prior_term(density)
-    return term
 
 
 def labels_of(data: Any) -> Sequence[Any]:

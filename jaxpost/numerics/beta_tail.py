@@ -14,6 +14,7 @@ from jax import Array
 from jax.scipy.special import erfc
 
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.special import horner
 
 # The fraction serves up to x = (a + REACH) / (a + b + 2 REACH). Beyond, take the other tail.
 REACH = 3.0
@@ -90,15 +91,15 @@ class BetaTail(NamedTuple):
         inverse = 1 / self.size
         shift = self.slope * inverse
         # At the mode the root is smooth, but the drop does not show it.
-        close, gap = jnp.abs(shift) < 0.01, 2 / np.arange(8.0, 1, -1)
+        close, gap = jnp.abs(shift) < 0.01, 2 / np.arange(2.0, 9)
         p, q = (1 + self.skew) / 2, (1 - self.skew) / 2
-        ratio = p * _polyval(gap, p * shift) + q * _polyval(gap, -q * shift)
+        ratio = p * horner(gap, p * shift) + q * horner(gap, -q * shift)
         ratio = jnp.where(close, ratio, -2 * drop * inverse / jnp.where(close, 1.0, shift) ** 2)
         root = -shift * jnp.sqrt(ratio)
 
         def add(state: Any, row: Any) -> tuple[Any, None]:
             (total, following, next_but_one), (power, polynomial) = state, row
-            own = _polyval(polynomial, self.skew**2) * jnp.where(power % 2, self.skew, 1.0)
+            own = horner(polynomial[::-1], self.skew**2) * jnp.where(power % 2, self.skew, 1.0)
             own += (power + 1) * inverse * next_but_one
             return (total * root + own, own, following), None
 
@@ -110,11 +111,6 @@ class BetaTail(NamedTuple):
 def normal_cdf(z: Array) -> Array:
     """Twice as fast as JAX's `ndtr`, which computes both erf and erfc."""
     return erfc(z * -(0.5**0.5)) / 2
-
-
-def _polyval(coefficients: Any, x: Array) -> Array:
-    """JAX's own is a loop, which XLA does not fuse with its neighbours."""
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 @functools.cache

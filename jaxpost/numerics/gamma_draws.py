@@ -14,6 +14,8 @@ _GROUP = 16
 def log_gamma_draws(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     """The logs of Gamma(shape, 1) draws, differentiable in the shape."""
     flat = jnp.broadcast_to(hold(shape), size).ravel()
+    if len(flat) < _GROUP:  # Too few to share anything. Stored simulations rest on these draws.
+        return LogGamma(shape).follow(jax.random.loggamma(key, flat).reshape(size))
     shapes = jnp.pad(flat, (0, -len(flat) % _GROUP), constant_values=1.0).reshape(_GROUP, -1)
     rows, columns = jnp.arange(_GROUP)[:, None], jnp.arange(shapes.shape[1])
 

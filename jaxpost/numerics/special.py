@@ -5,7 +5,7 @@ Log-gamma is split as `x log x - x + stirling(x)`. In a divergence the first par
 """
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 1
 _NEAR = 0.01
 
 
-def _horner(coefficients: Sequence[float], x: Array) -> Array:
+def horner(coefficients: Any, x: Array) -> Array:
+    """A polynomial, lowest power first. JAX's own is a loop, which XLA does not fuse."""
     total = coefficients[-1] * x + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
+    for coefficient in coefficients[:-2][::-1]:
         total = total * x + coefficient
     return total
 
@@ -28,7 +29,7 @@ def log_gap(excess: Array, ratio: Array) -> Array:
     """`ratio - 1 - log(ratio)`, given also `excess = ratio - 1` without rounding."""
     near = jnp.abs(excess) < _NEAR
     small = jnp.where(near, excess, 0.0)
-    series = small**2 * _horner([(-1) ** k / (k + 2) for k in range(7)], small)
+    series = small**2 * horner([(-1) ** k / (k + 2) for k in range(7)], small)
     return jnp.where(near, series, excess - jnp.log(ratio))
 
 
@@ -38,9 +39,9 @@ def _shifted(x: Array) -> tuple[Array, Array, Array, Array, Array]:
     small = jnp.where(shift, x, 1.0)
     # Pairing the factors as (x + k) (x + 7 - k) leaves a quartic in q.
     q, dq = small * (small + 7), 2 * small + 7
-    product = q * _horner((720, 252, 28, 1), q)
-    slope = _horner((720, 504, 84, 4), q)
-    curvature = _horner((504, 168, 12), q) * dq**2 + 2 * slope
+    product = q * horner((720, 252, 28, 1), q)
+    slope = horner((720, 504, 84, 4), q)
+    curvature = horner((504, 168, 12), q) * dq**2 + 2 * slope
     return shift, jnp.where(shift, x + _SHIFT, x), product, slope * dq, curvature
 
 
@@ -50,7 +51,7 @@ def stirling(x: Array) -> Array:
     shift, z, product, _, _ = _shifted(x)
     log_z, inverse = jnp.log(z), 1 / z
     moved = _SHIFT * (log_z - 1) + x * jnp.log(z / x) - jnp.log(product)
-    series = inverse * _horner(_SERIES, inverse**2)
+    series = inverse * horner(_SERIES, inverse**2)
     return (math.log(2 * math.pi) - log_z) / 2 + series + jnp.where(shift, moved, 0.0)
 
 
@@ -59,7 +60,7 @@ def stirling_slope(x: Array) -> Array:
     """`digamma(x) - log x`."""
     shift, z, product, slope, _ = _shifted(x)
     inverse = 1 / z
-    series = _horner([-(2 * k + 1) * c for k, c in enumerate(_SERIES)], inverse**2)
+    series = horner([-(2 * k + 1) * c for k, c in enumerate(_SERIES)], inverse**2)
     moved = jnp.log(z / x) - slope / product
     return inverse * (inverse * series - 0.5) + jnp.where(shift, moved, 0.0)
 
@@ -68,7 +69,7 @@ def stirling_curvature(x: Array) -> Array:
     """`trigamma(x) - 1 / x`."""
     shift, z, product, slope, curvature = _shifted(x)
     inverse = 1 / z
-    series = _horner([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_SERIES)], inverse**2)
+    series = horner([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_SERIES)], inverse**2)
     moved = (slope**2 - curvature * product) / product**2 - _SHIFT * inverse / x
     return inverse**2 * (inverse * series + 0.5) + jnp.where(shift, moved, 0.0)
 

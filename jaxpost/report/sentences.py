@@ -63,7 +63,7 @@ def rules(fits: Sequence[Fit]) -> Iterator[str]:
         elif isinstance(rule, EmpiricalBayes):
             yield "Empirical Bayes takes the a0 under which the current data are most probable."
         elif isinstance(rule, RobustMixture):
-            vague = "one subject's information" if rule.vague is None else rule.vague
+            vague = "about one subject's information" if rule.vague is None else rule.vague
             yield (
                 f"The robust mixture puts {rule.weight} on a vague part ({vague}). The a0 shown is "
                 f"{rule.a0} times the posterior probability of the historical part."

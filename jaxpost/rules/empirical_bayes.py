@@ -16,8 +16,9 @@ from jaxpost.numerics.autodiff import hold, value_and_slope
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.newton import implicit, newton
+from jaxpost.rules.choice import Choice
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import Choice, Rule, Studies
+from jaxpost.rules.rule import Rule, Studies
 from jaxpost.status import Status, first, unless, void
 
 # The last is as good as a0 = 0.

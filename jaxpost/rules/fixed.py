@@ -12,7 +12,8 @@ from jaxpost.numerics.batching import blocked_map, broadcast_batch, sweep
 from jaxpost.numerics.boundary import real
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.elementwise import ELEMENT_COST
-from jaxpost.rules.rule import Choice, Rule, Studies, family_of
+from jaxpost.rules.choice import Choice
+from jaxpost.rules.rule import Rule, Studies, family_of
 from jaxpost.status import Status, first, unless, void
 
 

@@ -27,8 +27,9 @@ from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import Product, sobol
 from jaxpost.numerics.quadrature import Rule as Quadrature
 from jaxpost.numerics.special import softplus
+from jaxpost.rules.choice import HISTORY, Choice, Mixed
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import HISTORY, Choice, Rule, Studies, power_weights
+from jaxpost.rules.rule import Rule, Studies, power_weights
 from jaxpost.status import Status, first, unless, void
 
 # Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
@@ -139,7 +140,7 @@ class Normalized(Rule):
             posterior = Mixture(void(mass, status[..., None]), family.posterior(weights))
         mass = void(mass, status[..., None])
         a0 = (mass[..., None] * weights[..., HISTORY]).sum(-2)
-        return Choice(posterior, a0, status, error, studies.terms, weights, mass, density)
+        return Mixed(posterior, status, error, studies.terms, density, weights, mass, a0)
 
 
 class WeightDensity(Term):

@@ -13,7 +13,8 @@ from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import checked
 from jaxpost.numerics.module import static
-from jaxpost.rules.rule import Choice, Rule, Studies, family_of
+from jaxpost.rules.choice import Choice, OnLine
+from jaxpost.rules.rule import Rule, Studies, family_of
 from jaxpost.solver.path import radius_argument
 from jaxpost.solver.solution import at_fraction, at_radius
 
@@ -87,13 +88,7 @@ class Radius(Rule):
     def choose(self, studies: Studies, effort: Effort | None) -> Choice:
         line = self.line(studies)
         at = at_radius if self.given_as == "r" else at_fraction
-        solution = at(segments(studies, effort, line), self.value)
-        t, eta = solution._t[..., None], solution.eta[..., None]
-        weights = jnp.where(
-            line.start == line.end, line.start + 0 * t, eta * line.start + t * line.end
-        )
-        posterior = solution._segment.posterior(solution._t, solution.eta)
-        return Choice.single(posterior, studies, weights, solution.status, solution.error, solution)
+        return OnLine.of(at(segments(studies, effort, line), self.value), studies.terms, line)
 
 
 def segments(studies: Studies, effort: Effort | None, line: Line) -> Segment:

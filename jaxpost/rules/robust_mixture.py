@@ -21,8 +21,9 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch, take
 from jaxpost.numerics.boundary import has_tracers, real
 from jaxpost.numerics.elementwise import ELEMENT_COST
+from jaxpost.rules.choice import Choice, Mixed
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import Choice, Rule, Studies
+from jaxpost.rules.rule import Rule, Studies
 from jaxpost.rules.unit_information import unit_information
 from jaxpost.status import Status, first, unless, void
 
@@ -126,4 +127,6 @@ class RobustMixture(Rule):
         family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
         posterior = Mixture(mass, family.posterior(weights))
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]
-        return Choice(posterior, mean_a0, status, error, (*studies.terms, vague), weights, mass)
+        return Mixed(
+            posterior, status, error, (*studies.terms, vague), None, weights, mass, mean_a0
+        )

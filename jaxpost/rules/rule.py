@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.engines.combine import Accuracy, combine, refine
 from jaxpost.engines.effort import Effort
@@ -19,10 +18,7 @@ from jaxpost.limits import Limit
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import Values, entry
 from jaxpost.numerics.module import Module, static
-from jaxpost.solver.solution import Solution
-
-# Weights are the prior's, the current study's, and then history's.
-HISTORY = slice(2, None)
+from jaxpost.rules.choice import Choice
 
 
 class Studies(Module):
@@ -82,44 +78,6 @@ def power_weights(a0: Array, count: int, current: float = 1.0) -> Array:
     # XLA fuses a selection, where it would store a concatenation one element at a time.
     history = a0 if a0.shape[-1] == 1 else jnp.pad(a0, [(0, 0)] * (a0.ndim - 1) + [(2, 0)])
     return jnp.where(index < 2, np.where(index == 1, current, 1.0), history)
-
-
-class Choice(Module):
-    """A batch of posteriors, each a mixture over weights. Most rules choose just one set."""
-
-    posterior: Distribution
-    a0: Array
-    """Shape (*batch, study): the posterior mean of each study's weight."""
-    status: Array
-    error: Array
-    terms: tuple[Term, ...]
-    weights: Array
-    """Shape (*batch, component, term)."""
-    probabilities: Array
-    detail: Any = None
-    """Whatever else the rule found."""
-
-    @classmethod
-    def single(
-        cls,
-        posterior: Distribution,
-        studies: Studies,
-        weights: Array,
-        status: Array,
-        error: Array,
-        solution: Solution | None = None,
-    ) -> "Choice":
-        one = jnp.ones((*status.shape, 1))
-        chosen = weights[..., None, :]
-        return cls(
-            posterior, weights[..., HISTORY], status, error, studies.terms, chosen, one, solution
-        )
-
-    def report(self) -> tuple[Array, Array]:
-        """The statuses and errors that decide whether the engine should try harder."""
-        return (
-            self.detail.report() if isinstance(self.detail, Solution) else (self.status, self.error)
-        )
 
 
 class Rule(Module, abc.ABC):
