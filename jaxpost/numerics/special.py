@@ -15,6 +15,13 @@ _SHIFT = 8.0
 # B(2k) / (2k (2k - 1)): at arguments from 8 the next term is below 1e-15.
 _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _NEAR = 0.01
+# Nodes and weights for the weight 1 - v on [0, 1], and the relative step that they serve to 1e-10.
+_GAUSS_JACOBI = (
+    (0.08858795951270393, 0.2009319137389596),
+    (0.40946686444073477, 0.2292411063595862),
+    (0.787659461760847, 0.06982697990145417),
+)
+_GAUSS_JACOBI_REACH = 0.06
 
 
 def horner(coefficients: Any, x: Array) -> Array:
@@ -85,14 +92,10 @@ def log_gamma(x: Array) -> Array:
 
 def stirling_gap(x: Array, y: Array, step: Array) -> Array:
     """How far `stirling(y)` lies above its tangent at x, given `step = y - x` without rounding."""
-    near = jnp.abs(step) < _NEAR * x
+    near = jnp.abs(step) < _GAUSS_JACOBI_REACH * x
     small = jnp.where(near, step, 0.0)
-    # Taylor's remainder, the integral of (1 - v) f''(x + v step), by two-point Gauss-Jacobi.
-    root = math.sqrt(6)
-    remainder = small**2 * sum(
-        (9 - sign * root) / 36 * stirling_curvature(x + (4 + sign * root) / 10 * small)
-        for sign in (-1, 1)
-    )
+    # Taylor's remainder is the integral of (1 - v) f''(x + v step).
+    remainder = small**2 * sum(w * stirling_curvature(x + v * small) for v, w in _GAUSS_JACOBI)
     return jnp.where(near, remainder, stirling(y) - stirling(x) - step * stirling_slope(x))
 
 
