@@ -15,11 +15,14 @@ from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.newton import invert
-from jaxpost.numerics.quadrature import REPLICATES, replicate_error, sobol
+from jaxpost.numerics.quadrature import sobol, standard_error
 from jaxpost.status import Status, unless
 
 MIN_EFFECTIVE_DRAWS = 100
 MAX_PARETO_K = 0.7
+# Numbers of batches, each with a quantile of Student's t. Many batches give a 99.99% bound that is
+# still narrow. A few long ones, at 96.5%, take over when a chain mixes slowly.
+_BATCHINGS = ((32, 4.5), (8, 2.6))
 
 
 def pareto_k(mass: Array) -> Array:
@@ -39,7 +42,7 @@ def pareto_k(mass: Array) -> Array:
 class _Draws(Nodes):
     def error(self, contributions: Array) -> Array:
         """By batch means, which allow for autocorrelation."""
-        return replicate_error(contributions)
+        return jnp.maximum(*(t * standard_error(contributions, n) for n, t in _BATCHINGS))
 
     def check(self, mass: Array, error: Array) -> Array:
         enough = 1 / (mass @ mass) >= MIN_EFFECTIVE_DRAWS
@@ -56,13 +59,11 @@ class Reweighted(Numerical):
         sources = {k: term.points for k, term in enumerate(terms) if isinstance(term, Sampled)}
         if len(sources) > 2:
             raise JaxpostError("At most two densities can be given as draws.")
-        # Each batch of consecutive nodes holds a stretch of every chain.
-        size = terms[0].layout.size
-        batches = [points.reshape(REPLICATES, -1, size) for points in sources.values()]
-        points = hold(jnp.concatenate(batches, 1).reshape(-1, size))
-        origin = np.tile(
-            np.repeat(list(sources), [batch.shape[1] for batch in batches]), REPLICATES
-        )
+        # Interleaved, so that each batch of consecutive nodes holds a stretch of every chain.
+        counts = [len(points) for points in sources.values()]
+        order = np.argsort(np.concatenate([np.arange(n) / n for n in counts]), kind="stable")
+        points = hold(jnp.concatenate(list(sources.values()))[order])
+        origin = np.repeat(list(sources), counts)[order]
         values = jnp.stack([evaluate(term, points) for term in terms])
         valid = jnp.isfinite(values[origin, np.arange(len(points))]).all()
         values = jnp.where(jnp.isfinite(values), values, -jnp.inf)

@@ -101,7 +101,13 @@ class Product(Rule):
 
     def error(self, contributions: Array) -> Array:
         coarse = self._mesh([2.0 * (np.arange(n) % 2 == 0) for n in self.counts]).prod(-1)
-        return jnp.abs(contributions @ (coarse - 1))
+        error = jnp.abs(contributions @ (coarse - 1))
+        if len(self.counts) > 1:
+            return error
+        # At a kink the two rules can agree by luck. A slower wave sees it in one phase or another.
+        angles = 0.75 * np.pi * (np.arange(self.count) % 8)
+        waves = contributions @ np.stack([np.cos(angles), np.sin(angles)], -1)
+        return jnp.maximum(error, jnp.linalg.norm(waves, axis=-1))
 
 
 class Sobol(Rule):
@@ -124,7 +130,7 @@ class Sobol(Rule):
         return jnp.zeros(self.count, bool)
 
     def error(self, contributions: Array) -> Array:
-        return replicate_error(contributions)
+        return _COVERAGE * standard_error(contributions, REPLICATES)
 
     def variant(self, points: Array, index: int) -> Array:
         # Copies at overlapping peaks would otherwise repeat one another's errors.
@@ -143,10 +149,13 @@ def log_student(z: Array, dof: float) -> Array:
     return -(dof + z.shape[-1]) / 2 * jnp.log1p((z**2).sum(-1) / dof)
 
 
-def replicate_error(contributions: Array) -> Array:
-    """A confidence bound on a sum, from the spread of its consecutive, independent parts."""
-    parts = contributions.reshape(*contributions.shape[:-1], REPLICATES, -1).sum(-1)
-    return _COVERAGE * REPLICATES**0.5 * parts.std(-1, ddof=1)
+def standard_error(contributions: Array, parts: int) -> Array:
+    """Of a sum over the last axis, from the spread of its consecutive, independent parts."""
+    *batch, count = contributions.shape
+    if spare := -count % parts:
+        centered = contributions - contributions.mean(-1, keepdims=True)
+        contributions = jnp.pad(centered, [(0, 0)] * len(batch) + [(0, spare)])
+    return parts**0.5 * contributions.reshape(*batch, parts, -1).sum(-1).std(-1, ddof=1)
 
 
 @functools.lru_cache(maxsize=16)
