@@ -60,7 +60,8 @@ class ClosedSegment(Segment):
         r_star = center.divergence(target, one, zero)
         r_star = jnp.where(r_star < 1e-28, 0.0, r_star)
         near, far = (hold(center).variance(hold(target), t, 1 - t) for t in (zero, one))
-        return cls(Ends(zero, r_star, r_star, near, far, status, status, zero), center, target)
+        ends = Ends(zero, r_star, r_star, near, far, status, status, zero, zero)
+        return cls(ends, center, target)
 
     @property
     def cost(self) -> int:

@@ -50,6 +50,8 @@ class Ends(NamedTuple):
     far_status: Array
     """Whether the target's end is known. Small radii may have an answer when it is not."""
     error: Array
+    doubt: Array
+    """How far η may be above 0 where the radius is `r_min + span`."""
 
 
 class Line(NamedTuple):

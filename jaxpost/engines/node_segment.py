@@ -56,6 +56,12 @@ class _Slice(NamedTuple):
         """That KL, from these nodes alone."""
         return jnp.log1p(self.gaps(step).sum())
 
+    def errors(self, step: Array | float) -> tuple[Array, Array]:
+        """Those of `local`, and of this member's part in `step` K′ - K."""
+        influence = self.mass * (step * self.deviation - 1)
+        of_local = influence + (self.gaps(step) - influence) * jnp.exp(-self.local(step))
+        return self.nodes.error(hold(of_local)), self.nodes.error(hold(influence))
+
 
 class _End(NamedTuple):
     """The log-normalizer at an end in two parts, which cancel separately, and its error."""
@@ -78,6 +84,7 @@ class _Survey(NamedTuple):
     variance: Array
     infinite: Array
     local_span: Array | None
+    span_errors: tuple[Array, Array]
 
     @classmethod
     def of(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
@@ -95,6 +102,7 @@ class _Survey(NamedTuple):
             here.variance,
             infinite,
             None if nodes.exact else here.local(1.0),
+            here.errors(1.0),
         )
 
 
@@ -160,7 +168,10 @@ class NodeSegment(Segment):
             jnp.where(escapes, jnp.inf, r_min + span),
             jnp.maximum(far_error, h.error / 2),
         )
-        ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, error)
+        of_local, of_direct = g.span_errors
+        span_error = jnp.where(agree | (not family.follows), of_local, of_direct + h.error)
+        doubt = family.nodes(rows[1]).reported(span_error / hold(jnp.maximum(g.variance, 1e-14)))
+        ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, error, doubt)
         return cls(ends, family, line, near, far, lost)
 
     @property
@@ -191,13 +202,10 @@ class NodeSegment(Segment):
         if nodes.exact:
             local = _if_cancelled(direct, lambda: here.local(step))
             return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), jnp.zeros(())
-        gaps = here.gaps(step)
-        local = jnp.log1p(gaps.sum())
-        influence = here.mass * (step * here.deviation - 1)
-        error = nodes.error(influence + (gaps - influence) * jnp.exp(-local))
+        local, (error, own_error) = here.local(step), here.errors(step)
         if not self.follows:
             return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), hold(error)
-        direct_error = jnp.hypot(nodes.error(influence), end.error)
+        direct_error = jnp.hypot(own_error, end.error)
         is_local = _agree(local, direct, direct_error + error, end.offset)
         is_local &= error <= direct_error + 1e-13
         return jnp.where(is_local, local, direct), hold(jnp.where(is_local, error, direct_error))
@@ -209,11 +217,11 @@ class NodeSegment(Segment):
         infinite = (eta == 0) & jnp.isinf(self.ends.span)
         slope = jnp.where((t == 0) | infinite, jnp.inf, jnp.maximum(hold(t) * variance, 1e-14))
         status = nodes.judge(here.level, mass, jnp.maximum(error / slope, nodes.moment_error(mass)))
-        error *= nodes.optimism
         # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
         size = 1 + jnp.abs(t * here.mean)
-        error += 1e-14 * hold(jnp.where(divergence > _CANCELLED, size, divergence))
-        return Probe(jnp.where(infinite, jnp.inf, divergence), variance, error / slope, status)
+        rounding = 1e-14 * hold(jnp.where(divergence > _CANCELLED, size, divergence))
+        error = nodes.reported(error / slope) + rounding / slope
+        return Probe(jnp.where(infinite, jnp.inf, divergence), variance, error, status)
 
     def objective(self, t: Array, eta: Array) -> Array:
         here = _Slice.of(self.family, self.line.at(t, eta), self.line)

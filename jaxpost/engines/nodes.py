@@ -36,10 +36,9 @@ class Nodes(Module):
         """How many times an η's error a relative error in an sd may be."""
         return 6.0
 
-    @property
-    def optimism(self) -> float:
-        """How much an error estimate that was chosen for being small understates the error."""
-        return 1.0
+    def reported(self, error: Array) -> Array:
+        """A bound on η's error, from an estimate that may have been chosen for being small."""
+        return error
 
     def statistic(self, weights: Array) -> Array:
         """Σ w T at each node, where a term counts as 0 off its support."""

@@ -38,9 +38,10 @@ class Placed(Nodes):
     def sd_slack(self) -> float:
         return 2.0 if self.rule.aligned else super().sd_slack
 
-    @property
-    def optimism(self) -> float:
-        return 1.0 if self.rule.aligned else 1.5
+    def reported(self, error: Array) -> Array:
+        # Three times the 96.5% bound is a 99.99% one. Lucky estimates are the ones that are far
+        # below the tolerance, so those near it need less of a margin.
+        return error if self.rule.aligned else jnp.clip(self.tolerance, 1.5 * error, 3 * error)
 
     def error(self, contributions: Array) -> Array:
         each = contributions.reshape(*contributions.shape[:-1], -1, self.rule.count)

@@ -57,9 +57,15 @@ def locate(segment: Segment, radii: Array) -> Point:
     return Point(
         jnp.where(free, found.t, at_target),
         jnp.where(free, found.eta, ~at_target),
-        jnp.where(inside, found.error, 0.0),
+        jnp.where(inside, found.error, jnp.where(at_target, _doubt(*hold((ends, excess))), 0.0)),
         first(status, jnp.where(inside, found.status, jnp.where(at_target, ends.far_status, 0))),
     )
+
+
+def _doubt(ends: Ends, excess: Array) -> Array:
+    """How far η may be above 0 at a radius past the end of the path, which is itself estimated."""
+    doubt = ends.doubt - (excess - ends.span * (1 + 4 * _ROUNDING)) / ends.far_variance
+    return jnp.where(doubt > 0, jnp.minimum(doubt, 1.0), 0.0)
 
 
 def _split(odds: Array) -> tuple[Array, Array]:
@@ -118,6 +124,8 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
         return gap + jnp.where(wanted, 0.0, shift)
 
     t, eta = _split(odds * jnp.exp(implicit(residual, root)))
+    # A bend in the path multiplies Newton's error. Where it is flat, r's last digit moves η.
+    error = 4 * error + 2 * _ROUNDING * top / jnp.maximum(top - aim, _ROUNDING * top)
     return Point(t, eta, hold(probe_error + error * t * eta + _ROUNDING), status)
 
 
