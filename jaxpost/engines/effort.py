@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend import core
 
 from jaxpost import limits
+from jaxpost.densities.custom import Function
 from jaxpost.densities.term import Term
 from jaxpost.engines import surrogate
 from jaxpost.numerics.module import Module, static
@@ -15,10 +17,17 @@ from jaxpost.status import Status
 
 MAX_MODES = 8
 _MAX_NUMBERS = 2**25
+_KINKS = {"abs", "max", "min", "clamp"}
 
 # For each dimension and level: nodes on an axis, and the knee, a and b of the sinh map.
 _PRODUCT_RULES = {
-    1: [(65, 2.0, 2.6, 1.5), *((count, 1.0, 8.0, 60.0) for count in (513, 4097, 65537))],
+    # Smooth densities seldom get past 513 nodes. The next level crowds the middle, for kinks.
+    1: [
+        (65, 2.0, 2.6, 1.5),
+        (513, 1.0, 8.0, 60.0),
+        (8193, 1.0, 4.0, 64.0),
+        (65537, 1.0, 8.0, 60.0),
+    ],
     2: [
         (33, 8.0, 0.75, 0.05),
         (81, 1.5, 4.2, 8.0),
@@ -67,7 +76,8 @@ class Effort(Module):
         polynomial = large and not final and level is None and bool(surrogate.degree_for(size))
         if level is None:
             tighter = max(round(math.log(usual / tolerance, 100 if product else 3)), 0)
-            level = 0 if polynomial and product else 1 + tighter + (size > 1 and final)
+            generous = final and (size > 1 or any(map(_may_have_a_kink, terms)))
+            level = 0 if polynomial and product else 1 + tighter + generous
         modes = max(1 + (size == 1 and not smooth), *(term.start_count for term in terms))
         level = min(level, 4)
         while (rule := _rule(size, level, product)) is None:
@@ -103,6 +113,18 @@ class Effort(Module):
         ):
             return self.replace(rule=finest, level=self.level + 2)
         return None if finer is None else self.replace(rule=finer, level=self.level + 1)
+
+
+def _may_have_a_kink(term: Term) -> bool:
+    """A guess from the operations in a user's function. A wrong one costs time, or a refusal."""
+
+    def bends(jaxpr: core.Jaxpr) -> bool:
+        # Functions with their own derivative rule, as softplus, use `max` only against overflow.
+        plain = [eqn for eqn in jaxpr.eqns if not eqn.primitive.name.startswith("custom_")]
+        inner = (nested for eqn in plain for nested in core.jaxprs_in_params(eqn.params))
+        return any(eqn.primitive.name in _KINKS for eqn in plain) or any(map(bends, inner))
+
+    return isinstance(term, Function) and bends(term.staged.program.jaxpr)
 
 
 def _rule(size: int, level: int, product: bool) -> Rule | None:
