@@ -23,6 +23,9 @@ MAX_PARETO_K = 0.7
 # Numbers of batches, each with a quantile of Student's t. Many batches give a 99.99% bound that is
 # still narrow. A few long ones, at 96.5%, take over when a chain mixes slowly.
 _BATCHINGS = ((32, 4.5), (8, 2.6))
+# A sample that lacks the rare heavy draws has a small spread too. One sample in 10,000 holds none
+# of a kind of which this many are expected.
+_UNSEEN_DRAWS = 9.2
 
 
 def pareto_k(mass: Array) -> Array:
@@ -42,7 +45,9 @@ def pareto_k(mass: Array) -> Array:
 class _Draws(Nodes):
     def error(self, contributions: Array) -> Array:
         """By batch means, which allow for autocorrelation."""
-        return jnp.maximum(*(t * standard_error(contributions, n) for n, t in _BATCHINGS))
+        spread = jnp.maximum(*(t * standard_error(contributions, n) for n, t in _BATCHINGS))
+        largest = jnp.abs(contributions - contributions.mean(-1, keepdims=True)).max(-1)
+        return spread + _UNSEEN_DRAWS * largest
 
     def check(self, mass: Array, error: Array) -> Array:
         enough = 1 / (mass @ mass) >= MIN_EFFECTIVE_DRAWS
