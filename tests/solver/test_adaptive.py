@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import jaxpost as jp
+from benchmarks.accuracy import shapes
 
 LINE, HALF_LINE = (-np.inf, np.inf), (0, np.inf)
 
@@ -199,3 +200,19 @@ def test_second_derivatives_in_what_a_density_closes_over():
 
     hessian, p = jax.jit(jax.hessian(mean, 1), static_argnums=0), jnp.array([1.0, 0.3])
     assert_allclose(hessian(closure, p), hessian(lambda m: jp.Normal(m, 0.5), p), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_traced_call_copes_with_a_kink_and_knows_its_error():
+    @jax.jit
+    def solve(kink, r):
+        solution = jp.solve(jp.Density(lambda x: -jnp.abs(x - kink), 0.0), jp.Normal(0, 1), r)
+        return solution.eta, solution.error
+
+    t, one = np.array([0.2, 0.5]), np.ones(1)
+    center = shapes.Shape(shapes.Kind.NORMAL, 0 * one, one, one)
+    for kink in np.linspace(0.3, 2, 30):
+        target = shapes.Shape(shapes.Kind.KINKED, kink * one, one, one)
+        eta, error = solve(kink, shapes.exact(target, center, t)[0])
+        assert np.all(np.abs(eta - (1 - t)) < error)
+        assert np.all(error < 2e-6)

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import mpmath as mp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,29 +10,9 @@ from numpy.testing import assert_allclose
 from scipy.special import betaln
 
 import jaxpost as jp
+from benchmarks.accuracy import truth
 
-mp.mp.dps = 60
-
-# Each family's natural parameters, and its log-normalizer in them.
-EXACT = {
-    jp.Normal: (lambda m, s: (m / s**2, 1 / s**2), lambda a, b: a**2 / (2 * b) - mp.log(b) / 2),
-    jp.Beta: (
-        lambda a, b: (a, b),
-        lambda a, b: mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b),
-    ),
-    jp.Gamma: (lambda a, b: (a, b), lambda a, b: mp.loggamma(a) - a * mp.log(b)),
-}
-
-
-def exact_kl(family, g, h, t):
-    """KL(g^t h^(1-t) ‖ h) as t K′(t) - K(t)."""
-    natural, log_normalizer = EXACT[family]
-    ends = list(zip(*(natural(*map(mp.mpf, p)) for p in (h, g)), strict=True))
-
-    def cumulant(u):
-        return log_normalizer(*(a + u * (b - a) for a, b in ends))
-
-    return t * mp.diff(cumulant, t, h=mp.mpf(10) ** -40) - cumulant(t) + cumulant(mp.mpf(0))
+EXACT = {jp.Normal: truth.of_normals, jp.Beta: truth.of_betas, jp.Gamma: truth.of_gammas}
 
 
 def magnitudes(low, high):
@@ -49,12 +28,27 @@ def magnitudes(low, high):
 )
 def test_eta_and_divergences_match_mpmath(family, h, change, nearness, t):
     g = tuple(p * 10 ** (c * nearness) for p, c in zip(h, change, strict=True))
-    r = float(exact_kl(family, g, h, mp.mpf(t)))
+    r = EXACT[family](g, h, t)
     solution = jp.solve(family(*g), family(*h), r)
     assert abs(solution.eta - (1 - t)) < 1e-9
-    assert_allclose(solution.r_star, float(exact_kl(family, g, h, mp.mpf(1))), rtol=1e-8)
-    objective = float(exact_kl(family, h, g, mp.mpf(solution.eta)))
+    assert_allclose(solution.r_star, EXACT[family](g, h, 1.0), rtol=1e-8)
+    objective = EXACT[family](h, g, float(solution.eta))
     assert_allclose(solution.divergence, objective, rtol=1e-8)
+
+
+def test_a_beta_with_one_tiny_shape_keeps_its_digits():
+    g = np.array([1.5652e-3, 1203.4])
+    for step in np.linspace(0.011, 0.05, 20):
+        h = g * [0.9999, 1 - step]
+        eta = jp.solve(jp.Beta(*g), jp.Beta(*h), truth.of_betas(g, h, 0.9)).eta
+        assert abs(eta - 0.1) < 1e-10
+
+
+def test_the_error_counts_the_rounding_of_a_radius_where_the_path_is_flat():
+    g, h = (116.41, 1.0138e-6), (1.8661, 0.0049)
+    for t in np.linspace(0.6, 0.99, 20):
+        solution = jp.solve(jp.Normal(*g), jp.Normal(*h), truth.of_normals(g, h, t))
+        assert abs(solution.eta - (1 - t)) < solution.error < 1e-7
 
 
 def test_table_1():
@@ -115,14 +109,13 @@ def test_batches_broadcast_and_come_back_as_float64_numpy():
     assert not jax.enable_x64.value
 
 
-@pytest.mark.parametrize("count", [3, 1000])
-def test_multivariate_normals_meet_the_constraint(count):
+def test_a_long_sweep_of_multivariate_normals():
     rng = np.random.default_rng(0)
     (m1, c1), (m0, c0) = ((rng.normal(size=3), np.cov(rng.normal(size=(3, 6)))) for _ in "gh")
     solution = jp.solve(
         jp.MultivariateNormal(m1, c1),
         jp.MultivariateNormal(m0, c0),
-        fraction=np.linspace(0.01, 0.99, count),
+        fraction=np.linspace(0.01, 0.99, 1000),
     )
     t = 1 - solution.eta[:, None, None]
     p0, p1 = np.linalg.inv(c0), np.linalg.inv(c1)

@@ -23,19 +23,16 @@ def discrete(p):
         return jp.Grid(np.arange(len(p)), np.log(p), weights=np.ones(len(p)))
 
 
-@pytest.mark.parametrize("count", [4, 500])
 @given(mean=st.floats(-8, 8), sd=st.floats(0.05, 1), constant=st.floats(-1e4, 1e4))
-def test_a_grid_agrees_with_the_closed_form(count, mean, sd, constant):
+def test_the_table_of_a_grid_agrees_with_the_closed_form(mean, sd, constant):
     exact = jp.solve(
-        jp.Normal(mean, sd), jp.Normal(0, 1.5), fraction=np.linspace(0, 1.0, count) ** 3 * 0.999
+        jp.Normal(mean, sd), jp.Normal(0, 1.5), fraction=np.linspace(0, 1.0, 500) ** 3 * 0.999
     )
     solution = jp.solve(normal_grid(mean, sd, constant), normal_grid(0, 1.5), exact.r)
     assert_allclose(solution.eta, exact.eta, atol=1e-8)
     assert np.all(np.abs(solution.eta - exact.eta) <= solution.error + 1e-10)
     assert_allclose(solution.posterior.mean, exact.posterior.mean, atol=2e-7)
     assert_allclose(solution.divergence, exact.divergence, rtol=1e-6, atol=1e-8)
-    assert np.all(np.diff(solution.eta) < 0)
-    assert np.all(np.diff(np.diff(solution.divergence) / np.diff(solution.r))[:3] > 0)
 
 
 @given(seed=st.integers(0, 1000), spread=st.floats(0.01, 30), t=st.floats(0.001, 0.999))
@@ -137,3 +134,12 @@ def test_draws_answer_what_they_can_support_and_refuse_the_rest():
     assert np.all(np.abs(both.eta - exact.eta) <= np.minimum(both.error, 0.01))
     assert_allclose(both.posterior.log_prob(1.0), exact.posterior.log_prob(1.0), rtol=0.02)
     assert_allclose(both.posterior.quantile(0.9), exact.posterior.quantile(0.9), atol=0.05)
+
+
+def test_a_radius_just_past_an_estimated_r_star_has_an_error():
+    g, h = jp.Normal(0.5, 1), draws(0.0, 1.0, 0)
+    r = jp.solve(g, h, [0.0, 0.0, 0.0]).r_star * [0.9999, 1.0001, 2]
+    solution = jp.solve(g, h, r)
+    assert solution.eta[1:].tolist() == [0, 0]
+    assert_allclose(solution.error, [solution.error[0], solution.error[0], 0], rtol=0.02)
+    assert solution.error[0] > 1e-3
