@@ -12,7 +12,7 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.family import Ends, Line, Measure, Probe, Segment
 from jaxpost.engines.nodes import Nodes
-from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import take
 from jaxpost.status import Status, first, unless
 
@@ -248,7 +248,9 @@ class NodeSegment(Segment):
 
 def _if_cancelled(direct: Array, local: Callable[[], Array]) -> Array:
     """On exact nodes, a second pass is worth its time only where digits have been lost."""
-    return jax.lax.cond(direct > _CANCELLED, lambda: jnp.full_like(direct, jnp.inf), local)
+    value = jax.lax.cond(direct > _CANCELLED, lambda: jnp.full_like(direct, jnp.inf), local)
+    # JAX 0.10 cannot transpose a batched `cond` inside `custom_root`, so derivatives go around it.
+    return graft(hold(value), local())
 
 
 def _agree(local: Array, direct: Array, error: Array | float, offset: Array) -> Array:
