@@ -31,7 +31,8 @@ _UNSEEN_DRAWS = 9.2
 def pareto_k(mass: Array) -> Array:
     """The shape of the weights' upper tail, by Zhang and Stephens's (2009) estimator."""
     size = int(min(len(mass) / 5, 3 * len(mass) ** 0.5))
-    top = jax.lax.top_k(mass, size + 1)[0]
+    # On a CPU, XLA selects quickly only in float32, which is precise enough for a diagnostic.
+    top = jax.lax.top_k(mass.astype(jnp.float32), size + 1)[0].astype(mass.dtype)
     excess = (top[:-1] - top[-1]) / top[0]
     count = 30 + int(size**0.5)
     quartile = jnp.maximum(excess[size - 1 - size // 4], 1e-12 * excess[0])
@@ -67,7 +68,8 @@ class Reweighted(Numerical):
         # Interleaved, so that each batch of consecutive nodes holds a stretch of every chain.
         counts = [len(points) for points in sources.values()]
         order = np.argsort(np.concatenate([np.arange(n) / n for n in counts]), kind="stable")
-        points = hold(jnp.concatenate(list(sources.values()))[order])
+        points = hold(jnp.concatenate(list(sources.values())))
+        points = points[order] if len(sources) > 1 else points
         origin = np.repeat(list(sources), counts)[order]
         values = jnp.stack([evaluate(term, points) for term in terms])
         valid = jnp.isfinite(values[origin, np.arange(len(points))]).all()

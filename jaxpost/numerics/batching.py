@@ -3,7 +3,6 @@
 A batched tree has its batch shape at the front of every leaf.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +13,11 @@ import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxpost.numerics.devices import block_elements, on_all_cores, spread, spread_count
+from jaxpost.numerics.devices import block_elements, spread, spread_count
 
 Shape = tuple[int, ...]
 
 _KEPT = "kept"
-_WIDE = 4096
 
 
 def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
@@ -31,10 +29,8 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
     blocks, size = _blocks(count, cost)
-    cores = on_all_cores() if size >= _WIDE else contextlib.nullcontext()
     if size == count:
-        with cores:
-            return jax.vmap(fn)(xs)
+        return jax.vmap(fn)(xs)
     if 1 < (shares := spread_count()) <= count:
         padded = _pad(xs, -(-count // shares) * shares)
         return take(spread(lambda share: blocked_map(fn, share, cost), padded), slice(count))
@@ -42,8 +38,7 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
         return jax.lax.map(_checkpoint(fn), xs)
     # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
     folded = reshape_batch(_pad(xs, blocks * size), (0,), (blocks, size))
-    with cores:
-        ys = jax.lax.map(_checkpoint(jax.vmap(fn)), folded)
+    ys = jax.lax.map(_checkpoint(jax.vmap(fn)), folded)
     return take(reshape_batch(ys, (0, 0), (blocks * size,)), slice(count))
 
 
@@ -68,7 +63,7 @@ def _blocks(count: int, cost: int) -> tuple[int, int]:
         return 1, 0
     fewest = -(-count // max(1, block_elements() // max(cost, 1)))
     # XLA vectorizes a loop that it shares between cores only if the shares are equal.
-    multiple = 16 if count // fewest >= _WIDE else 1
+    multiple = 16 if count // fewest >= 4096 else 1
     for blocks in range(fewest, 2 * fewest):
         if count % (blocks * multiple) == 0:
             return blocks, count // blocks

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 from jax.sharding import Mesh, PartitionSpec
 
@@ -47,11 +46,6 @@ def block_elements() -> int:
 def _block_elements(device: Any) -> int:
     memory = (device.memory_stats() or {}).get("bytes_limit", 0)
     return max(memory // _BYTES_FOR_AN_ELEMENT, _CPU_BLOCK)
-
-
-def on_all_cores() -> contextlib.AbstractContextManager[Any]:
-    """For loops over wide batches, which XLA takes for small ones and would run on one core."""
-    return set_xla_metadata(xla_cpu_small_call="false")
 
 
 def spreading(fn: Callable[[], Any]) -> Any:
