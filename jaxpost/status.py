@@ -99,7 +99,8 @@ _MESSAGES = {
         "radius nearer to the density that was sampled."
     ),
     Status.NOT_CONVERGED: (
-        "The search did not converge. Check that the log density is finite and deterministic."
+        "The search did not converge. Check that the log density is finite and deterministic, and "
+        "write a density of zero as -inf, not as a very low number."
     ),
     Status.INVALID_QUALITY: (
         "A quality weight is negative or not finite, or a discount is outside [0, 1]. Give "

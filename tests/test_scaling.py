@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,3 +80,41 @@ def test_other_data_and_sample_sizes_compile_nothing(family, compilations):
     assert len(compilations) == before
     restored = pickle.loads(pickle.dumps(found))
     np.testing.assert_array_equal(restored.posterior.replace().mean, found.posterior.mean)
+
+
+def test_a_low_number_for_zero_density_gives_the_right_answer_or_none():
+    x = np.linspace(0, 1, 401)
+    g, h = (jp.Grid(x, y, support=(0, 1)) for y in (np.where(x > 0.3, -2 * x, -1e30), 3 * x))
+    r = np.linspace(0, 1, 30_000)
+    some = np.r_[1:3000:250, 3000:30_000:3000]
+    many, few = jp.solve(g, h, r, throw=False), jp.solve(g, h, r[some])
+    ok = many.ok[some]
+    assert ok[few.eta < 0.999].all() and ok.sum() > 9
+    np.testing.assert_allclose(many.eta[some][ok], few.eta[ok], atol=1e-8)
+    np.testing.assert_allclose(many.posterior.mean[some][ok], few.posterior.mean[ok], atol=1e-7)
+
+
+def test_results_cannot_be_changed_in_place_and_can_be_pickled(x64):
+    g, rule = jp.Normal([1.0, 2.0], 1.0), jp.rules.Radius([0.1, 0.2])
+    fit = jp.borrow(jp.models.Binomial(), {"events": 3, "n": 9}, {"events": 5, "n": 8}, rule)
+    path = jp.path(g, jp.Normal(0, 1))
+    solution = path.solve([0.1, 0.2])
+    assert not any(x.flags.writeable for x in (g.mean, fit.r, fit.a0, solution.r))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).a0, fit.a0)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(path)).solve(solution.r).eta, solution.eta
+    )
+
+
+def test_a_kept_path_holds_on_to_no_tracers(x64):
+    path = jp.path(jp.Normal(1, 1), jp.Normal(0, 1))
+    assert path._segments is path._segments
+    jax.eval_shape(lambda r: path.solve(r).eta, 0.1)
+    assert path.solve(0.125).eta == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("count", [20, 2000])
+def test_radii_a_few_roundings_short_of_r_star_are_solved(count):
+    data = subjects(200, 1), subjects(150, 2).eval("y = y + 1")
+    model, fraction = jp.models.Regression("y ~ x"), 1 - 1.2e-16 * np.geomspace(1, 1e5, count)
+    assert jp.borrow(model, *data, jp.rules.Radius(fraction=fraction)).eta.max() < 1e-9

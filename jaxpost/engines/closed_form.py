@@ -15,8 +15,8 @@ from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, pad_batch, sweep, take
 from jaxpost.status import Status, first, unless
 
-# In units of cost: about 100 MiB of covariances.
-_MOST_HELD = 10**8
+# In units of cost: about 300 MB of covariances.
+_MOST_HELD = 3 * 10**8
 
 
 class ClosedForm(Family):

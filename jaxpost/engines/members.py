@@ -1,5 +1,6 @@
 """A long sweep of multivariate closed forms, whose covariances would not all fit in memory."""
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ from jax import Array
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
+from jaxpost.numerics.boundary import computed
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.staging import Staged
@@ -33,6 +35,11 @@ class Members(Distribution):
 
     def __repr__(self) -> str:
         return f"Posterior(batch_shape={self.batch_shape}, parameter {self.layout})"
+
+    @computed
+    def precision(self) -> Distribution:
+        """The posterior of 1/σ², if the members are `StudentT`."""
+        return self.segment.map(operator.attrgetter("precision"), self.t, self.eta)
 
     def _whole(self) -> Distribution:
         return self.segment.map(lambda member: member, self.t, self.eta)

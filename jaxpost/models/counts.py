@@ -12,7 +12,7 @@ from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model, as_prior_term
+from jaxpost.models.model import Because, Description, Model, as_prior_term
 from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
 from jaxpost.numerics.boundary import Values, checked, has_tracers
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -42,7 +42,7 @@ class Binomial(_Events):
 
     def describe(self) -> Description:
         why = _IMPROPER.format(lack="the data lack either events or non-events", fix="Beta(1, 1)")
-        return Description(("probability",), (f"The prior is {self.prior}.",), lambda _: why)
+        return Description(("probability",), (f"The prior is {self.prior}.",), Because(why))
 
     def summarize(self, observations: Array, label: str) -> Summary:
         binary = (observations == 0) | (observations == 1)
@@ -70,7 +70,7 @@ class _Rate(_Events):
 
     def describe(self) -> Description:
         why = _IMPROPER.format(lack="there are no events or no exposure", fix="Gamma(0.5, 0.001)")
-        return Description(("rate",), (f"The prior is {self.prior}.",), lambda _: why)
+        return Description(("rate",), (f"The prior is {self.prior}.",), Because(why))
 
     def check(self, summary: Summary, label: str) -> Summary:
         events, exposure = (

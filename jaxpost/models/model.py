@@ -22,8 +22,17 @@ from jaxpost.rules.rule import Studies
 _PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()
 
 
-def _no_reason(present: np.ndarray) -> None:
-    return None
+@dataclasses.dataclass(frozen=True)
+class Because:
+    """One reason, whichever studies are present."""
+
+    reason: str | None
+
+    def __call__(self, present: np.ndarray) -> str | None:
+        return self.reason
+
+
+_NO_REASON = Because(None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class Description:
 
     names: tuple[str, ...]
     assumptions: tuple[str, ...] = ()
-    explain: Callable[[np.ndarray], str | None] = _no_reason
+    explain: Callable[[np.ndarray], str | None] = _NO_REASON
     """Why the posterior of the studies marked as present, the current one first, is improper."""
     coding: Any = None
     """How a formula's columns were coded."""

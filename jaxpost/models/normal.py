@@ -13,7 +13,7 @@ from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, as_prior_term
+from jaxpost.models.model import Because, Description, as_prior_term
 from jaxpost.models.noise import Noise
 from jaxpost.models.summary import Summary, SummaryModel, amount, require
 from jaxpost.numerics.boundary import checked, namespace
@@ -54,7 +54,7 @@ class Normal(SummaryModel):
             "needs two that differ. Add data, or give `sigma` or a proper prior."
         )
         return Description(
-            names, (f"The prior is {self.prior or 'flat'}.", str(self.noise)), lambda _: why
+            names, (f"The prior is {self.prior or 'flat'}.", str(self.noise)), Because(why)
         )
 
     def summarize(self, observations: Array, label: str) -> Summary:

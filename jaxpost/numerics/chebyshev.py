@@ -171,7 +171,7 @@ def tabulate(
         patience = jnp.clip(jnp.minimum(right - low, high - left) / (right - left) / 4, 1.0, 10.0)
         allowed = jnp.maximum(jnp.nanmin(wanted, 0), patience * jnp.nanmax(noise, 0))
         narrow = right - left < _NARROWEST * jnp.maximum(right, 1e-6)
-        resolved = finite.all(0) & (narrow | (tail <= allowed + 2e-15 * jnp.abs(values).max(0)))
+        resolved = finite.all(0) & (tail <= allowed + 2e-15 * jnp.abs(values).max(0))
         padded = jnp.concatenate([np.array([-np.inf]), points, np.array([np.inf])])
         trouble = jnp.stack(
             [

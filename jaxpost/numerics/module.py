@@ -41,6 +41,10 @@ class Module:
     def _fields(self) -> dict[str, Any]:
         return {field.name: vars(self)[field.name] for field in dataclasses.fields(self)}  # type: ignore[arg-type]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the results of lazy properties, which may hold compiled functions."""
+        return self._fields()
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         copy = object.__new__(type(self))

@@ -119,7 +119,7 @@ class Program:
         tree, packing, repeats = self.outputs
         leaves = packing.unpack(buffers, inputs + [None] * tree.num_leaves)
         for index, origin in repeats:
-            leaves[index] = np.asarray(leaves[origin])[()]
+            leaves[index] = read_only(np.asarray(leaves[origin]))[()]
         return tree.unflatten(leaves[len(inputs) :])
 
 
@@ -128,10 +128,18 @@ def _join(arrays: list[Any]) -> np.ndarray:
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """A copy that XLA on a CPU can read where it is, which takes an address divisible by 64."""
+    """A fixed copy that XLA on a CPU can read where it is, at an address divisible by 64."""
     if array.size <= _SMALL:
-        return array.copy()
+        return read_only(array.copy())
     room = np.empty(array.nbytes + 64, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
     copy[...] = array
-    return copy
+    return read_only(copy)
+
+
+def read_only(array: Any) -> Any:
+    """Inputs and results share their memory, so none of them may be changed in place."""
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.setflags(write=False)
+    return array

@@ -12,6 +12,7 @@ from jaxpost.engines.family import Line
 from jaxpost.numerics.batching import pad_batch
 from jaxpost.numerics.boundary import Values, lazy, namespace
 from jaxpost.numerics.module import Module
+from jaxpost.numerics.program import read_only
 from jaxpost.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class OnLine(Choice):
 
     @lazy
     def a0(self) -> Values:  # type: ignore[override]
-        return self._weights_of(HISTORY)
+        return read_only(self._weights_of(HISTORY))
 
     def report(self) -> tuple[Array, Array]:
         return self.detail.report()

@@ -1,4 +1,4 @@
-"""What a rule is given, and what it gives back."""
+"""What a rule is given, and what every rule does."""
 
 import abc
 import functools

@@ -15,7 +15,7 @@ from jaxpost.engines.family import Segment
 from jaxpost.engines.tables import along
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import sweep
-from jaxpost.numerics.boundary import Values, entry
+from jaxpost.numerics.boundary import Values, entry, is_traced
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star, report
 from jaxpost.status import Status, first, unless, void
@@ -37,6 +37,8 @@ class Segments:
         """The answer and its status."""
 
         def run(effort: Effort | None) -> Any:
+            if is_traced():  # What is built under a trace must not outlive it.
+                return ask(question, self._build(effort), values)
             settings = jax.tree.structure(effort)
             if settings not in self._built:
                 self._built[settings] = self._build(effort)

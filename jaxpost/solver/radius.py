@@ -43,7 +43,7 @@ def locate(segment: Segment, radii: Array) -> Point:
         ends.status,
         unless(excess >= -1e-12 * ends.r_min, Status.INFEASIBLE),
     )
-    at_target = excess >= ends.span
+    at_target = excess >= ends.span * (1 - _ROUNDING)
     inside = (status == 0) & (excess > 0) & ~at_target
     goal = jnp.sqrt(jnp.where(inside, excess, 1.0))
     if is_worth_a_table(segment, len(radii)):
@@ -57,7 +57,11 @@ def locate(segment: Segment, radii: Array) -> Point:
     return Point(
         jnp.where(free, found.t, at_target),
         jnp.where(free, found.eta, ~at_target),
-        jnp.where(inside, found.error, jnp.where(at_target, _doubt(*hold((ends, excess))), 0.0)),
+        jnp.where(
+            inside,
+            jnp.minimum(found.error, 1.0),
+            jnp.where(at_target, _doubt(*hold((ends, excess))), 0.0),
+        ),
         first(status, jnp.where(inside, found.status, jnp.where(at_target, ends.far_status, 0))),
     )
 
@@ -91,9 +95,12 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
         return s * (top - aim), aim * (top - s), rise, run, probe
 
     def evaluate(shift: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
-        above, below, rise, run, probe = compare(fixed, *_split(odds * jnp.exp(shift)))
+        t, eta = _split(odds * jnp.exp(shift))
+        above, below, rise, run, probe = compare(fixed, t, eta)
         value = jnp.where(below <= 0, jnp.inf, jnp.log(above / below))
-        value = jnp.where(~wanted | (jnp.abs(above - below) < _ROUNDING * aim * top), 0.0, value)
+        # Rounding may leave the very end of the path a little short of r*.
+        slack = jnp.where(eta < _ROUNDING, 1e-11, _ROUNDING) * aim * top
+        value = jnp.where(~wanted | (jnp.abs(above - below) < slack), 0.0, value)
         return value, rise / run, (probe.error, probe.status) if segment.cost else None
 
     def hurry(odds: Array) -> Array:
@@ -195,7 +202,9 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
         error = fixed.error + width * jnp.where(
             resolved, fixed.truncation[0] / evaluate(root)[1], 1.0
         )
-        status = first(fixed.status_at(t), unless(resolved | (width < 1e-12), Status.NOT_CONVERGED))
+        # No panel resolves the climb to an infinite r*, but a narrow one pins η down.
+        pinned = resolved | ((width < 1e-12) & jnp.isinf(segment.ends.span))
+        status = first(fixed.status_at(t), unless(pinned, Status.NOT_CONVERGED))
         return Point(t, 1 - t, error, status)
 
     table = table_of(sample, segment, segment).for_lookups(len(goal))
