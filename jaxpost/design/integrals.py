@@ -89,8 +89,9 @@ def _exceeds(
     def total(truths: Sequence[Truth]) -> np.ndarray:
         mean, spread = (x[:, None] for x in treatment.sampling(truths[1]))
         mass = panels.mass(control, truths[0])
-        z = (mean - boundaries) / spread
-        return np.vecdot(mass, special.ndtr(z, out=z, where=mass > 0))
+        z, likely = (mean - boundaries) / spread, mass > 0
+        z[:, likely] = special.ndtr(z[:, likely])  # With `where=`, SciPy 1.17 corrupts memory.
+        return np.vecdot(mass, z)
 
     return in_blocks(total, list(truths), boundaries.size)
 
