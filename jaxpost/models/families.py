@@ -1,6 +1,8 @@
 """Regression families: the likelihood of the rows, given their linear predictors."""
 
 import abc
+import functools
+import math
 from typing import ClassVar
 
 import jax
@@ -29,6 +31,10 @@ class Family(Module, abc.ABC):
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         """Outcomes; for survival, times without censoring."""
 
+    def held_total(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        """The weighted sum of `log_likelihood`, where no derivative is needed."""
+        return (self.log_likelihood(rows, eta, shape) * rows.weight).sum()
+
     def constant(self, rows: Rows) -> Array:
         return jnp.zeros_like(rows.y)
 
@@ -48,6 +54,18 @@ class Logit(Family):
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         return rows.y * eta - rows.trials * softplus(eta)
 
+    def held_total(self, rows: Rows, eta: Array, shape: Array) -> Array:
+        """Where each row counts once or not at all, many rows share one logarithm."""
+        counts = rows.weight * rows.trials
+
+        def by_products() -> Array:
+            factors = (1 + counts * jnp.exp(-jnp.abs(eta))).reshape(-1, math.gcd(len(eta), 32))
+            linear = (rows.y * eta - rows.trials * jnp.maximum(eta, 0.0)) @ rows.weight
+            return linear - jnp.log(factors.prod(-1)).sum()
+
+        plain = functools.partial(Family.held_total, self, rows, eta, shape)
+        return jax.lax.cond(jnp.all((counts == 0) | (counts == 1)), by_products, plain)
+
     def probability(self, eta: Array) -> Array:
         return jax.nn.sigmoid(eta)
 
@@ -60,6 +78,7 @@ class Logit(Family):
 
 class Probit(Logit):
     ratio = None  # type: ignore[assignment]
+    held_total = Family.held_total
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         smaller = log_ndtr(-jnp.where(eta > 0, eta, -eta))

@@ -32,21 +32,21 @@ class RowLikelihood(Term):
 
     def log_value(self, x: Array) -> Array:
         rows = self.rows
-        eta = rows.x @ x[: rows.x.shape[-1]] + rows.offset
-        value = self.family.log_likelihood(rows, eta, x[-1]) @ rows.weight
+        value = self.family.log_likelihood(rows, _predictor(rows, x), x[-1]) @ rows.weight
         return value + self.family.constant(rows) @ rows.weight if self.normalized else value
 
     def held_value(self, x: Array) -> Array:
         """Stop where the padding starts, so that a generous length costs nothing."""
         length = len(self.rows.y)
         size = max(length // 32, _SHORTEST)
-        if length == size or length % size:
+        if length == size or length % size or self.normalized:
             return self.log_value(x)
         parts = reshape_batch(self.rows, (length,), (length // size, size))
         used = jnp.max((parts.weight != 0).any(1) * jnp.arange(1, length // size + 1))
 
         def add(index: Array, total: Array) -> Array:
-            return total + self.replace(rows=take(parts, index)).log_value(x)
+            rows = take(parts, index)
+            return total + self.family.held_total(rows, _predictor(rows, x), x[-1])
 
         return jax.lax.fori_loop(0, used, add, jnp.zeros(()))
 
@@ -70,6 +70,10 @@ class RowLikelihood(Term):
     @property
     def cost(self) -> int:
         return self.rows.y.shape[-1]
+
+
+def _predictor(rows: Rows, x: Array) -> Array:
+    return rows.x @ x[: rows.x.shape[-1]] + rows.offset
 
 
 class ShapePrior(Term):

@@ -96,6 +96,8 @@ def has_tracers(tree: Any) -> bool:
 
 def real(value: Any, name: str) -> Any:
     """A float64 array. Concrete values are copied, so later changes to them go unseen."""
+    if type(value) is float:  # The commonest input needs none of the checks.
+        return aligned_copy(np.asarray(value))
     if is_traced() and has_tracers(value):
         return jnp.asarray(value, jnp.float64)
     if isinstance(value, np.ndarray):  # A broadcast view can be vast.
@@ -131,6 +133,8 @@ def namespace(*arrays: Any) -> Any:
 
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that these broadcast to, or an error that names them."""
+    if not any(shapes.values()):
+        return ()
     try:
         shape = np.broadcast_shapes(*shapes.values())
     except ValueError:

@@ -119,7 +119,8 @@ class Program:
         tree, packing, repeats = self.outputs
         leaves = packing.unpack(buffers, inputs + [None] * tree.num_leaves)
         for index, origin in repeats:
-            leaves[index] = read_only(np.asarray(leaves[origin]))[()]
+            leaf = np.asarray(leaves[origin])
+            leaves[index] = read_only(leaf) if leaf.ndim else leaf[()]
         return tree.unflatten(leaves[len(inputs) :])
 
 
@@ -130,7 +131,9 @@ def _join(arrays: list[Any]) -> np.ndarray:
 def aligned_copy(array: np.ndarray) -> np.ndarray:
     """A fixed copy that XLA on a CPU can read where it is, at an address divisible by 64."""
     if array.size <= _SMALL:
-        return read_only(array.copy())
+        copy = array.copy()
+        copy.setflags(write=False)
+        return copy
     room = np.empty(array.nbytes + 64, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
     copy[...] = array
