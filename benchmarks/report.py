@@ -22,9 +22,9 @@ def jobs():
     with tempfile.TemporaryDirectory() as folder:
         page = ["--r", "0.1", "--report", str(Path(folder) / "fit.html")]
         counts = {"events": 41, "n": 97}, {"events": 12, "n": 40}
-        given = jp.models.Binomial(), counts, "p < 0.45", rule
+        given = jp.models.Binomial(), counts, "probability < 0.45", rule
         typed = ["fit", "--model", "binomial", "--historical", "41/97", "--current", "12/40"]
-        typed += ["--hypothesis", "p < 0.45"]
+        typed += ["--hypothesis", "probability < 0.45"]
         yield Job(
             "binomial counts: tables and tipping points",
             lambda: str(report(*given)),
