@@ -120,8 +120,8 @@ def many_rows(count=200_000):
 def jobs():
     yield gaussian(1)
     yield gaussian(10_000)
-    # An exp and a log for each row, at 16,384 nodes for each of 7 anchors.
-    yield sweep("binomial", aim=500, exponentials=2 * 600 * 16_384 * 7)
+    # An exp for each row, at 16,384 nodes for each of 7 anchors.
+    yield sweep("binomial", aim=500, exponentials=600 * 16_384 * 7)
     yield sweep("binomial", rule=by_fraction, aim=500, interfaces=("eager", "jit", "grad"))
     yield sweep("binomial", 20, aim=50)
     for family in list(trials.FAMILIES)[2:]:

@@ -155,7 +155,8 @@ class _Rough(Term):
 
     def log_value(self, x: Array) -> Array:
         term, x = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), (self.term, x))
-        return term.held_value(x).astype(jnp.float64)
+        with jax.default_matmul_precision("highest"):  # A GPU would otherwise keep only 10 bits.
+            return term.held_value(x).astype(jnp.float64)
 
     @property
     def layout(self) -> Layout:
