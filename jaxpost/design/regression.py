@@ -1,6 +1,6 @@
 """A randomized trial that is analysed by regression, survival included."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.design.analysis import Analyzed, Simulated
+from jaxpost.design.analysis import Simulated
 from jaxpost.design.jobs import Job, Values, realize, scenarios
 from jaxpost.design.settings import (
     check_rule,
@@ -24,7 +24,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, rows_for
+from jaxpost.design.subjects import Population, WithRows, code, rows_for
 from jaxpost.design.wald import Newton
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
@@ -114,7 +114,7 @@ class RegressionTrial:
         return scenarios(population.truth(given), shapes, build)
 
 
-class _Randomized(Analyzed):
+class _Randomized(WithRows):
     population: Population
     history: list[Rows]
     truth: Any
@@ -125,8 +125,8 @@ class _Randomized(Analyzed):
     def width(self) -> int:
         return max(min(self.analysis.width, 2**18 // self.size), 1)
 
-    def padded(self) -> Job:
-        return self.replace(size=self.population.room(self.size))
+    def resized(self, rows: Callable[[int], int]) -> Job:
+        return self.replace(size=rows(self.size))
 
     def trial(self, key: Array) -> Values:
         truth_key, key = jax.random.split(key)

@@ -24,6 +24,7 @@ class Simulation:
     Attributes:
         values: each trial's results, with the trials along the last axis. A trial has failed if
             its `"status"` is not 0. Then it makes no claim, and its other values are NaN.
+            From an unfinished store these are masked arrays, and no summary counts a masked trial.
     """
 
     values: dict[str, np.ndarray]
@@ -31,16 +32,22 @@ class Simulation:
 
     @property
     def trials(self) -> int:
+        """How many trials were asked for, in each scenario."""
         return self.values["status"].shape[-1]
+
+    @property
+    def finished(self) -> np.ndarray:
+        """How many of them there are. That is all, unless they are from an unfinished store."""
+        return np.count_nonzero(~np.ma.getmaskarray(self.values["status"]), -1)
 
     @property
     def failed(self) -> np.ndarray:
         """How many trials failed."""
-        return np.count_nonzero(self.values["status"], -1)
+        return np.count_nonzero(np.ma.filled(self.values["status"], 0), -1)
 
     @property
     def power(self) -> Estimate:
-        """The share of all trials, failed ones included, that made the claim."""
+        """The share of all finished trials, failed ones included, that made the claim."""
         return self.mean("claim")
 
     @property
@@ -87,7 +94,8 @@ class Simulation:
             levels = np.clip([q - step, q, q + step], 0, 1)
             return np.quantile(known, levels) if len(known) else np.full(3, np.nan)
 
-        low, middle, high = np.moveaxis(np.apply_along_axis(three, -1, 1.0 * self[name]), -1, 0)
+        values = np.ma.filled(1.0 * self[name], np.nan)
+        low, middle, high = np.moveaxis(np.apply_along_axis(three, -1, values), -1, 0)
         return Estimate(middle, (high - low) / 2)
 
     def summary(self) -> "pd.DataFrame":
@@ -105,17 +113,20 @@ class Simulation:
             for label in labels * (name in self.values)
         }
         others = sorted(self.values.keys() - {"status", "probability", *derived})
-        columns = {"trials": self.trials, "failed": np.ravel(self.failed)}
+        columns = {"trials": np.ravel(self.finished), "failed": np.ravel(self.failed)}
         for label, (value, se) in (estimates | {name: self.mean(name) for name in others}).items():
             columns |= {label: np.ravel(value), f"{label}_se": np.ravel(se)}
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
         power = ", power={} ± {}".format(*np.round(self.power, 4)) if "claim" in self.values else ""
-        return f"Simulation(trials={self.trials}, failed={self.failed}{power})"
+        finished = f", finished={self.finished}" if np.any(self.finished < self.trials) else ""
+        return f"Simulation(trials={self.trials}{finished}, failed={self.failed}{power})"
 
 
 def _mean(values: np.ndarray) -> Estimate:
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(1.0 * values, np.nan)
     known = ~np.isnan(values)
     count = known.sum(-1)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -47,7 +47,7 @@ def simulate(
     Args:
         trial: a `RegressionTrial`, `TwoStudies`, `Custom`, `OneArm` or `TwoArm`.
         block: the trials that are stored, or sent to a worker, together. It changes no result.
-        store: a directory for finished blocks. The same call resumes from it.
+        store: a directory for finished blocks. The same call resumes from it, and `load` reads it.
         executor: such as Dask's `client.get_executor()`. It changes no result either.
         progress: whether to draw a bar on standard error. By default, if that is a terminal.
         truth: the true values that the trial names. Arrays broadcast into scenarios, and a

@@ -1,35 +1,89 @@
 """A directory of finished blocks, from which a simulation resumes. See `docs/design.md`."""
 
+import collections
 import functools
 import hashlib
 import io
+import itertools
 import json
+import math
 import os
 import re
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxpost.design.jobs import Job, Values
+from jaxpost.design.results import Simulation
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.staging import Staged
 from jaxpost.tables.atomic import replace_whole
+
+# `load` needs no JAX, so nothing that imports it is imported here.
+if TYPE_CHECKING:
+    from jaxpost.design.jobs import Job, Values
 
 FORMAT, VERSION = "jaxpost-simulation", 1
 _MANIFEST, _PARTIAL = "study.json", ".partial"
+_BLOCK = re.compile(r"block-(\d+)-(\d+)\.npz")
+_LOAD, _ANOTHER = "`jaxpost.design.load`", "Give another directory."
 # Rounding can tip a rare trial over a threshold, or on to finer nodes.
 _REPEATED, _ONE_IN = 2000, 1000
 
 
+def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> Simulation:
+    """The trials in a store from this or any earlier version. Nothing is run, or written.
+
+    If the store is unfinished, the trials that it lacks are masked, and no summary counts them.
+
+    Args:
+        skip_damaged: whether a damaged block counts as unfinished. Otherwise it is an error.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise JaxpostError(f"load takes the path of a store's directory, not {folder!r:.60}.")
+    path, fix = Path(folder), "Give the directory that `simulate` had as store=."
+    study = _read_study(path, fix)
+    try:
+        blocks = _list_blocks(path, study)
+    except OSError as error:
+        raise _refusal(path, f"cannot be used: {error.strerror}", fix) from None
+    shape = math.prod(study["scenarios"]), study["trials"]
+    values, contents = {"status": np.zeros(shape, np.int8)}, {}
+    for scenario, start, stop in blocks:
+        if found := _read_block(path, scenario, start, stop):
+            contents[scenario, start, stop] = frozenset(found)
+            for name, value in found.items():
+                if name not in values:
+                    values[name] = np.zeros(shape, value.dtype)
+                values[name][scenario, start:stop] = value
+    # Damage to an archive's index can hide some of its arrays, and no checksum covers that.
+    counts = collections.Counter(contents.values())
+    names = max(counts, key=lambda own: (counts[own], len(own)), default=frozenset(["status"]))
+    missing, damaged = np.ones(shape, bool), []
+    for scenario, start, stop in blocks:
+        if contents.get((scenario, start, stop)) == names:
+            missing[scenario, start:stop] = False
+        else:
+            damaged.append(_name(scenario, start))
+    if damaged and not skip_damaged:
+        more = f" and {len(damaged) - 3:,} more" * (len(damaged) > 3)
+        raise _refusal(
+            path,
+            f"has damaged or unreadable blocks: {', '.join(damaged[:3])}{more}",
+            "Restore them from a copy, or give skip_damaged=True to read the rest.",
+        )
+    shaped = {name: values[name].reshape(*study["scenarios"], -1) for name in sorted(names)}
+    if missing.any():
+        shaped = {name: _masked(x, missing.reshape(x.shape)) for name, x in shaped.items()}
+    return Simulation(shaped, study["seed"])
+
+
 class Store:
-    """Opening one changes nothing unless the directory is new or empty."""
+    """One that is refused, or that is finished, is left as it is."""
 
     def __init__(
         self, path: str | os.PathLike[str], jobs: np.ndarray, trials: int, seed: int, block: int
@@ -38,86 +92,99 @@ class Store:
         study = {
             "format": FORMAT,
             "version": VERSION,
-            "fingerprint": fingerprint(jobs.flat),
             "scenarios": list(jobs.shape),
             "trials": trials,
             "seed": seed,
+            "fingerprint": fingerprint(jobs.flat),
         }
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if all(entry.suffix == _PARTIAL for entry in self.path.iterdir()):
-                manifest = study | {"block": block, "software": _software()}
-                self._write(_MANIFEST, json.dumps(manifest, indent=1).encode())
-            found = json.loads((self.path / _MANIFEST).read_bytes())
-            different = [name for name in study if found[name] != study[name]]
+                self._describe(study, block)
+            found = _read_study(self.path, _ANOTHER)
             self.block: int = found["block"]
-            if not (isinstance(self.block, int) and self.block > 0):
-                raise ValueError
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            raise self._refusal("is not empty, and is no store of a simulation") from None
+            different = [name for name in study if found[name] != study[name]]
+            if found.get("software") != _software() and different in ([], ["fingerprint"]):
+                self._adopt(found, study, jobs)
+            elif different:
+                what = different[0].replace("fingerprint", "design, data or true values")
+                raise _refusal(
+                    self.path,
+                    f"holds a different study (other {what})",
+                    f"Give another directory, or read this one with {_LOAD}.",
+                )
         except OSError as error:
-            raise self._refusal(f"cannot be used: {error.strerror}") from None
-        # A fingerprint holds roundings and paddings, and so only its own software can repeat it.
-        foreign = different == ["fingerprint"] and found.get("software") != _software()
-        if different and not (foreign and self._repeats(jobs, trials, seed)):
-            what = {"fingerprint": "design, data or true values", "version": "format version"}
-            raise self._refusal(
-                f"holds a different study (other {what.get(different[0], different[0])})"
-            )
+            raise _refusal(self.path, f"cannot be used: {error.strerror}") from None
 
-    def _repeats(self, jobs: np.ndarray, trials: int, seed: int) -> bool:
-        """Whether there are stored trials, and each scenario's first ones come out the same."""
-        checked = False
-        for scenario, job in enumerate(jobs.flat):
+    def _adopt(self, found: dict[str, Any], study: dict[str, Any], jobs: np.ndarray) -> None:
+        """Refuse what other software wrote, unless it is this study and new trials cannot clash."""
+        blocks = [block for block in _list_blocks(self.path, found) if self.load(*block)]
+        finished = sum(stop - start for _, start, stop in blocks) == jobs.size * study["trials"]
+        # A fingerprint holds roundings and an engine's settings, so one that differs proves little.
+        # One that matches proves the study, but not that its trials would come out the same.
+        known = found["fingerprint"] == study["fingerprint"]
+        if known and finished:
+            return
+        if not ((known or blocks) and self._repeats(jobs, study["seed"], blocks)):
+            what = "this study" if known else "a different study, or this one"
+            raise _refusal(
+                self.path,
+                f"was written by other software ({found.get('software', 'an early jaxpost')}). It "
+                f"holds {what} with trials that this software does not repeat"
+                + ", and so cannot be finished here"
+                * (not finished),
+                f"Read its finished trials with {_LOAD}, or give another directory to start anew.",
+            )
+        # A scenario with no trials to check is about to be this call's, and this software's.
+        if len({scenario for scenario, _, _ in blocks}) < jobs.size:
+            self._describe(study, self.block)
+
+    def _repeats(self, jobs: np.ndarray, seed: int, blocks: list[tuple[int, int, int]]) -> bool:
+        """Whether the first stored trials of each scenario come out the same."""
+        for scenario, own in itertools.groupby(blocks, lambda block: block[0]):
             count = unlike = 0
-            for start in range(0, trials, self.block):
-                stop = min(start + self.block, trials)
-                if stored := self.load(scenario, start, stop):
-                    some = min(stop - start, _REPEATED - count)
-                    unlike += _count_unlike(
-                        take(stored, slice(some)), job.run(seed, start, start + some)
-                    )
-                    count, checked = count + some, True
+            for _, start, stop in own:
+                some = min(stop - start, _REPEATED - count)
+                fresh = jobs.flat[scenario].run(seed, start, start + some)
+                unlike += _count_unlike(self.load(scenario, start, stop) or {}, fresh)
+                count += some
                 if count == _REPEATED or unlike > _REPEATED // _ONE_IN:
                     break
             if unlike > count // _ONE_IN:
                 return False
-        return checked
+        return True
 
-    def load(self, scenario: int, start: int, stop: int) -> Values | None:
+    def load(self, scenario: int, start: int, stop: int) -> "Values | None":
         """A finished block. A damaged one counts as unfinished, and so is computed again."""
-        try:
-            with zipfile.ZipFile(self.path / _name(scenario, start)) as archive:
-                values = {
-                    name.removesuffix(".npy"): np.lib.format.read_array(
-                        io.BytesIO(archive.read(name))
-                    )
-                    for name in archive.namelist()
-                }
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-            return None
-        whole = "status" in values and all(x.shape == (stop - start,) for x in values.values())
-        return values if whole else None
+        return _read_block(self.path, scenario, start, stop)
 
-    def save(self, scenario: int, start: int, values: Values) -> None:
+    def save(self, scenario: int, start: int, values: "Values") -> None:
         buffer = io.BytesIO()
         np.savez(buffer, **values)
         try:
             self._write(_name(scenario, start), buffer.getvalue())
         except OSError as error:
-            raise self._refusal(f"cannot be written: {error.strerror}") from None
+            raise _refusal(self.path, f"cannot be written: {error.strerror}") from None
+
+    def _describe(self, study: dict[str, Any], block: int) -> None:
+        manifest = study | {"block": block, "software": _software()}
+        self._write(_MANIFEST, json.dumps(manifest, indent=1).encode())
 
     def _write(self, name: str, content: bytes) -> None:
         replace_whole(self.path / name, content, self.path / f"{uuid.uuid4().hex}{_PARTIAL}")
 
-    def _refusal(self, cause: str) -> JaxpostError:
-        return JaxpostError(f"The store {str(self.path)!r} {cause}. Give another directory.")
 
-
-def fingerprint(jobs: Iterable[Job]) -> str:
+def fingerprint(jobs: Iterable["Job"]) -> str:
     """A digest of every setting and number that the results depend on."""
+    import jax
+
+    from jaxpost.design.subjects import WithRows
+    from jaxpost.numerics.staging import Staged
+
     digest = hashlib.sha256()
-    for job in jobs:
+    for given in jobs:
+        # Format 1 counts rows in sixteens. This only names the study: no trial is run that way.
+        job = given.resized(lambda n: n + -n % 16) if isinstance(given, WithRows) else given
         leaves, structure = jax.tree.flatten(job)
         # A user's log density shows up as an address. Its program's own digest replaces that.
         digest.update(re.sub(r" at 0x[0-9a-fA-F]+", "", str(structure)).encode())
@@ -128,16 +195,89 @@ def fingerprint(jobs: Iterable[Job]) -> str:
     return digest.hexdigest()
 
 
-def _count_unlike(stored: Values, fresh: Values) -> int:
+def _read_study(path: Path, fix: str) -> dict[str, Any]:
+    """The checked manifest. `fix` is the advice for a path that is no store."""
+    try:
+        study = json.loads((path / _MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        if not path.exists():
+            raise _refusal(path, "does not exist", fix) from None
+        why = f"it has no {_MANIFEST}" if path.is_dir() else "it is not a directory"
+        raise _refusal(path, f"is no store of a simulation: {why}", fix) from None
+    except OSError as error:
+        raise _refusal(path, f"cannot be used: {error.strerror}", fix) from None
+    except ValueError:
+        study = {"format": FORMAT}
+    if not isinstance(study, dict) or study.get("format") != FORMAT:
+        raise _refusal(path, f"is no store of a simulation: its {_MANIFEST} is of other data", fix)
+    if _at_least(VERSION + 1, study.get("version")):
+        cause = f"has format version {study['version']}, and this jaxpost reads up to {VERSION}"
+        raise _refusal(path, cause, "Upgrade jaxpost.")
+    if not (
+        isinstance(study.get("scenarios"), list)
+        and _at_least(1, *map(study.get, ("version", "trials", "block")), *study["scenarios"])
+        and _at_least(0, study.get("seed"))
+        and "fingerprint" in study
+    ):
+        cause = f"has a damaged {_MANIFEST}, or is no store of a simulation"
+        raise _refusal(path, cause, "Restore that file from a copy, or give another directory.")
+    return study
+
+
+def _at_least(lowest: int, *values: Any) -> bool:
+    return all(type(value) is int and value >= lowest for value in values)
+
+
+def _list_blocks(path: Path, study: dict[str, Any]) -> list[tuple[int, int, int]]:
+    """The scenario, start and stop of each of the study's blocks that has a file, in order."""
+    count, trials, size = math.prod(study["scenarios"]), study["trials"], study["block"]
+    found = {(int(m[1]), int(m[2])) for m in map(_BLOCK.fullmatch, os.listdir(path)) if m}
+    return [
+        (scenario, start, min(start + size, trials))
+        for scenario, start in sorted(found)
+        if scenario < count and start in range(0, trials, size)
+    ]
+
+
+def _read_block(path: Path, scenario: int, start: int, stop: int) -> "Values | None":
+    try:
+        with zipfile.ZipFile(path / _name(scenario, start)) as archive:
+            values = {
+                name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
+                for name in archive.namelist()
+            }
+    # A changed byte can also make an archive seem to be encrypted, or compressed.
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return None
+    whole = "status" in values and all(x.shape == (stop - start,) for x in values.values())
+    return values if whole else None
+
+
+def _masked(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    values[missing] = np.nan if values.dtype.kind == "f" else 0
+    return np.ma.MaskedArray(values, missing.copy())
+
+
+def _count_unlike(stored: "Values", fresh: "Values") -> int:
+    count = len(fresh["status"])
     if stored.keys() != fresh.keys():
-        return len(fresh["status"])
-    alike = [np.isclose(stored[name], fresh[name], 1e-4, 1e-5, equal_nan=True) for name in fresh]
+        return count
+    alike = [np.isclose(stored[k][:count], fresh[k], 1e-4, 1e-5, equal_nan=True) for k in fresh]
     return int(np.count_nonzero(~np.all(alike, 0)))
 
 
 @functools.cache
 def _software() -> str:
-    return ", ".join(f"{name} {version(name)}" for name in ("jaxpost", "jax", "numpy", "scipy"))
+    """With a digest of the source, since a checkout changes while its installed version stays."""
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parents[1].rglob("[!.]*.py")):
+        digest.update(source.read_bytes())
+    versions = [f"{name} {version(name)}" for name in ("jaxpost", "jax", "numpy", "scipy")]
+    return ", ".join([*versions, f"source {digest.hexdigest()[:12]}"])
+
+
+def _refusal(path: Path, cause: str, fix: str = _ANOTHER) -> JaxpostError:
+    return JaxpostError(f"The store {str(path)!r} {cause}. {fix}")
 
 
 def _name(scenario: int, start: int) -> str:

@@ -1,6 +1,7 @@
 """The subjects of a simulated regression study: covariates resampled, outcomes drawn."""
 
-from collections.abc import Mapping, Sequence
+import abc
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.design.jobs import as_truth, extremes
+from jaxpost.design.analysis import Analyzed
+from jaxpost.design.jobs import Job, as_truth, extremes
 from jaxpost.design.settings import finite, named, single
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression, piecewise
@@ -46,12 +48,6 @@ class Population(Module):
 
     def vector(self, truth: Mapping[str, Array]) -> Array:
         return jnp.stack([truth[name] for name in self.names])
-
-    def room(self, rows: int) -> int:
-        """The rows that a program is compiled for, so that only a doubling compiles another."""
-        if self.model.outcome == "count":  # Spare rows would change JAX's Poisson draws.
-            return rows
-        return max(1 << (rows - 1).bit_length(), _FEWEST_ROWS)
 
     def draw(self, key: Array, parameters: Array, ends: Array, size: int) -> tuple[Rows, Array]:
         """`size` rows and their origins. Arm k ends at `ends[k]`, and later rows weigh nothing."""
@@ -92,6 +88,18 @@ class Population(Module):
         found = model.from_rows([rows, *history], self.columns)[0]
         prior = found.prior if model.prior_kind == "weak" else template.prior
         return template.replace(prior=prior, current=found.current)
+
+
+class WithRows(Analyzed):
+    """A job whose subjects are rows of a population."""
+
+    @abc.abstractmethod
+    def resized(self, rows: Callable[[int], int]) -> Job:
+        """The job with `rows(n)` rows for each study that has n."""
+
+    def padded(self) -> Job:
+        # Only a doubling of the subjects compiles another program.
+        return self.resized(lambda n: max(1 << (n - 1).bit_length(), _FEWEST_ROWS))
 
 
 class Coded(NamedTuple):
@@ -172,10 +180,10 @@ def code(
 
 
 def rows_for(subjects: np.ndarray) -> int:
-    """Rows for the largest of a batch of sizes. Stores have this number in their fingerprints."""
+    """Rows for the largest of a batch of sizes, so that all of them share their random numbers."""
     if subjects.max() > MAX_SUBJECTS:
         raise JaxpostError(f"A simulated regression stops at {MAX_SUBJECTS:,} subjects. Use fewer.")
-    return int(subjects.max() + -subjects.max() % 16)
+    return int(subjects.max())
 
 
 def _censoring(model: Regression, follow_up: Any, dropout: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A Monte Carlo study of η and of the estimate, in which history is simulated too."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
-from jaxpost.design.analysis import Analyzed, Simulated
+from jaxpost.design.analysis import Simulated
 from jaxpost.design.jobs import Job, Values, as_truth, extremes, realize, scenarios
 from jaxpost.design.paper import papers_rule
 from jaxpost.design.settings import (
@@ -26,7 +26,7 @@ from jaxpost.design.settings import (
     whole,
 )
 from jaxpost.design.sliced import quickest
-from jaxpost.design.subjects import Population, code, rows_for
+from jaxpost.design.subjects import Population, WithRows, code, rows_for
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import Summary, SummaryModel
 from jaxpost.numerics.batching import Shape
@@ -109,7 +109,7 @@ class TwoStudies:
         return scenarios(truths, self._shapes, build)
 
 
-class _Both(Analyzed):
+class _Both(WithRows):
     source: "_Rows | _Summaries"
     truth: Any
     sizes: tuple[Array, Array]
@@ -121,11 +121,10 @@ class _Both(Analyzed):
             return max(min(self.analysis.width, 2**18 // (rows.current + rows.historical)), 1)
         return self.analysis.width
 
-    def padded(self) -> Job:
-        if not isinstance(rows := self.source, _Rows):
+    def resized(self, rows: Callable[[int], int]) -> Job:
+        if not isinstance(own := self.source, _Rows):
             return self
-        sizes = map(rows.population.room, (rows.current, rows.historical))
-        return self.replace(source=_Rows(rows.population, *sizes))
+        return self.replace(source=_Rows(own.population, rows(own.current), rows(own.historical)))
 
     def trial(self, key: Array) -> Values:
         truth_key, *keys = jax.random.split(key, 3)

@@ -14,15 +14,14 @@ _GROUP = 16
 def log_gamma_draws(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     """The logs of Gamma(shape, 1) draws, differentiable in the shape."""
     flat = jnp.broadcast_to(hold(shape), size).ravel()
-    if len(flat) < _GROUP:  # Too few to share anything. Stored simulations rest on these draws.
-        return LogGamma(shape).follow(jax.random.loggamma(key, flat).reshape(size))
-    shapes = jnp.pad(flat, (0, -len(flat) % _GROUP), constant_values=1.0).reshape(_GROUP, -1)
-    rows, columns = jnp.arange(_GROUP)[:, None], jnp.arange(shapes.shape[1])
+    group = min(max(len(flat), 1), _GROUP)
+    shapes = jnp.pad(flat, (0, -len(flat) % group), constant_values=1.0).reshape(group, -1)
+    rows, columns = jnp.arange(group)[:, None], jnp.arange(shapes.shape[1])
 
     def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, draws = state
         # A column with no rejection points past its end, and is left alone.
-        chosen = jnp.where(draws == jnp.inf, rows, _GROUP).min(0), columns
+        chosen = jnp.where(draws == jnp.inf, rows, group).min(0), columns
         proposals = _propose(jax.random.fold_in(key, attempt), shapes.at[chosen].get(mode="clip"))
         return attempt + 1, draws.at[chosen].set(proposals, mode="drop", unique_indices=True)
 

@@ -17,7 +17,7 @@ import pytest
 from scipy import special
 
 import jaxpost as jp
-from jaxpost.design import Custom, OneArm, TwoArm, simulate
+from jaxpost.design import Custom, OneArm, TwoArm, load, simulate
 from jaxpost.models import Binomial, Normal
 from jaxpost.rules import Fixed, Radius
 
@@ -133,6 +133,36 @@ def test_a_store_from_other_software_is_judged_by_its_trials(tmp_path):
     assert contents(tmp_path) == before
     same(first, simulate(z_test(), 300, store=tmp_path, mean=[1.0, 2.0]))
     assert before.items() < contents(tmp_path).items()
+
+
+def as_other_software(folder, **changes):
+    manifest = json.loads((folder / "study.json").read_text())
+    (folder / "study.json").write_text(json.dumps(manifest | {"software": "other"} | changes))
+
+
+def test_a_matching_fingerprint_opens_old_trials_but_adds_none_unlike_them(tmp_path):
+    simulate(z_test(), 300, block=100, store=tmp_path, mean=1.0)
+    as_other_software(tmp_path)
+    for path in tmp_path.glob("*.npz"):
+        with np.load(path) as block:
+            values = dict(block)
+        np.savez(path, **values | {"z": values["z"] + 0.001})
+    same(load(tmp_path), simulate(z_test(), 300, store=tmp_path, mean=1.0))
+    max(tmp_path.glob("*.npz")).unlink()
+    before = contents(tmp_path)
+    with pytest.raises(jp.JaxpostError, match=r"holds this study.*design\.load"):
+        simulate(z_test(), 300, store=tmp_path, mean=1.0)
+    assert contents(tmp_path) == before
+
+
+def test_a_scenario_that_other_software_never_began_belongs_to_the_call_that_does(tmp_path):
+    simulate(z_test(), 100, block=100, store=tmp_path, mean=[1.0, 2.0])
+    as_other_software(tmp_path)
+    max(tmp_path.glob("*.npz")).unlink()
+    result = simulate(z_test(), 100, store=tmp_path, mean=[1.0, 3.0])
+    same(result, simulate(z_test(), 100, mean=[1.0, 3.0]))
+    with pytest.raises(jp.JaxpostError, match="different study"):
+        simulate(z_test(), 100, store=tmp_path, mean=[1.0, 2.0])
 
 
 def wait_for_blocks(folder, count):
