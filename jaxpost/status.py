@@ -3,11 +3,11 @@
 import enum
 from collections.abc import Callable
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import xp
 from jaxpost.errors import JaxpostError
 
 
@@ -141,29 +141,29 @@ _MESSAGES = {
 
 def unless(condition: ArrayLike, status: Status) -> Array:
     """`status` where the condition fails, and OK elsewhere."""
-    return jnp.where(condition, np.int32(Status.OK), np.int32(status))
+    return xp.where(condition, np.int32(Status.OK), np.int32(status))
 
 
 def first(*statuses: ArrayLike) -> Array:
     """The first failure among the statuses, for each member."""
-    found = jnp.asarray(statuses[-1], jnp.int32)
+    found = xp.asarray(statuses[-1], xp.int32)
     for status in reversed(statuses[:-1]):
-        found = jnp.where(status != 0, status, found)
+        found = xp.where(status != 0, status, found)
     return found
 
 
 def worst(statuses: Array, axis: int | None = None) -> Array:
     """The most basic failure along an axis: an improper density before an unmet tolerance."""
     beyond = np.int32(len(Status))
-    return jnp.min(jnp.where(statuses == 0, beyond, statuses), axis) % beyond
+    return xp.min(xp.where(statuses == 0, beyond, statuses), axis) % beyond
 
 
 def void(value: Array, status: Array, *inputs: Array) -> Array:
     """Make failed members NaN, in value and in their gradient with respect to `inputs` too."""
     failed = status != 0
     # `where(failed, nan, value)` would have a gradient of zero; a product passes the NaN on.
-    link = sum(jnp.where(failed, x, 0.0) for x in inputs)
-    return (value + link) * jnp.where(failed, jnp.nan, 1.0)
+    link = sum(xp.where(failed, x, 0.0) for x in inputs)
+    return (value + link) * xp.where(failed, np.nan, 1.0)
 
 
 def raise_on_failure(
@@ -178,7 +178,7 @@ def raise_on_failure(
     cause = Status(int(codes[member]))
     message = explain(cause, member) or cause.message
     if codes.size > 1:
-        message += (
+        message = message + (
             f" (Member {list(member)}; {np.count_nonzero(codes)} of {codes.size} failed. "
             "`throw=False` keeps the others.)"
         )

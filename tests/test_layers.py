@@ -8,13 +8,23 @@ import pytest
 import jaxpost
 
 LAYERS = [
-    *("errors", "limits", "status", "numerics", "densities", "engines", "solver", "rules"),
+    *(
+        "errors",
+        "limits",
+        "arrays",
+        "status",
+        "numerics",
+        "densities",
+        "engines",
+        "solver",
+        "rules",
+    ),
     *("tables", "datasets", "models", "borrowing", "zellner", "design", "report", "cli"),
 ]
 PACKAGE = Path(jaxpost.__file__).parent
 
 
-@pytest.mark.parametrize("layer", LAYERS[3:])
+@pytest.mark.parametrize("layer", LAYERS[4:])
 def test_a_package_imports_only_from_those_below_it(layer):
     imported = {
         name.split(".")[1]

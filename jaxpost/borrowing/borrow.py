@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxpost.borrowing.fit import Fit, apply_rule
-from jaxpost.engines.combine import Accuracy
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
 from jaxpost.rules.radius import Radius
@@ -32,7 +32,7 @@ def borrow(
     """
     studies, description = read(model, historical, current)
     rule = Radius() if rule is None else rule
-    return apply_rule(model, studies, description, rule, Accuracy(tol, level), throw)
+    return apply_rule(model, studies, description, rule, Accuracy.of(tol, level), throw)
 
 
 def read(model: Model, historical: Any, current: Any) -> tuple[Studies, Description]:

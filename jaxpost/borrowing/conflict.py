@@ -4,21 +4,22 @@ It uses the likelihoods alone, so it does not depend on the prior or the rule, a
 a study has no proper posterior, as when history holds only controls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
-from jaxpost.densities.term import Term, box_of
+from jaxpost.densities.term import Term
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.adaptive import Adaptive
 from jaxpost.models.glm import RowLikelihood
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.boundary import run_on_host
 
 _MAX_STEPS = 200
 
@@ -41,8 +42,10 @@ def conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
     """`start` is a plausible parameter. A regression's shape parameter stays at its value."""
     from scipy import special  # It is slow to load, and `borrow` does not need it.
 
-    heights, ranks = np.transpose([_peak([term], start) for term in likelihoods])
-    height, rank = _peak(likelihoods, start)
+    *own, (height, rank) = run_on_host(
+        lambda: [_peak(x, start) for x in (*zip(likelihoods), likelihoods)]
+    )
+    heights, ranks = np.transpose(own)
     gain, df = float(np.maximum(2 * (heights.sum() - height), 0)), int(ranks.sum() - rank)
     if df <= 0:
         return Conflict(0.0, 0, np.nan)
@@ -77,7 +80,7 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
             basis = _whiten(np.vstack([t.rows.x * np.sqrt(t.rows.weight)[:, None] for t in terms]))
             held = len(start) - len(basis)
             return _climb(terms, start, np.pad(basis, (0, held))), basis.any(0).sum()
-    curvature = _total(terms, start, np.eye(len(start)), np.zeros(len(start)))[2]
+    curvature = _expansion(terms, start, np.eye(len(start)))(np.zeros(len(start)))[2]
     if not np.isfinite(curvature).all():
         return np.nan, len(start)
     basis = _whiten(np.diag(np.abs(np.diag(curvature)) ** 0.5))
@@ -107,9 +110,9 @@ def _least_squares(rows: np.ndarray, targets: np.ndarray) -> tuple[float, int]:
 
 def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float:
     """Newton's method with step halving. It also nears a supremum that separation puts at ∞."""
-    best, at, step = -np.inf, 0 * start, 0 * start
+    best, at, step, expand = -np.inf, 0 * start, 0 * start, _expansion(terms, start, basis)
     for _ in range(_MAX_STEPS):
-        value, slope, hessian = _total(terms, start, basis, at + step)
+        value, slope, hessian = expand(at + step)
         if not (value >= best and np.isfinite(hessian).all()):
             step = step / 2
             continue
@@ -121,19 +124,17 @@ def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float
     return np.nan
 
 
-def _total(terms: Sequence[Term], *where: Any) -> Any:
-    return jax.tree.map(lambda *parts: sum(parts), *(_expand(term, *where) for term in terms))
-
-
-@entry
-def _expand(term: Term, start: Array, basis: Array, u: Array) -> tuple[Array, Array, Array]:
+def _expansion(
+    terms: Sequence[Term], start: np.ndarray, basis: np.ndarray
+) -> Callable[[np.ndarray], Any]:
     """The value, slope and curvature at a step from `start`, in coordinates without bounds."""
-    box = box_of(term)
+    ones = np.ones(len(terms))
+    # These are the engine's own coordinates, so its compiled kernels serve.
+    landscape = Adaptive.of(terms, Accuracy()).landscape(ones)
+    surface, origin = landscape.surface(ones, jacobian=False), landscape.coordinates.release(start)
 
-    def slope(u: Array) -> tuple[Array, tuple[Array, Array]]:
-        height = jax.value_and_grad(lambda u: term.log_value(box.constrain(origin + basis @ u)))(u)
-        return height[1], height
+    def expand(u: np.ndarray) -> tuple[Any, ...]:
+        z = (origin + basis @ u)[None]
+        return take((surface.heights(z), *surface.expand(z, basis[None])), 0)
 
-    origin = box.release(start)
-    hessian, (value, gradient) = jax.jacfwd(slope, has_aux=True)(u)
-    return value, gradient, hessian
+    return expand

@@ -3,13 +3,14 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.combine import Accuracy
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import suits_host
 from jaxpost.engines.family import Line
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import entry
@@ -20,9 +21,7 @@ from jaxpost.rules.choice import Choice
 from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.path import kl
-from jaxpost.solver.questions import QUESTIONS, Question, Segments
-
-_segments = entry(segments)
+from jaxpost.solver.questions import QUESTIONS, Question, ask
 
 
 def pooled_distance(studies: Studies, accuracy: Accuracy) -> Array:
@@ -55,7 +54,7 @@ class _LogRatio(Module):
     below: Distribution
 
     def __call__(self, x: Array) -> Array:
-        x = jnp.maximum(x, 1e-300)
+        x = xp.maximum(x, 1e-300)
         return self.above._log_prob(x) - self.below._log_prob(x)
 
     @property
@@ -75,9 +74,15 @@ def _by_expectation(f: Distribution, g: Distribution) -> Array:
 
 def _ask(question: Question, studies: Studies, target: Any, values: Any, accuracy: Accuracy) -> Any:
     current = np.append(np.ones(2), np.zeros(len(studies.historical)))
+    radius = None if question is QUESTIONS["r_star"] else np.inf
+    return ask(question, segments_along(studies, accuracy, Line(current, target), radius), values)[
+        0
+    ]
 
-    return segments_along(Line(current, target), studies, accuracy).ask(question, values)[0]
+
+def _suits_host(studies: Studies, _: Accuracy, line: Line, __: Any) -> bool:
+    shapes = [*(term.batch_shape for term in studies.terms), *(end.shape[:-1] for end in line)]
+    return suits_host(studies.terms, np.broadcast_shapes(*shapes))
 
 
-def segments_along(line: Line, studies: Studies, accuracy: Accuracy) -> Segments:
-    return Segments(lambda effort: _segments(studies, effort, line), studies.terms, accuracy)
+segments_along = entry(segments, host=_suits_host)

@@ -14,8 +14,8 @@ from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route, require_one_data_set
 from jaxpost.borrowing.tipping import TippingPoint, tipping_points
 from jaxpost.densities.distribution import Distribution
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.combine import Accuracy
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
 from jaxpost.numerics.boundary import common_shape, has_tracers, is_traced, lazy, namespace

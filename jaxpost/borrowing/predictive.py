@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import log_sum_exp, xp
 from jaxpost.densities.distribution import Distribution, draw_shape
 from jaxpost.densities.term import Term
-from jaxpost.engines.combine import Accuracy, refine
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Family
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import suits_host
+from jaxpost.engines.family import Demand, Family
+from jaxpost.engines.numerical import examine_total
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, reshape_batch, sweep
-from jaxpost.numerics.boundary import Values, entry, is_traced
+from jaxpost.numerics.batching import reshape_batch, sweep
+from jaxpost.numerics.boundary import Values, entry, host_entry, is_traced
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import family_of
 from jaxpost.status import Status, raise_on_failure, void, worst
@@ -25,33 +27,33 @@ def log_density(choice: Choice, new: Term, accuracy: Accuracy) -> Array:
     """A predictive density is a ratio of normalizers, with and without the new data."""
     terms = (*choice.terms, new)
 
-    def run(effort: Effort | None) -> tuple[tuple[Array, Array], Array, Array]:
-        value, status, error = _log_density(terms, choice.weights, choice.probabilities, effort)
-        return (value, status), status, error
-
-    value, status = refine(run, terms, accuracy._replace(share=False))
+    value, status = _log_density(terms, choice.weights, choice.probabilities, accuracy)
     if not is_traced():
         raise_on_failure(np.where(choice.status == 0, status, 0))
     return value
 
 
-@entry
-def _log_density(
-    terms: tuple[Term, ...], weights: Array, probabilities: Array, effort: Effort | None
-) -> tuple[Array, Array, Array]:
-    family = family_of(terms, effort, lambda _: jnp.ones((1, len(terms))))
+def _suits_host(terms: tuple[Term, ...], weights: Array, *_: Any) -> bool:
+    problems = np.broadcast_shapes(*(term.batch_shape for term in terms))
+    return suits_host(terms, (*problems, 1), weights.shape[:-1])
 
-    def ratios(family: Family, weights: Array) -> tuple[Array, Array, Array]:
-        pairs = jnp.concatenate(
-            [jnp.pad(weights, [(0, 0), (0, 1)], constant_values=w) for w in (0, 1)]
+
+@host_entry(_suits_host)
+def _log_density(
+    terms: tuple[Term, ...], weights: Array, probabilities: Array, accuracy: Accuracy
+) -> tuple[Array, Array]:
+    family = family_of(terms, accuracy.for_batch(*(term.batch_shape for term in terms)))
+
+    def ratios(family: Family, weights: Array) -> tuple[Array, Array]:
+        pairs = xp.concatenate(
+            [xp.pad(weights, [(0, 0), (0, 1)], constant_values=w) for w in (0, 1)]
         )
-        value, error, status = (
-            x.reshape(2, -1) for x in blocked_map(family.measure, pairs, family.cost)
-        )
-        return value[1] - value[0], error.max(0), worst(status, 0)
+        family = family.cover(Demand.of(xp.nan_to_num(pairs, nan=1.0), examine=examine_total))
+        value, _, status = (x.reshape(2, -1) for x in family.measures(pairs, moments=False))
+        return value[1] - value[0], worst(status, 0)
 
     padded = (*family.batch_shape, 1)
-    value, error, status = sweep(
+    value, status = sweep(
         ratios,
         reshape_batch(family, padded[:-1], padded),
         padded,
@@ -60,9 +62,13 @@ def _log_density(
         family.cost,
     )
     matters = hold(probabilities) > 1e-9
-    status = worst(jnp.where(matters, status, Status.OK), -1)
-    total = jax.nn.logsumexp(jnp.where(probabilities == 0, -jnp.inf, value), -1, b=probabilities)
-    return void(total, status), status, jnp.where(matters, error, 0.0).max(-1)
+    status = worst(xp.where(matters, status, Status.OK), -1)
+    present = probabilities > 0
+    log_shares = xp.log(xp.where(present, probabilities, 1.0))
+    total = log_sum_exp(
+        xp.where(probabilities == 0, -np.inf, value + log_shares + 0 * probabilities)
+    )
+    return void(total, status), status
 
 
 def sample(
@@ -76,4 +82,8 @@ def sample(
         return outcomes if traced else np.asarray(outcomes)
 
 
-_draw = entry(lambda posterior, key, shape: posterior._sample_jointly(key, shape), static_argnums=2)
+_draw = entry(
+    lambda posterior, key, shape: posterior._sample_jointly(key, shape),
+    static_argnums=2,
+    host=lambda posterior, *_: posterior._always_on_host(),
+)

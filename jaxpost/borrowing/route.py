@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxpost.borrowing.distance import segments_along
 from jaxpost.engines.combine import is_closed_form
-from jaxpost.engines.family import Line
+from jaxpost.engines.family import Line, Segment
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.batching import pad_batch
+from jaxpost.numerics.boundary import always, host_entry
 from jaxpost.rules.choice import Choice, OnLine
 from jaxpost.rules.radius import Radius
 from jaxpost.rules.rule import Studies
@@ -40,7 +41,16 @@ class Route:
         if any(np.prod(fit.rule.batch_shapes(fit.studies)[k]) > 1 for k in ("center", "target")):
             raise JaxpostError("Diagnostics follow one path. Give one center and one target.")
         self.fit, self.rule, self.lack = fit, fit.rule, lack
-        self._segment = fit.solution._segment
+
+    @functools.cached_property
+    def _segment(self) -> Segment:
+        """The fit's own, unless that was made ready only as far as its radii."""
+        fit = self.fit
+        assert fit.solution is not None
+        if np.all(fit.solution._segment.reach == 1):
+            return fit.solution._segment
+        segment = segments_along(fit.studies, fit.accuracy, _line(self.rule, fit.studies), np.inf)
+        return pad_batch(segment, segment.batch_shape, 1)
 
     @classmethod
     def to_pooling(cls, fit: "Fit") -> "Route":
@@ -62,14 +72,8 @@ class Route:
 
     def at(self, eta: Any) -> "Fit":
         """The fit at each of a vector of exponents of the center."""
-        fit, studies = self.fit, self.fit.studies
-
-        solution, status = ask(QUESTIONS["eta"], self._segment, eta)[0]
-        if np.any(status == Status.INACCURATE):
-            finer = segments_along(_line(self.rule, studies), studies, fit.accuracy)
-            solution = finer.ask(QUESTIONS["eta"], eta)[0]
-            self._segment = solution._segment
-        return fit.replace(choice=_choice(self.rule, studies, solution))
+        solution = ask(QUESTIONS["eta"], self._segment, eta)[0]
+        return self.fit.replace(choice=_choice(self.rule, self.fit.studies, solution))
 
 
 def require_one_data_set(fit: "Fit") -> None:
@@ -86,11 +90,11 @@ def _why_not_alone(fit: "Fit", cause: Status) -> str:
     return f"Without borrowing, there is no posterior. {cause.message}"
 
 
-@entry
+@host_entry(always)
 def _line(rule: Radius, studies: Studies) -> Line:
     return rule.line(studies)
 
 
-@entry
+@host_entry(lambda rule, studies, solution: solution._suits_host())
 def _choice(rule: Radius, studies: Studies, solution: Solution) -> Choice:
     return OnLine.of(solution, studies.terms, rule.line(studies))

@@ -91,7 +91,7 @@ def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
     from jaxpost.borrowing.fit import apply_rule
     from jaxpost.cli.rules import rules_of
     from jaxpost.cli.studies import data_of, model_of, terms_of
-    from jaxpost.engines.combine import Accuracy
+    from jaxpost.engines.accuracy import Accuracy
     from jaxpost.report.fit import Report, Request
 
     model = model_of(given)
@@ -100,7 +100,10 @@ def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
     studies, description = terms_of(model, data)
     # A slip in the hypothesis is found before the long work, not after it.
     request = Request.of(description.names, given.hypothesis, given.threshold, given.level)
-    fits = [apply_rule(model, studies, description, x, Accuracy(given.tol), True) for x in rules]
+    fits = [
+        apply_rule(model, studies, description, x, Accuracy.of(given.tol, None), True)
+        for x in rules
+    ]
     return Report(fits, request, lead), data
 
 

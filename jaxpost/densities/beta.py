@@ -3,15 +3,15 @@
 import abc
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import xlogy
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import softmax, special, xp
 from jaxpost.densities.parametric import Parametric, spread_over
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.errors import JaxpostError
@@ -20,7 +20,7 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
-from jaxpost.numerics.special import log_gamma, log_gap, stirling_gap
+from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap
 from jaxpost.numerics.tails import LogitBeta
 
 UNIT = Box(0.0, 1.0)
@@ -37,35 +37,35 @@ class _Proportions(Parametric):
     def _line(self) -> LogitBeta:
         # The total less one shape would cancel, so add those before it to those after it.
         shapes, size = self._shapes, self.layout.size
-        zero = jnp.zeros_like(shapes[0])
+        zero = xp.zeros_like(shapes[0])
         before = itertools.accumulate(shapes[:-1], initial=zero)
         after = list(itertools.accumulate(shapes[:0:-1], initial=zero))[::-1]
         others = [x + y for x, y in zip(before, after, strict=True)]
-        return LogitBeta(jnp.stack(shapes[:size], -1), jnp.stack(others[:size], -1))
+        return LogitBeta(xp.stack(shapes[:size], -1), xp.stack(others[:size], -1))
 
     def _is_valid(self) -> Array:
-        return _total([shape > 0 for shape in self._shapes], jnp.logical_and)
+        return _total([shape > 0 for shape in self._shapes], xp.logical_and)
 
     def _box(self) -> Box:
         return UNIT
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         a, b = self._line.a, self._line.b
-        return a / (a + b), jnp.sqrt(a * b / (a + b + 1)) / (a + b)
+        return a / (a + b), xp.sqrt(a * b / (a + b + 1)) / (a + b)
 
     def _cov(self) -> Array:
         mean, sd = self._mean_and_sd()
         crossed = (
             -mean[..., None] * mean[..., None, :] / (_total(self._shapes) + 1)[..., None, None]
         )
-        return jnp.where(jnp.eye(self.layout.size, dtype=bool), sd[..., None] ** 2, crossed)
+        return xp.where(xp.eye(self.layout.size, dtype=bool), sd[..., None] ** 2, crossed)
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
-        powers = jnp.maximum(jnp.stack(self._shapes, -1) - 1, 0.0)
+        powers = xp.maximum(xp.stack(self._shapes, -1) - 1, 0.0)
         total = powers.sum(-1, keepdims=True)
         mode = powers[..., : self.layout.size] / total
-        interior = jnp.all(powers > 0, -1, keepdims=True)
-        return mode, jnp.where(interior, jnp.sqrt(mode * (1 - mode) / total), jnp.nan)
+        interior = xp.all(powers > 0, -1, keepdims=True)
+        return mode, xp.where(interior, xp.sqrt(mode * (1 - mode) / total), np.nan)
 
     def _bulk(self) -> tuple[Array, Array]:
         return self._line.mean_and_sd()
@@ -74,26 +74,26 @@ class _Proportions(Parametric):
         return self._line.cdf(UNIT.release(x))
 
     def _quantile(self, q: Array) -> Array:
-        return jax.nn.sigmoid(self._line.quantile(q))
+        return special.expit(self._line.quantile(q))
 
     def _log_prob(self, x: Array) -> Array:
-        return self._term().log_value(jnp.moveaxis(x, -1, 0))
+        return self._term().log_value(xp.moveaxis(x, -1, 0))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         size = shape + self.batch_shape
-        shapes = jnp.stack([jnp.broadcast_to(each, size) for each in self._shapes])
+        shapes = xp.stack([xp.broadcast_to(each, size) for each in self._shapes])
         logs = log_gamma_draws(key, shapes, shapes.shape)
-        return jnp.moveaxis(jax.nn.softmax(logs, 0)[: self.layout.size], 0, -1)
+        return xp.moveaxis(softmax(logs, 0)[: self.layout.size], 0, -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         # Break a stick: each proportion is an independent beta share of what is left.
         shapes, pieces = self._shapes, []
-        left, log_density = jnp.ones((len(z), 1)), jnp.zeros(len(z))
+        left, log_density = xp.ones((len(z), 1)), xp.zeros(len(z))
         for k, shape in enumerate(shapes[:-1]):
             logit, piece = spread_over(LogitBeta(shape, _total(shapes[k + 1 :])), z[:, k : k + 1])
-            pieces.append(left * jax.nn.sigmoid(logit))
-            left, log_density = left * jax.nn.sigmoid(-logit), log_density + piece
-        return jnp.hstack([*pieces, left])[:, : self.layout.size], log_density
+            pieces.append(left * special.expit(logit))
+            left, log_density = left * special.expit(-logit), log_density + piece
+        return xp.hstack([*pieces, left])[:, : self.layout.size], log_density
 
     @property
     def _freedom(self) -> int:
@@ -101,9 +101,9 @@ class _Proportions(Parametric):
 
     def _term(self) -> "BetaKernel":
         proper = self._is_valid()
-        stand_in = tuple(jnp.where(proper, shape, 1.0) for shape in self._shapes)
-        log_integral = BetaKernel(jnp.zeros(()), stand_in, self.layout).log_integral()
-        return BetaKernel(jnp.where(proper, -log_integral, 0.0), self._shapes, self.layout)
+        stand_in = tuple(xp.where(proper, shape, 1.0) for shape in self._shapes)
+        log_integral = BetaKernel(xp.zeros(()), stand_in, self.layout).log_integral()
+        return BetaKernel(xp.where(proper, -log_integral, 0.0), self._shapes, self.layout)
 
 
 class Beta(_Proportions):
@@ -149,9 +149,11 @@ class BetaKernel(Kernel, Conjugate):
 
     def log_value(self, x: Array) -> Array:
         proportions = [x[0], 1 - x[0]] if self.event == SCALAR else list(x)
-        powers = [xlogy(shape - 1, p) for shape, p in zip(self.shapes, proportions, strict=True)]
-        outside = (x < 0).any(0) | (x > 1).any(0) | (jnp.abs(_total(proportions) - 1) > 1e-6)
-        return jnp.where(outside, -jnp.inf, self.log_scale + _total(powers))
+        powers = [
+            special.xlogy(shape - 1, p) for shape, p in zip(self.shapes, proportions, strict=True)
+        ]
+        outside = (x < 0).any(0) | (x > 1).any(0) | (xp.abs(_total(proportions) - 1) > 1e-6)
+        return xp.where(outside, -np.inf, self.log_scale + _total(powers))
 
     @property
     def layout(self) -> Layout:
@@ -168,7 +170,7 @@ class BetaKernel(Kernel, Conjugate):
         return ((self.shapes[0] + 0.5) / (_total(self.shapes) + 1))[None, None]
 
     def is_valid(self) -> Array:
-        return _total([(shape >= 0) & (shape < jnp.inf) for shape in self.shapes], jnp.logical_and)
+        return _total([(shape >= 0) & (shape < np.inf) for shape in self.shapes], xp.logical_and)
 
     def _shifted(self, by: float) -> Self:
         return self.replace(shapes=tuple(shape + by for shape in self.shapes))
@@ -188,20 +190,30 @@ class BetaKernel(Kernel, Conjugate):
         for shape, new, step in zip(self.shapes, mixed, steps, strict=True):
             scale = 1 / (shape * mixed_total)
             excess = t * (step * total - shape * total_step) * scale
-            divergence += shape * log_gap(excess, new * total * scale)
-            divergence += stirling_gap(new, shape, -t * step)
+            divergence = divergence + shape * log_gap(excess, new * total * scale)
+            divergence = divergence + stirling_gap(new, shape, -t * step)
         return divergence
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        mixed = self.between(other, t, eta).shapes
+        steps = [b - a for a, b in zip(self.shapes, other.shapes, strict=True)]
+        total, total_step = _total(mixed), _total(steps)
+        variance = -(total_step**2) * stirling_curvature(total)
+        for shape, step in zip(mixed, steps, strict=True):
+            spread = (step - shape * total_step / total) ** 2 / shape
+            variance = variance + spread + step**2 * stirling_curvature(shape)
+        return variance
 
     def log_integral(self) -> Array:
         log_beta = _total([log_gamma(s) for s in self.shapes]) - log_gamma(_total(self.shapes))
         return self.log_scale + log_beta
 
     def is_proper(self) -> Array:
-        return _total([shape > 0 for shape in self.shapes], jnp.logical_and)
+        return _total([shape > 0 for shape in self.shapes], xp.logical_and)
 
     def distribution(self) -> Beta | Dirichlet:
-        return Beta(*self.shapes) if self.event == SCALAR else Dirichlet(jnp.stack(self.shapes, -1))
+        return Beta(*self.shapes) if self.event == SCALAR else Dirichlet(xp.stack(self.shapes, -1))
 
 
-def _total(values: Sequence[Array], combine: Any = jnp.add) -> Array:
+def _total(values: Sequence[Array], combine: Any = operator.add) -> Array:
     return functools.reduce(combine, values)

@@ -15,7 +15,7 @@ from jaxpost.numerics.boundary import namespace
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout, as_arrays
 from jaxpost.numerics.module import Module, static
-from jaxpost.numerics.quadrature import REPLICATES
+from jaxpost.numerics.quadrature import PARTS
 from jaxpost.numerics.staging import Staged, stage
 
 MIN_DRAWS = 200
@@ -94,7 +94,7 @@ class Draws(Module):
                 "in `samples`, with chains end to end."
             )
         layout = Layout.of(jax.tree.map(lambda leaf: leaf[0], self.samples))
-        points = layout.ravel(self.samples, "samples")[count % REPLICATES :]
+        points = layout.ravel(self.samples, "samples")[count % PARTS :]
         return Sampled(stage_log_density(self.log_prob, self.args, layout), points, None, layout)
 
 
@@ -125,10 +125,6 @@ class Function(Term):
         return self.points
 
     @property
-    def start_count(self) -> int:
-        return self.points.shape[-2]
-
-    @property
     def cost(self) -> int:
         return self.staged.cost
 
@@ -139,10 +135,6 @@ class Sampled(Function):
     @property
     def starts(self) -> Array:
         return self.points[:1]
-
-    @property
-    def start_count(self) -> int:
-        return 1
 
 
 def stage_log_density(log_prob: Callable[..., Array], args: Any, layout: Layout) -> Staged:

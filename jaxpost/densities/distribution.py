@@ -6,16 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jaxpost import limits
+from jaxpost.arrays import special, xp
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import checked, common_shape, computed, entry, lazy
+from jaxpost.numerics.boundary import (
+    always,
+    checked,
+    common_shape,
+    derived,
+    entry,
+    host_entry,
+    lazy,
+)
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import Module
@@ -49,7 +56,7 @@ class Distribution(Module, abc.ABC):
         """The standard deviation of each coordinate."""
         return self._location[1]
 
-    @computed
+    @derived
     def cov(self) -> Array:
         """The covariance matrix of the flattened parameter; for a scalar, its variance."""
         cov = self._cov() * self._mask()[..., None, None]
@@ -116,11 +123,19 @@ class Distribution(Module, abc.ABC):
     @abc.abstractmethod
     def _expect(self, fn: Staged) -> Any: ...
 
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        """Whether NumPy should find eager summaries, at points with this batch shape."""
+        return False
+
+    def _always_on_host(self) -> bool:
+        """Whether it should also find the rest, which would otherwise compile a search."""
+        return False
+
     def _cov(self) -> Array:
         return self._mean_and_sd()[1][..., None] ** 2
 
     def _is_valid(self) -> Array:
-        return jnp.array(True)
+        return xp.array(True)
 
     def _box(self) -> Box | None:
         return None
@@ -136,14 +151,14 @@ class Distribution(Module, abc.ABC):
     def _sample_picks(self, key: Array, shape: tuple[int, ...], picks: Array) -> Array:
         """A draw for each of `picks`, from that member along the last batch axis."""
         draws = self._sample_jointly(key, shape)
-        return jnp.take_along_axis(draws, picks[..., None, None], -2)[..., 0, :]
+        return xp.take_along_axis(draws, picks[..., None, None], -2)[..., 0, :]
 
     def _term(self) -> Term:
         """The density as an engine's input."""
         return _LogProb(self)
 
     def _mask(self) -> Array:
-        return jnp.where(self._is_valid(), 1.0, jnp.nan)
+        return xp.where(self._is_valid(), 1.0, np.nan)
 
     def _present(self, flat: Array) -> Any:
         return self.layout.unravel(flat * self._mask()[..., None])
@@ -158,13 +173,13 @@ class Distribution(Module, abc.ABC):
         common_shape(x=flat.shape[:-1], **{"the density": self.batch_shape})
         return flat
 
-    @computed
+    @derived
     def _location(self) -> tuple[Any, ...]:
         return tuple(map(self._present, self._mean_and_sd()))
 
-    @computed
+    @lazy
     def _laplace(self) -> tuple[Any, ...]:
-        return tuple(map(self._present, self._mode_and_wald_sd()))
+        return _laplace(self)
 
 
 class _LogProb(Term):
@@ -187,13 +202,18 @@ class _LogProb(Term):
 
     @property
     def starts(self) -> Array:
-        return self.density._quantile(jnp.array([0.5]))[None]
+        return self.density._quantile(xp.array([0.5]))[None]
 
 
 def average(fn: Callable[[Array], Any], points: Array, mass: Array) -> Any:
     """The weighted mean of `fn`, which may be undefined at points without mass."""
-    points = jnp.where(mass[:, None] > 1e-200, points, points[jnp.argmax(mass)])
-    return jax.tree.map(lambda y: jnp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
+    points = where_massive(points, mass)
+    return jax.tree.map(lambda y: xp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
+
+
+def where_massive(points: Array, mass: Array) -> Array:
+    """The points, with the heaviest in place of those that have no mass."""
+    return xp.where(mass[:, None] > 1e-200, points, points[xp.argmax(mass)])
 
 
 def draw_shape(key: Array, shape: Any) -> tuple[int, ...]:
@@ -203,30 +223,43 @@ def draw_shape(key: Array, shape: Any) -> tuple[int, ...]:
     return tuple(map(int, np.ravel(shape)))
 
 
-@entry
+def _always_on_host(density: Distribution, *_: Any) -> bool:
+    return density._always_on_host()
+
+
+def _suits_host(density: Distribution, values: Array) -> bool:
+    return density._suits_host(values.shape)
+
+
+@host_entry(_always_on_host)
+def _laplace(density: Distribution) -> tuple[Any, ...]:
+    return tuple(map(density._present, density._mode_and_wald_sd()))
+
+
+@host_entry(lambda density, x: density._suits_host(x.shape[:-1]))
 def _cdf(density: Distribution, x: Array) -> Any:
     return density._present(density._cdf(x))
 
 
-@entry
+@host_entry(_suits_host)
 def _quantile(density: Distribution, q: Array) -> Any:
     return density._present(density._quantile(q[..., None]))
 
 
-@entry
+@host_entry(_suits_host)
 def _interval(density: Distribution, level: Array) -> tuple[Any, Any]:
     level = level.reshape((1,) * (len(density.batch_shape) - level.ndim) + level.shape)
-    lower, upper = density._quantile(jnp.stack([1 - level, 1 + level])[..., None] / 2)
+    lower, upper = density._quantile(xp.stack([1 - level, 1 + level])[..., None] / 2)
     return density._present(lower), density._present(upper)
 
 
-@entry
+@host_entry(always)
 def _wald_interval(density: Distribution, mode: Array, sd: Array, level: Array) -> tuple[Any, Any]:
-    reach = ndtri((1 + level[..., None]) / 2) * sd
+    reach = special.ndtri((1 + level[..., None]) / 2) * sd
     return density._present(mode - reach), density._present(mode + reach)
 
 
-@entry
+@host_entry(_always_on_host)
 def _log_prob(density: Distribution, x: Array) -> Array:
     return density._log_prob(x) * density._mask()
 
@@ -237,10 +270,10 @@ def _draw(density: Distribution, key: Array, shape: tuple[int, ...]) -> Any:
     return density._present(density._sample(key, shape))
 
 
-_sample = entry(_draw, static_argnums=2)
+_sample = entry(_draw, static_argnums=2, host=_always_on_host)
 
 
-@entry
+@host_entry(_always_on_host)
 def _expect(density: Distribution, fn: Staged) -> Any:
-    mask = jnp.broadcast_to(density._mask(), density.batch_shape)
+    mask = xp.broadcast_to(density._mask(), density.batch_shape)
     return jax.tree.map(lambda y: (y.T * mask.T).T, density._expect(fn))

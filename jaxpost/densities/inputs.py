@@ -8,7 +8,7 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.grid import Grid
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import host_entry
 
 Source = Term | Distribution | Grid
 """What compiled code can turn into a term."""
@@ -19,7 +19,7 @@ def as_term(density: Any, name: str) -> Term:
     return source if isinstance(source, Term) else _compiled_term(source)
 
 
-@entry
+@host_entry(lambda source: isinstance(source, Distribution) and source._suits_host())
 def _compiled_term(source: Source) -> Term:
     return source._term()
 

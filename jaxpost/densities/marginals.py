@@ -6,14 +6,11 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.grid import cell_edges
-from jaxpost.numerics.autodiff import hold, value_and_slope
-from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.module import Module
 from jaxpost.numerics.newton import invert
 
 _BINS, _KNEE = 384, 4.0
-# The integral over the middle interval of the quintic through six equally spaced values.
-_SIXTH_ORDER = np.array([11, -93, 802, 802, -93, 11]) / 1440
 
 
 class Curve(Module):
@@ -34,12 +31,6 @@ class Curve(Module):
         return cls(knots, jnp.cumsum(mass) - beyond, density, jnp.asarray(discrete))
 
     @classmethod
-    def of_trapezoid(cls, knots: Array, weights: Array, mass: Array) -> "Curve":
-        """From a trapezoid rule in a smooth coordinate, to nearly the accuracy of its total."""
-        pieces = jnp.convolve(jnp.pad(mass, (3, 2)), _SIXTH_ORDER, "valid")
-        return cls(knots, jnp.cumsum(pieces), mass / weights, jnp.array(False))
-
-    @classmethod
     def of_scatter(cls, values: Array, mass: Array) -> "Curve":
         """From weighted points, binned finely enough to move a quantile by about 0.001 sd."""
         center = hold(mass @ values)
@@ -54,14 +45,6 @@ class Curve(Module):
         u = np.linspace(-1, 1, _BINS + 1)
         knots = center + spread * _KNEE * u / np.maximum(1 - np.abs(u), 1 / _BINS)
         return cls.of_cells(jnp.clip(knots, *hold((values.min(), values.max()))), binned)
-
-    def total(self) -> "Curve":
-        """The sum of a batch of curves."""
-        if len(self.knots) == 1:
-            return jax.tree.map(lambda x: x[0], self)
-        knots = jnp.sort(self.knots.ravel())
-        values = jax.vmap(lambda part: value_and_slope(part.cdf, knots))(self)
-        return Curve(knots, values[0].sum(0), values[1].sum(0), self.discrete[0])
 
     def _cell(self, edges: Array, value: Array, side: str) -> Array:
         return jnp.clip(jnp.searchsorted(edges, value, side) - 1, 0, len(edges) - 2)
@@ -99,16 +82,16 @@ class Curve(Module):
 
 
 class Marginals(Module):
-    """A curve for each coordinate. With a box, the curves are of the released coordinates."""
+    """A curve for each coordinate."""
 
     curves: Curve
-    box: Box | None
+
+    def stackable(self) -> "Marginals":
+        return self
 
     def cdf(self, x: Array) -> Array:
-        z = x if self.box is None else self.box.release(x)
-        return jnp.clip(jax.vmap(Curve.cdf, (0, -1), -1)(self.curves, z), 0.0, 1.0 + 1e-15)
+        return jnp.clip(jax.vmap(Curve.cdf, (0, -1), -1)(self.curves, x), 0.0, 1.0 + 1e-15)
 
     def quantile(self, q: Array) -> Array:
         q = jnp.broadcast_to(q, (*q.shape[:-1], len(self.curves.knots)))
-        z = jax.vmap(Curve.quantile, (0, -1), -1)(self.curves, q)
-        return z if self.box is None else self.box.constrain(z)
+        return jax.vmap(Curve.quantile, (0, -1), -1)(self.curves, q)

@@ -4,17 +4,18 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import extremes, log_sum_exp, on_host, xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Term
-from jaxpost.numerics.autodiff import hold, value_and_slope
+from jaxpost.numerics.autodiff import hold, taylor
 from jaxpost.numerics.batching import Shape, broadcast_batch, map_batch, pad_batch, take
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.elementwise import ELEMENT_COST
-from jaxpost.numerics.laplace import climb, polish
+from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.newton import implicit, invert
@@ -41,17 +42,20 @@ class Mixture(Distribution):
     def __repr__(self) -> str:
         return f"Mixture(batch_shape={self.batch_shape}, {self.probabilities.shape[-1]} components)"
 
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        return self.components._suits_host((*np.broadcast_shapes(self.batch_shape, shape), 1))
+
     def _mix(self, values: Array, event_ndim: int = 1) -> Array:
         shares = self.probabilities.reshape(self.probabilities.shape + (1,) * event_ndim)
         return _mix(shares, values, -1 - event_ndim)
 
     def _is_valid(self) -> Array:
-        return ~jnp.isnan(_reduce(jnp.add, self.probabilities, -1))
+        return ~xp.isnan(_reduce(xp.add, self.probabilities, -1))
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         means, sds = self.components._mean_and_sd()
         mean = self._mix(means)
-        return mean, jnp.sqrt(self._mix(sds**2 + (means - mean[..., None, :]) ** 2))
+        return mean, xp.sqrt(self._mix(sds**2 + (means - mean[..., None, :]) ** 2))
 
     def _cov(self) -> Array:
         means = self.components._mean_and_sd()[0]
@@ -65,7 +69,7 @@ class Mixture(Distribution):
         if not isinstance(self.components, Parametric):
             return self._quantile_between_components(q)
         given, count = (self.probabilities, self.components, q), self.probabilities.shape[-1]
-        if count <= _FEW:
+        if count <= _FEW or on_host():
             return _quantile_from_moments(*given)
         shapes = [self.batch_shape, self.components.batch_shape[:-1], q.shape[:-1]]
         cost = ELEMENT_COST * count * self.layout.size
@@ -74,23 +78,24 @@ class Mixture(Distribution):
     def _quantile_between_components(self, q: Array) -> Array:
         """A cdf on nodes may have steps and ends, so its components' quantiles bracket it."""
         inside = (q > 0) & (q < 1)
-        each = hold(self.components._quantile(q[..., None, :]))
-        each = jnp.where(self.probabilities[..., None] > 0, each, jnp.nan)
-        low, high = jnp.nanmin(each, -2), jnp.nanmax(each, -2)
-        start = hold(self._mix(each))
-        slope = value_and_slope(hold(self)._cdf, start)[1]
-        unit = jnp.minimum(jnp.minimum(q, 1 - q) / slope, high - low) + 1e-9 * jnp.abs(start)
-        unit = hold(jnp.where(inside & (unit > 0), unit, 1e-9))
+        marginals = self.components._marginals()
+        levels = xp.stack(xp.broadcast_arrays(q, 0.25, 0.75, self.probabilities[..., :1])[:3])
+        own, lower, upper = hold(marginals._quantile(levels[..., None, :]))
+        own, spreads = xp.where(self.probabilities[..., None] > 0, own, np.nan), upper - lower
+        low, high = extremes(own, -2)
+        start = hold(self._mix(own))
+        narrowest = extremes(xp.where(self.probabilities[..., None] > 0, spreads, np.nan), -2)[0]
+        unit = xp.where(inside & (narrowest > 0), narrowest, 1e-9 * (1 + xp.abs(start)))
 
         def excess(given: tuple[Mixture, Any, Array], u: Array) -> Array:
             mixture, marginals, q = given
             value = mixture._mix(marginals._cdf((start + unit * u)[..., None, :])) - q
-            return jnp.where(inside, value, u)
+            return xp.where(inside, value, u)
 
-        given = (self, self.components._marginals(), q)
+        given = (self, marginals, q)
         bounds = {"low": (low - start) / unit - 1e-3, "high": (high - start) / unit + 1e-3}
-        root = invert(excess, given, jnp.zeros_like(start), **bounds)
-        return jnp.where(inside, start + unit * root, jnp.where(q > 0, high, low))
+        root = invert(excess, given, xp.zeros_like(start), **bounds)
+        return xp.where(inside, start + unit * root, xp.where(q > 0, high, low))
 
     def _log_prob(self, x: Array) -> Array:
         return _log_sum(self.components._log_prob(x[..., None, :]), self.probabilities)
@@ -98,12 +103,11 @@ class Mixture(Distribution):
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
         def laplace(term: _MixtureTerm, modes: Array, sds: Array) -> tuple[Array, Array]:
             fixed = hold(term)
-            best = jnp.argmax(jnp.nan_to_num(jax.vmap(fixed.log_value)(modes), nan=-jnp.inf))
-            scale = jnp.diag(jnp.nan_to_num(sds[best], nan=1.0))
-            mode, cov = polish(
-                term.log_value, climb(fixed.log_value, modes[best], scale, smooth=False)
-            )
-            return mode, jnp.sqrt(jnp.diag(cov))
+            best = xp.argmax(xp.nan_to_num(jax.vmap(fixed.log_value)(modes), nan=-np.inf))
+            scale = xp.diag(xp.nan_to_num(sds[best], nan=1.0))
+            peak = climb(Surface.of(fixed.log_value), modes[best][None], scale[None], smooth=False)
+            mode, cov = polish(Surface.of(term.log_value), take(peak, 0))
+            return mode, xp.sqrt(xp.diag(cov))
 
         own = self.components.batch_shape[:-1]
         trees = [self._term(), *hold(self.components._mode_and_wald_sd())]
@@ -115,7 +119,7 @@ class Mixture(Distribution):
     def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
         pick_key, draw_key = jax.random.split(key)
         picks = jax.random.categorical(
-            pick_key, jnp.log(self.probabilities), shape=shape + self.batch_shape
+            pick_key, xp.log(self.probabilities), shape=shape + self.batch_shape
         )
         return self.components._sample_picks(draw_key, shape, picks)
 
@@ -155,8 +159,8 @@ class _MixtureTerm(Term):
 
     @property
     def starts(self) -> Array:
-        heaviest = jax.lax.top_k(self.probabilities, 2)[1]
-        return jnp.concatenate([take(self.parts, index).starts for index in heaviest])
+        heaviest = xp.argsort(-self.probabilities)[:2]
+        return xp.concatenate([take(self.parts, index).starts for index in heaviest])
 
     @property
     def cost(self) -> int:
@@ -168,52 +172,52 @@ def _quantile_from_moments(probabilities: Array, components: Parametric, q: Arra
     ndim = max(probabilities.ndim, len(components.batch_shape), q.ndim)
 
     def components_first(tree: Any, shape: Shape) -> Any:
-        return jax.tree.map(lambda x: jnp.moveaxis(x, ndim - 1, 0), pad_batch(tree, shape, ndim))
+        return jax.tree.map(lambda x: xp.moveaxis(x, ndim - 1, 0), pad_batch(tree, shape, ndim))
 
     shares = components_first(probabilities, probabilities.shape)[..., None]
     parts = components_first(components, components.batch_shape)
     inside, box = (q > 0) & (q < 1), components._box()
-    level, constrain = jnp.where(inside, q, 0.5), (lambda z: z) if box is None else box.constrain
+    level, constrain = xp.where(inside, q, 0.5), (lambda z: z) if box is None else box.constrain
 
     def mix(values: Array) -> Array:
         return _mix(hold(shares), values, 0)
 
     centers, widths = hold(parts)._bulk()
     center = mix(centers)
-    width = jnp.sqrt(mix(widths**2 + (centers - center) ** 2))
-    narrowest = _reduce(jnp.minimum, jnp.where(shares > 1e-12, hold(widths), jnp.inf), 0)
+    width = xp.sqrt(mix(widths**2 + (centers - center) ** 2))
+    narrowest = _reduce(xp.minimum, xp.where(shares > 1e-12, hold(widths), np.inf), 0)
     # Beside a bound, the density turns within a few units however wide it is.
-    unit = width if box is None else jnp.minimum(width, 1.0)
+    unit = width if box is None else xp.minimum(width, 1.0)
 
-    def cdfs_and_densities(z: Array) -> tuple[Array, Array]:
-        return value_and_slope(lambda z: hold(parts)._cdf(constrain(z)), z)
+    step = xp.minimum(narrowest, unit)
 
     def describe(z: Array) -> LogCdf:
-        (areas, densities), (_, slopes) = value_and_slope(cdfs_and_densities, z)
-        area, density = jnp.minimum(mix(areas), 1.0), mix(densities)
-        logs = jnp.log(area), jnp.log1p(-area), jnp.log(density)
-        return LogCdf(*logs, mix(slopes) / density, 1 / width**2)
+        each = taylor(lambda u: hold(parts)._cdf(constrain(z + step * u)), xp.zeros_like(z))
+        area, density, slope = (mix(y) / step**order for order, y in enumerate(each))
+        area = xp.minimum(area, 1.0)
+        logs = xp.log(area), xp.log1p(-area), xp.log(density)
+        return LogCdf(*logs, slope / density, 1 / width**2)
 
     start = center + width * rough_score(hold(level))
-    root = search(describe, hold(level), start, unit, jnp.minimum(narrowest / unit, 1.0))
+    root = search(describe, hold(level), start, unit, xp.minimum(narrowest / unit, 1.0))
     x = constrain(implicit(lambda z: _mix(shares, parts._cdf(constrain(z)), 0) - level, root))
-    low, high = box or (-jnp.inf, jnp.inf)
-    return jnp.where(inside, x, jnp.where(q > 0, high, jnp.where(q == 0, low, jnp.nan)))
+    low, high = box or (-np.inf, np.inf)
+    return xp.where(inside, x, xp.where(q > 0, high, xp.where(q == 0, low, np.nan)))
 
 
 def _mix(shares: Array, values: Array, axis: int) -> Array:
-    absent = (shares == 0) & ~jnp.isfinite(values)
-    return _reduce(jnp.add, shares * jnp.where(absent, 0.0, values), axis)
+    absent = (shares == 0) & ~xp.isfinite(values)
+    return _reduce(xp.add, shares * xp.where(absent, 0.0, values), axis)
 
 
 def _reduce(combine: Any, values: Array, axis: int) -> Array:
     """XLA reduces a short axis slowly, and does not fuse it with what comes before."""
     if values.shape[axis] > _FEW:
-        return combine.reduce(values, axis, initial=jnp.inf if combine is jnp.minimum else None)
-    return functools.reduce(combine, jnp.unstack(values, axis=axis))
+        return combine.reduce(values, axis, initial=np.inf if combine is xp.minimum else 0.0)
+    return functools.reduce(combine, xp.moveaxis(values, axis, 0))
 
 
 def _log_sum(log_values: Array, probabilities: Array) -> Array:
     present = probabilities > 0
-    log_shares = jnp.log(jnp.where(present, probabilities, 1.0))
-    return jax.nn.logsumexp(jnp.where(present, log_values + log_shares, -jnp.inf), -1)
+    log_shares = xp.log(xp.where(present, probabilities, 1.0))
+    return log_sum_exp(xp.where(present, log_values + log_shares, -np.inf), -1)

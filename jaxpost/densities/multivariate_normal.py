@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import cholesky, inverse, on_host, xp
 from jaxpost.densities.normal import LOG_2PI, Normal
 from jaxpost.densities.parametric import Parametric
-from jaxpost.densities.term import Conjugate, Kernel
+from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.boundary import Values, common_shape, namespace, real
@@ -44,11 +43,11 @@ class MultivariateNormal(Parametric):
 
     def _is_valid(self) -> Array:
         sd = self._mean_and_sd()[1]
-        skew = jnp.abs(self.cov - self.cov.mT) / (sd[..., None] * sd[..., None, :])
-        return jnp.all(skew < 1e-6, (-2, -1)) & jnp.isfinite(self.mean).all(-1) & (sd > 0).all(-1)
+        skew = xp.abs(self.cov - self.cov.mT) / (sd[..., None] * sd[..., None, :])
+        return xp.all(skew < 1e-6, (-2, -1)) & xp.isfinite(self.mean).all(-1) & (sd > 0).all(-1)
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
-        return self.mean, jnp.sqrt(jnp.diagonal(self.cov, axis1=-2, axis2=-1))
+        return self.mean, xp.sqrt(_diagonal(self.cov))
 
     _mode_and_wald_sd = _mean_and_sd
 
@@ -68,10 +67,10 @@ class MultivariateNormal(Parametric):
         return self._from_standard(jax.random.normal(key, shape + self.mean.shape))[0]
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
-        return self.mean + apply(jnp.linalg.cholesky(self.cov), z), -(z**2).sum(-1) / 2
+        return self.mean + apply(cholesky(self.cov), z), -(z**2).sum(-1) / 2
 
     def _term(self) -> "GaussianKernel":
-        root = _invert_lower(jnp.linalg.cholesky(self.cov)) * self._mask()[..., None, None]
+        root = _invert_lower(cholesky(self.cov)) * self._mask()[..., None, None]
         log_scale = _log_diagonal(root) - self.layout.size * LOG_2PI / 2
         return GaussianKernel(log_scale, root, apply(root, self.mean))
 
@@ -127,15 +126,15 @@ class _Frame(NamedTuple):
     @classmethod
     def around(cls, kernels: Sequence[GaussianKernel]) -> "_Frame":
         size = kernels[0].rows.shape[-1]
-        stacked = [jnp.column_stack([kernel.rows, kernel.targets]) for kernel in hold(kernels)]
-        upper = jnp.linalg.qr(jnp.vstack([*stacked, jnp.zeros((size + 1, size + 1))]), mode="r")
+        stacked = [xp.column_stack([kernel.rows, kernel.targets]) for kernel in hold(kernels)]
+        upper = xp.linalg.qr(xp.vstack([*stacked, xp.zeros((size + 1, size + 1))]), mode="r")
         upper, targets = upper[:size, :size], upper[:size, size]
-        norms = jnp.linalg.norm(upper, axis=0)
+        norms = xp.linalg.norm(upper, axis=0)
         # A column that adds nothing keeps its own scale, and shows later as zero precision.
-        idle = jnp.abs(jnp.diag(upper)) <= 1e-13 * norms
-        upper = jnp.where(jnp.diag(idle), jnp.where(norms > 0, norms, 1.0), upper)
+        idle = xp.abs(xp.diag(upper)) <= 1e-13 * norms
+        upper = xp.where(xp.diag(idle), xp.where(norms > 0, norms, 1.0), upper)
         basis = _invert_lower(upper.T).T
-        return cls(basis @ jnp.where(idle, 0.0, targets), basis)
+        return cls(basis @ xp.where(idle, 0.0, targets), basis)
 
 
 class Quadratic(Conjugate):
@@ -148,7 +147,13 @@ class Quadratic(Conjugate):
 
     @classmethod
     def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
-        return super().product(factors, weights).replace(frame=factors[0].frame)
+        height, slope, precision = (
+            weighted_sum([xp.asarray(w)[(..., *[None] * ndim)] for w in weights], parts)
+            for ndim, parts in enumerate(
+                zip(*((f.height, f.slope, f.precision) for f in factors), strict=True)
+            )
+        )
+        return cls(height, slope, precision, factors[0].frame)
 
     @property
     def cost(self) -> int:
@@ -156,21 +161,37 @@ class Quadratic(Conjugate):
 
     def peak(self) -> tuple[Array, Array, Array]:
         """The mode, the log height there, and C such that the covariance is `C.T @ C`."""
-        root = _invert_lower(jnp.linalg.cholesky(self.precision))
-        whitened = root @ self.slope
-        return whitened @ root, self.height + whitened @ whitened / 2, root
+        root = _invert_lower(cholesky(self.precision))
+        whitened = apply(root, self.slope)
+        return apply(root.mT, whitened), self.height + (whitened**2).sum(-1) / 2, root
+
+    def height_at(self, member: Self) -> Array:
+        """The log value at the mode of another kernel."""
+        mode = member.peak()[0]
+        return self.height + (mode * (self.slope - apply(self.precision, mode) / 2)).sum(-1)
 
     def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
         """The shares of the divergence that come from the covariances and from the means."""
         center, _, own_root = self.peak()
         # Whitened by self, the precision is the identity plus a step that does not cancel.
         precision = own_root @ other.precision @ own_root.T
-        mixed = eta * jnp.eye(len(center)) + t * precision
-        root = _invert_lower(jnp.linalg.cholesky(mixed))
-        shift = t * root.T @ (root @ (own_root @ (other.slope - other.precision @ center)))
-        ratios = jnp.diag(root) ** 2
-        spread = log_gap(ratios - 1, ratios).sum() + (jnp.tril(root, -1) ** 2).sum()
-        return spread / 2, shift @ shift / 2
+        mixed = eta[..., None, None] * xp.eye(len(center)) + t[..., None, None] * precision
+        root = _invert_lower(cholesky(mixed))
+        pull = own_root @ (other.slope - other.precision @ center)
+        shift = t[..., None] * apply(root.mT, apply(root, pull))
+        ratios = _diagonal(root) ** 2
+        spread = log_gap(ratios - 1, ratios).sum(-1) + (xp.tril(root, -1) ** 2).sum((-2, -1))
+        return spread / 2, (shift**2).sum(-1) / 2
+
+    def variance_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The shares of `variance` that come from the covariances and from the means."""
+        center, _, root = self.between(other, t, eta).peak()
+        step = other.precision - self.precision
+        pace = apply(root, other.slope - self.slope - apply(step, center))
+        return ((root @ step @ root.mT) ** 2).sum((-2, -1)) / 2, (pace**2).sum(-1)
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        return xp.add(*self.variance_parts(other, t, eta))
 
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
         spread, shift = self.divergence_parts(other, t, eta)
@@ -179,29 +200,36 @@ class Quadratic(Conjugate):
     def log_volume(self) -> Array:
         """The log of the integral over x, divided by the height at the mode."""
         log_determinant = _log_diagonal(self.peak()[2]) + _log_diagonal(self.frame.basis)
-        return len(self.slope) * LOG_2PI / 2 + log_determinant
+        return self.slope.shape[-1] * LOG_2PI / 2 + log_determinant
 
     def log_integral(self) -> Array:
         return self.peak()[1] + self.log_volume()
 
     def is_proper(self) -> Array:
-        pivots = jnp.diag(jnp.linalg.cholesky(self.precision)) ** 2
-        return jnp.all(pivots > 1e-12 * jnp.diag(self.precision) + 1e-24)
+        pivots = _diagonal(cholesky(self.precision)) ** 2
+        return xp.all(pivots > 1e-12 * _diagonal(self.precision) + 1e-24, -1)
 
     def distribution(self) -> MultivariateNormal:
         center, _, root = self.peak()
-        scale = self.frame.basis @ root.T
-        return MultivariateNormal(self.frame.origin + self.frame.basis @ center, scale @ scale.T)
+        scale = self.frame.basis @ root.mT
+        mean = self.frame.origin + apply(self.frame.basis, center)
+        return MultivariateNormal(mean, scale @ scale.mT)
 
 
 def apply(matrix: Array, vector: Array) -> Array:
-    return jnp.einsum("...ij,...j->...i", matrix, vector)
+    return xp.einsum("...ij,...j->...i", matrix, vector)
 
 
 def _invert_lower(lower: Array) -> Array:
-    identity = jnp.broadcast_to(jnp.eye(lower.shape[-1]), lower.shape)
-    return solve_triangular(lower, identity, lower=True)
+    if on_host():  # Elimination on an upper triangle swaps no rows, and so is a substitution.
+        return inverse(lower.mT).mT
+    identity = xp.broadcast_to(xp.eye(lower.shape[-1]), lower.shape)
+    return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
 
 
 def _log_diagonal(matrix: Array) -> Array:
-    return jnp.log(jnp.abs(jnp.diagonal(matrix, axis1=-2, axis2=-1))).sum(-1)
+    return xp.log(xp.abs(_diagonal(matrix))).sum(-1)
+
+
+def _diagonal(matrix: Array) -> Array:
+    return xp.diagonal(matrix, axis1=-2, axis2=-1)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import special, xp
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.beta_tail import normal_cdf
@@ -29,7 +29,7 @@ class Normal(Parametric):
         self._set(**broadcast_reals(mean=mean, sd=sd))
 
     def _is_valid(self) -> Array:
-        return jnp.isfinite(self.mean) & (self.sd > 0) & (self.sd < jnp.inf)
+        return xp.isfinite(self.mean) & (self.sd > 0) & (self.sd < np.inf)
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         return self.mean[..., None], self.sd[..., None]
@@ -40,10 +40,10 @@ class Normal(Parametric):
         return normal_cdf((x - self.mean[..., None]) / self.sd[..., None])
 
     def _quantile(self, q: Array) -> Array:
-        return self._from_standard(ndtri(q))[0]
+        return self._from_standard(special.ndtri(q))[0]
 
     def _log_prob(self, x: Array) -> Array:
-        return jax.scipy.stats.norm.logpdf(x[..., 0], self.mean, self.sd)
+        return self._term().log_value(xp.moveaxis(x, -1, 0))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         return self._from_standard(jax.random.normal(key, (*shape, *self.batch_shape, 1)))[0]
@@ -52,8 +52,8 @@ class Normal(Parametric):
         return self.mean[..., None] + self.sd[..., None] * z, -(z[..., 0] ** 2) / 2
 
     def _term(self) -> "NormalKernel":
-        precision = jnp.where(self.sd > 0, 1 / self.sd**2, jnp.nan)
-        return NormalKernel(-jnp.log(self.sd) - LOG_2PI / 2, self.mean, precision)
+        precision = xp.where(self.sd > 0, 1 / self.sd**2, np.nan)
+        return NormalKernel(-xp.log(self.sd) - LOG_2PI / 2, self.mean, precision)
 
 
 class NormalKernel(Kernel, Conjugate):
@@ -74,13 +74,13 @@ class NormalKernel(Kernel, Conjugate):
         return True
 
     def is_valid(self) -> Array:
-        return jnp.isfinite(self.mean + self.precision)
+        return xp.isfinite(self.mean + self.precision)
 
     @classmethod
     def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
         precisions = [w * f.precision for w, f in zip(weights, factors, strict=True)]
         precision = sum(precisions[1:], precisions[0])
-        shares = [p / jnp.where(precision > 0, precision, 1.0) for p in precisions]
+        shares = [p / xp.where(precision > 0, precision, 1.0) for p in precisions]
         mean = weighted_sum(shares, [f.mean for f in factors])
         return cls(
             weighted_sum(weights, [f.log_value(mean[None]) for f in factors]), mean, precision
@@ -94,17 +94,24 @@ class NormalKernel(Kernel, Conjugate):
         return log_gap(excess, self.precision * variance) / 2, self.precision * shift**2 / 2
 
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
-        return jnp.add(*self.divergence_parts(other, t, eta))
+        return xp.add(*self.divergence_parts(other, t, eta))
 
-    def variance(self, other: Self, t: Array, eta: Array) -> Array:
-        # Written out, this shares its one division with `divergence`; autodiff makes several.
+    def variance_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The shares of `variance` that come from the variances and from the means."""
         variance = 1 / (eta * self.precision + t * other.precision)
         pace = self.precision * other.precision * variance * (other.mean - self.mean)
-        return ((other.precision - self.precision) * variance) ** 2 / 2 + variance * pace**2
+        return ((other.precision - self.precision) * variance) ** 2 / 2, variance * pace**2
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        return xp.add(*self.variance_parts(other, t, eta))
+
+    def height_at(self, member: Self) -> Array:
+        """The log value at the mode of another kernel."""
+        return self.log_value(member.mean[None])
 
     def log_volume(self) -> Array:
         """The log of the integral, divided by the height at the mode."""
-        return (LOG_2PI - jnp.log(self.precision)) / 2
+        return (LOG_2PI - xp.log(self.precision)) / 2
 
     def log_integral(self) -> Array:
         return self.log_scale + self.log_volume()
@@ -113,4 +120,4 @@ class NormalKernel(Kernel, Conjugate):
         return self.precision > 0
 
     def distribution(self) -> Normal:
-        return Normal(self.mean, jnp.sqrt(1 / self.precision))
+        return Normal(self.mean, xp.sqrt(1 / self.precision))

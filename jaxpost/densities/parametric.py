@@ -5,13 +5,13 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import cond, softmax, xp
 from jaxpost.densities.distribution import Distribution, average
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.batching import is_small, map_batch
 from jaxpost.numerics.quadrature import Rule, fine_rule
 from jaxpost.numerics.staging import Staged
 from jaxpost.numerics.tails import LogConcave
@@ -25,8 +25,11 @@ class Parametric(Distribution):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        shape = jnp.shape(jax.tree.leaves(self)[0])
+        shape = xp.shape(jax.tree.leaves(self)[0])
         return shape[: len(shape) - len(self.layout.shapes[0])]
+
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        return is_small(self.batch_shape, shape)
 
     @property
     def _freedom(self) -> int:
@@ -46,7 +49,7 @@ class Parametric(Distribution):
             event = leaf.shape[len(self.batch_shape) :]
             index = picks.reshape(picks.shape + (1,) * (1 + len(event)))
             leaf = leaf.reshape((1,) * len(shape) + leaf.shape)
-            return jnp.take_along_axis(leaf, index, picks.ndim).squeeze(picks.ndim)
+            return xp.take_along_axis(leaf, index, picks.ndim).squeeze(picks.ndim)
 
         return jax.tree.map(pick, self)._sample_jointly(key, ())
 
@@ -55,7 +58,7 @@ class Parametric(Distribution):
         if self._freedom > 1 or math.prod(self.batch_shape) < _WORTH_A_TRY:
             return self._integrate(fn, fine)[0]
         means, settled = self._integrate(fn, fine.replace(counts=(_FEW_NODES,)))
-        return jax.lax.cond(settled.all(), lambda: means, lambda: self._integrate(fn, fine)[0])
+        return cond(settled.all(), lambda: means, lambda: self._integrate(fn, fine)[0])
 
     def _integrate(self, fn: Staged, rule: Rule) -> tuple[Any, Array]:
         """The means of `fn`, and whether every other node alone gives nearly the same."""
@@ -63,19 +66,19 @@ class Parametric(Distribution):
         def sums(row: Array) -> Any:
             point, on_rim, sign = row[:-2], row[-2], row[-1]
             values = fn(point)
-            sizes = [(jnp.abs(y), y) for y in jax.tree.leaves(hold(values))]
+            sizes = [(xp.abs(y), y) for y in jax.tree.leaves(hold(values))]
             return values, [(size, size * on_rim, y * sign) for size, y in sizes]
 
         def one(member: Parametric) -> tuple[Any, Array]:
             z, log_weights = rule.nodes()
             points, log_density = member._from_standard(z)
-            rows = jnp.column_stack([points, rule.rim(), (-1.0) ** np.arange(rule.count)])
-            means, checks = average(sums, rows, jax.nn.softmax(log_density + log_weights))
+            rows = xp.column_stack([points, rule.rim(), (-1.0) ** np.arange(rule.count)])
+            means, checks = average(sums, rows, softmax(log_density + log_weights))
             # A mean that rests on the farthest nodes does not exist.
-            exists = [jnp.where(far > 0.05 * whole, jnp.nan, 1.0) for whole, far, _ in checks]
-            agree = [(jnp.abs(gap) <= 1e-9 * whole).all() for whole, _, gap in checks]
+            exists = [xp.where(far > 0.05 * whole, np.nan, 1.0) for whole, far, _ in checks]
+            agree = [(xp.abs(gap) <= 1e-9 * whole).all() for whole, _, gap in checks]
             masks = jax.tree.unflatten(jax.tree.structure(means), exists)
-            return jax.tree.map(jnp.multiply, means, masks), jnp.array(agree).all()
+            return jax.tree.map(xp.multiply, means, masks), xp.array(agree).all()
 
         return map_batch(one, [self], [self.batch_shape], rule.count * max(fn.cost, 16))
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import inverse, xp
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal
 from jaxpost.densities.normal import Normal, NormalKernel
@@ -53,14 +54,14 @@ class StudentT(Parametric):
 
     def _inflation(self) -> Array:
         finite = self._dof > 2
-        return jnp.where(finite, self._dof / jnp.where(finite, self._dof - 2, 1.0), jnp.inf)
+        return xp.where(finite, self._dof / xp.where(finite, self._dof - 2, 1.0), np.inf)
 
     def _is_valid(self) -> Array:
         return self.precision._is_valid()
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         center, scale = self.normal._mean_and_sd()
-        return jnp.where(self._dof > 1, center, jnp.nan), scale * jnp.sqrt(self._inflation())
+        return xp.where(self._dof > 1, center, np.nan), scale * xp.sqrt(self._inflation())
 
     def _cov(self) -> Array:
         return self.normal._cov() * self._inflation()[..., None]
@@ -70,17 +71,17 @@ class StudentT(Parametric):
 
     def _cdf(self, x: Array) -> Array:
         center, scale = self.normal._mean_and_sd()
-        return self._line.cdf(2 * jnp.arcsinh((x - center) / scale / jnp.sqrt(self._dof)))
+        return self._line.cdf(2 * xp.arcsinh((x - center) / scale / xp.sqrt(self._dof)))
 
     def _quantile(self, q: Array) -> Array:
         center, scale = self.normal._mean_and_sd()
-        return center + scale * jnp.sqrt(self._dof) * jnp.sinh(self._line.quantile(q) / 2)
+        return center + scale * xp.sqrt(self._dof) * xp.sinh(self._line.quantile(q) / 2)
 
     def _log_prob(self, x: Array) -> Array:
         half, size = self.precision.shape, self.layout.size
         peak = self.normal._log_prob(self.normal._mean_and_sd()[0])
-        constant = log_gamma(half + size / 2) - log_gamma(half) - size / 2 * jnp.log(half)
-        drop = (half + size / 2) * jnp.log1p((peak - self.normal._log_prob(x)) / half)
+        constant = log_gamma(half + size / 2) - log_gamma(half) - size / 2 * xp.log(half)
+        drop = (half + size / 2) * xp.log1p((peak - self.normal._log_prob(x)) / half)
         return peak + constant - drop
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
@@ -89,20 +90,18 @@ class StudentT(Parametric):
     def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
         normal_key, gamma_key = jax.random.split(key)
         center = self.normal._mean_and_sd()[0]
-        sigma = jnp.sqrt(1 / self.precision._sample(gamma_key, shape))
+        sigma = xp.sqrt(1 / self.precision._sample(gamma_key, shape))
         deviation = self.normal._sample(normal_key, shape) - center
-        deviation *= sigma * jnp.sqrt(self.precision._mean_and_sd()[0])
-        return jnp.concatenate([center + deviation, sigma], -1)
+        deviation = deviation * (sigma * xp.sqrt(self.precision._mean_and_sd()[0]))
+        return xp.concatenate([center + deviation, sigma], -1)
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         # Sobol points have the tails of a t with `FINE_DOF`; stretch them over this one's.
         size = z.shape[-1]
-        power = (
-            (size > 3) * jnp.maximum(FINE_DOF / jnp.maximum(hold(self._dof) - 2, 0.5) - 1, 0) / 2
-        )
+        power = (size > 3) * xp.maximum(FINE_DOF / xp.maximum(hold(self._dof) - 2, 0.5) - 1, 0) / 2
         far = (z**2).sum(-1) / (FINE_DOF + 4 * size)
         points = self.normal._from_standard(z * ((1 + far) ** power)[:, None])[0]
-        log_slope = size * power * jnp.log1p(far) + jnp.log1p(2 * power * far / (1 + far))
+        log_slope = size * power * xp.log1p(far) + xp.log1p(2 * power * far / (1 + far))
         return points, self._log_prob(points) + log_slope
 
 
@@ -116,7 +115,7 @@ class NormalGammaKernel(Kernel):
 
     def log_value(self, x: Array) -> Array:
         exponent = self.gaussian.log_value(x[:-1]) / x[-1] ** 2
-        return self.log_scale - self.power * jnp.log(x[-1]) + exponent
+        return self.log_scale - self.power * xp.log(x[-1]) + exponent
 
     @property
     def layout(self) -> Layout:
@@ -124,13 +123,13 @@ class NormalGammaKernel(Kernel):
 
     @property
     def box(self) -> Box:
-        return Box(jnp.append(jnp.full(self.event.size, -jnp.inf), 0.0), jnp.inf)
+        return Box(xp.append(xp.full(self.event.size, -np.inf), 0.0), np.inf)
 
     @property
     def starts(self) -> Array:
         center = self.gaussian.starts[0]
         variance = -2 * self.gaussian.log_value(center) / self.power
-        return jnp.append(center, jnp.where(variance > 0, jnp.sqrt(variance), 1.0))[None]
+        return xp.append(center, xp.where(variance > 0, xp.sqrt(variance), 1.0))[None]
 
     @property
     def smooth(self) -> bool:
@@ -179,13 +178,13 @@ class _NormalGamma(Conjugate):
     def _noise(self) -> Array:
         """What a perfect fit leaves of that, from rounding in the sums and in the origin."""
         form = self.quadratic
-        size = jnp.sum(jnp.linalg.solve(form.frame.basis, form.frame.origin) ** 2)
-        return 1e-14 * jnp.abs(form.height) + 1e-29 * size
+        size = xp.sum((inverse(form.frame.basis) @ form.frame.origin) ** 2)
+        return 1e-14 * xp.abs(form.height) + 1e-29 * size
 
     def _normal(self, variance: Array) -> MultivariateNormal | Normal:
         """The coefficients, given σ²."""
         normal = self.quadratic.distribution()
-        return normal.replace(cov=normal.cov * variance)
+        return normal.replace(cov=normal.cov * variance[..., None, None])
 
     def _precision(self) -> GammaKernel:
         """What is left, as a function of 1/σ², once x is integrated out."""
@@ -196,8 +195,17 @@ class _NormalGamma(Conjugate):
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
         mixed = self.between(other, t, eta)._precision()
         spread, shift = self.quadratic.divergence_parts(other.quadratic, t, eta)
-        precisions = self._precision().divergence(mixed, jnp.ones(()), jnp.zeros(()))
+        precisions = self._precision().divergence(mixed, xp.ones(()), xp.zeros(()))
         return precisions + spread + shift * mixed.shape / mixed.rate
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        # That within each σ, plus that of the mean given σ, which is linear in 1/σ² and its log.
+        mixed = self.between(other, t, eta)
+        precision = mixed._precision()
+        spread, shift = self.quadratic.variance_parts(other.quadratic, t, eta)
+        near, far = (end.quadratic.height_at(mixed.quadratic) for end in (self, other))
+        between = precision.variance_of((other.power - self.power) / 2, far - near)
+        return spread + shift * precision.shape / precision.rate + between
 
     def log_integral(self) -> Array:
         return self._precision().log_integral()
@@ -226,13 +234,13 @@ class _ScalarNormalGamma(_NormalGamma):
         return 1e-29 * self.quadratic.precision * self.quadratic.mean**2
 
     def _normal(self, variance: Array) -> Normal:
-        return Normal(self.quadratic.mean, jnp.sqrt(variance / self.quadratic.precision))
+        return Normal(self.quadratic.mean, xp.sqrt(variance / self.quadratic.precision))
 
 
 def _parabola(kernel: GaussianKernel) -> NormalKernel:
     """A kernel of one coefficient, about its own mode."""
     rows, targets = list(kernel.rows[:, 0]), list(kernel.targets)
     precision = weighted_sum(rows, rows)
-    mean = weighted_sum(rows, targets) / jnp.where(precision > 0, precision, 1.0)
+    mean = weighted_sum(rows, targets) / xp.where(precision > 0, precision, 1.0)
     residuals = list(kernel.targets - kernel.rows[:, 0] * mean)
     return NormalKernel(kernel.log_scale - weighted_sum(residuals, residuals) / 2, mean, precision)

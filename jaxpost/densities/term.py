@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpost.numerics.autodiff import derivative
+from jaxpost.arrays import xp
 from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -30,6 +30,10 @@ class Term(Module, abc.ABC):
     def held_value(self, x: Array) -> Array:
         """`log_value` where no derivative is needed, which may allow a shortcut."""
         return self.log_value(x)
+
+    def pieces(self) -> Sequence["Term"]:
+        """Terms that add up to this one, in shapes that its amount of data does not change."""
+        return [self]
 
     @property
     def layout(self) -> Layout:
@@ -55,13 +59,16 @@ class Term(Module, abc.ABC):
         return None
 
     @property
-    def start_count(self) -> int:
-        """How many modes the user has pointed to."""
-        return 1
+    def shear(self) -> Array | None:
+        """How far the other coordinates fall as the last one rises by 1, if they form a ridge.
+
+        It stays straight when the last one is released from its bounds. See `Coordinates`.
+        """
+        return None
 
     def is_valid(self) -> Array:
         """Whether it is a function at all, integrable or not."""
-        return jnp.array(True)
+        return xp.array(True)
 
     @property
     def smooth(self) -> bool:
@@ -78,7 +85,10 @@ class Term(Module, abc.ABC):
 
 
 class Conjugate(Module, abc.ABC):
-    """A member of an exponential family, in a form in which products are sums."""
+    """A member of an exponential family, in a form in which products are sums.
+
+    Weights may have batch axes, which the results then have too.
+    """
 
     @classmethod
     def product(cls, factors: Sequence[Self], weights: Sequence[Array]) -> Self:
@@ -93,13 +103,9 @@ class Conjugate(Module, abc.ABC):
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
         """KL(`between` ‖ self): the gap between the log-normalizer and its tangent."""
 
+    @abc.abstractmethod
     def variance(self, other: Self, t: Array, eta: Array) -> Array:
         """The curvature of the log-normalizer at `between`, in the direction of `other`."""
-
-        def log_normalizer(step: Array) -> Array:
-            return self.between(other, t + step, eta - step).log_integral()
-
-        return derivative(derivative(log_normalizer))(jnp.zeros(()))
 
     @property
     def cost(self) -> int:
@@ -124,7 +130,7 @@ class Kernel(Term):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.log_scale)
+        return xp.shape(self.log_scale)
 
     @property
     def cost(self) -> int:
@@ -136,7 +142,7 @@ class Kernel(Term):
         return kernels
 
     def is_valid(self) -> Array:
-        return jnp.all(jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(self)]))
+        return xp.all(xp.stack([xp.isfinite(leaf).all() for leaf in jax.tree.leaves(self)]))
 
 
 class Flat(Term):
@@ -145,7 +151,10 @@ class Flat(Term):
     shape: Layout = static(default=SCALAR)
 
     def log_value(self, x: Array) -> Array:
-        return jnp.zeros(())
+        return xp.zeros(())
+
+    def pieces(self) -> Sequence[Term]:
+        return []
 
     @property
     def layout(self) -> Layout:
@@ -162,10 +171,10 @@ class Independent(Term):
     parts: tuple[Term, ...]
 
     def log_value(self, x: Array) -> Array:
-        total, first = jnp.zeros(()), 0
+        total, first = xp.zeros(()), 0
         for part in self.parts:
-            total += part.log_value(x[first : first + part.layout.size])
-            first += part.layout.size
+            total = total + part.log_value(x[first : first + part.layout.size])
+            first = first + part.layout.size
         return total
 
     @property
@@ -176,15 +185,15 @@ class Independent(Term):
     def box(self) -> Box | None:
         if all(part.box is None for part in self.parts):
             return None
-        return jax.tree.map(lambda *xs: jnp.concatenate(xs), *map(box_of, self.parts))
+        return jax.tree.map(lambda *xs: xp.concatenate(xs), *map(box_of, self.parts))
 
     @property
     def starts(self) -> Array:
-        firsts = [jnp.zeros(p.layout.size) if p.starts is None else p.starts[0] for p in self.parts]
-        return jnp.concatenate(firsts)[None]
+        firsts = [xp.zeros(p.layout.size) if p.starts is None else p.starts[0] for p in self.parts]
+        return xp.concatenate(firsts)[None]
 
     def is_valid(self) -> Array:
-        return jnp.all(jnp.stack([part.is_valid() for part in self.parts]))
+        return xp.all(xp.stack([part.is_valid() for part in self.parts]))
 
     @property
     def smooth(self) -> bool:
@@ -193,8 +202,12 @@ class Independent(Term):
 
 def box_of(term: Term) -> Box:
     """The support, with one pair of bounds for each coordinate."""
-    box = Box(-jnp.inf, jnp.inf) if term.box is None else term.box
-    return Box(*(jnp.broadcast_to(jnp.asarray(x, float), (term.layout.size,)) for x in box))
+    box = Box(-np.inf, np.inf) if term.box is None else term.box
+    return Box(*(xp.broadcast_to(xp.asarray(x, float), (term.layout.size,)) for x in box))
+
+
+def shear_of(terms: Sequence[Term]) -> Array | None:
+    return next((term.shear for term in terms if term.shear is not None), None)
 
 
 def weighted_sum(weights: Sequence[Array], values: Sequence[Array]) -> Array:

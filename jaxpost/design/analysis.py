@@ -4,7 +4,6 @@ import abc
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
@@ -12,8 +11,8 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.student import StudentT
 from jaxpost.design.jobs import Job, Values
-from jaxpost.engines.combine import Accuracy, first_effort
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import is_adaptive
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules import Fixed, Rule
 from jaxpost.rules.rule import Studies
@@ -59,10 +58,10 @@ class Analysis(Module, abc.ABC):
     def harder(self, studies: Studies) -> "Analysis | None": ...
 
     def general(self, studies: Studies) -> "General":
-        # The engine bounds errors in the mean, which move a tail area by less than this much more.
-        accuracy = Accuracy(TOLERANCE / 1.5, share=False)
-        effort = first_effort(self.rule.terms(studies), accuracy, final=False)
-        return General(self.rule, self.index, self.wald, effort)
+        # Tail areas are held to the tolerance of η, or beyond six parameters to a tenth of it.
+        tol = TOLERANCE / 1.5 if studies.prior.layout.size <= 6 else 0.005
+        adaptive = is_adaptive(self.rule.terms(studies))
+        return General(self.rule, self.index, self.wald, Accuracy(tol) if adaptive else None)
 
     def _read(self, posterior: Distribution, points: Array) -> tuple[Array, Array]:
         if self.wald:
@@ -80,22 +79,21 @@ class Analysis(Module, abc.ABC):
 class General(Analysis):
     """What `borrow` does."""
 
-    effort: Effort | None
+    accuracy: Accuracy | None
+    """None if there is a closed form."""
 
     @property
     def width(self) -> int:
-        return 1 if self.effort else 256
+        return 1 if self.accuracy else 256
 
     def __call__(self, trial: Simulated, points: Array) -> Finding:
-        choice = self.rule.choose(trial.studies, self.effort)
+        choice = self.rule.choose(trial.studies, self.accuracy or Accuracy())
         radius = isinstance(choice.detail, Solution)
         eta = choice.detail.eta if radius else 1 - choice.a0.mean()
         return Finding(*self._read(choice.posterior, points), choice.a0, eta, choice.status)
 
-    def harder(self, studies: Studies) -> "General | None":
-        size, inaccurate = studies.prior.layout.size, np.array([Status.INACCURATE])
-        effort = self.effort and self.effort.after(size, inaccurate, np.inf)
-        return self.replace(effort=effort) if effort else None
+    def harder(self, studies: Studies) -> None:
+        return None
 
 
 class Analyzed(Job):

@@ -15,6 +15,7 @@ from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import Normal
 from jaxpost.densities.term import Term
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Estimate
 from jaxpost.models.summary import Summary, SummaryModel
@@ -100,7 +101,7 @@ class Arm(Module, abc.ABC):
         return self.model.term(self.summary(outcomes), self.model.describe())
 
     def choose(self, outcomes: Array) -> Choice:
-        return self.rule.choose(self.studies.replace(current=self.term(outcomes)), None)
+        return self.rule.choose(self.studies.replace(current=self.term(outcomes)), Accuracy())
 
     def attempt(self, outcomes: np.ndarray) -> tuple[Posteriors, np.ndarray]:
         """The posteriors, with the rule solved anew for each outcome, and their statuses."""

@@ -1,6 +1,5 @@
 """How η depends on the sizes of the two studies: Section 4 of Bhattacharya (2009)."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,15 @@ from jax.typing import ArrayLike
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
 from jaxpost.design.settings import check_rule, finite
-from jaxpost.engines.combine import Accuracy, refine
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import suits_host
 from jaxpost.engines.family import Line
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import common_shape, entry
+from jaxpost.numerics.boundary import common_shape, host_entry
 from jaxpost.rules import Radius, fraction_by_size
 from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Studies
-from jaxpost.solver.solution import at_fraction, at_radius
+from jaxpost.solver.solution import Solution, at_fraction, at_radius
 from jaxpost.status import raise_on_failure
 
 
@@ -49,18 +48,23 @@ def eta_by_size(
     shapes = check_rule(rule, model, studies)[1]
     common_shape(n_current=sizes[0].shape, n_historical=sizes[1].shape, **shapes)
     ratios = [1.0, sizes[0] / own[0]] + [sizes[1] / own[1]] * len(studies.historical)
-    solve = functools.partial(_solve, rule, studies, np.stack(np.broadcast_arrays(*ratios), -1))
-    found: Any = refine(solve, studies.terms, Accuracy(share=False))
+    found = _solve(rule, studies, np.stack(np.broadcast_arrays(*ratios), -1))
     raise_on_failure(found.status)
     return found.eta
 
 
-@entry
-def _solve(rule: Radius, studies: Studies, ratios: Any, effort: Effort | None) -> tuple[Any, ...]:
+def _suits_host(rule: Radius, studies: Studies, ratios: np.ndarray) -> bool:
+    shapes = [ratios.shape[:-1], *rule.batch_shapes(studies).values()]
+    return suits_host(
+        studies.terms, np.broadcast_shapes(*shapes, *(x.batch_shape for x in studies.terms))
+    )
+
+
+@host_entry(_suits_host)
+def _solve(rule: Radius, studies: Studies, ratios: Any) -> Solution:
     line = Line(*(end * ratios for end in rule.line(studies)))
     at = at_radius if rule.given_as == "r" else at_fraction
-    solution = at(segments(studies, effort, line), rule.value)
-    return solution, solution.status, solution.error
+    return at(segments(studies, Accuracy(), line), rule.value)
 
 
 def papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:

@@ -12,7 +12,7 @@ from jax import Array
 from scipy import special
 
 from jaxpost.numerics.module import static
-from jaxpost.numerics.quadrature import REPLICATES, Sobol
+from jaxpost.numerics.quadrature import PARTS, Sobol
 
 # For each level: the slices, their spacing, and the spheres in a slice's pattern.
 LEVELS = [(15, 0.7, 2), (17, 0.62, 3), (31, 0.42, 5)]
@@ -49,7 +49,7 @@ def slices(size: int, level: int) -> Slices:
     pattern, log_weights = _pattern(size - 1, spheres, dense=level > 0)
     points = np.column_stack([np.tile(_KNEE * np.sinh(v), len(pattern)), pattern.repeat(count, 0)])
     log_weights = np.add.outer(log_weights, np.log(np.cosh(v))).ravel()
-    return Slices(points, log_weights, np.inf, count, spacing)  # type: ignore[arg-type]
+    return Slices(points, log_weights, count, spacing)  # type: ignore[arg-type]
 
 
 def _pattern(size: int, spheres: int, *, dense: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +58,7 @@ def _pattern(size: int, spheres: int, *, dense: bool) -> tuple[np.ndarray, np.nd
     A star of axes has exact moments up to the third. A dense one is near in the fifth too.
     """
     if size == 0:
-        return np.zeros((REPLICATES, 0)), np.zeros(REPLICATES)
+        return np.zeros((PARTS, 0)), np.zeros(PARTS)
     star = np.eye(size)
     if dense and size > 1:
         i, j = np.triu_indices(size, 1)
@@ -66,7 +66,7 @@ def _pattern(size: int, spheres: int, *, dense: bool) -> tuple[np.ndarray, np.nd
         i, j = (k[np.minimum(j - i, size - j + i) <= 3] for k in (i, j))
         star = np.vstack([star[i] + star[j], star[i] - star[j]]) / np.sqrt(2)
     halves, weights = special.roots_genlaguerre(spheres, size / 2 - 1)
-    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(REPLICATES, spheres, size, size)))[0]
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(PARTS, spheres, size, size)))[0]
     points = np.vstack([star, -star]) @ turns * np.sqrt(2 * halves)[:, None, None]
     log_weights = np.broadcast_to((np.log(weights) + halves)[:, None], points.shape[:-1])
     return points.reshape(-1, size), log_weights.ravel()

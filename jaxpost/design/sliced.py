@@ -7,15 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import select
 from jaxpost.densities.term import Term
 from jaxpost.design.analysis import TOLERANCE, Analysis, Finding, General, Simulated, fixed_weights
 from jaxpost.design.slice_rule import LEVELS, Slices, slices
-from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import is_closed_form
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.landscape import Coordinates, Landscape
+from jaxpost.engines.on_rule import OnRule
 from jaxpost.engines.placed import Placed
-from jaxpost.numerics.batching import reshape_batch, take
-from jaxpost.numerics.laplace import LogDensity, Peak, choose
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.laplace import LogDensity, Peak
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.rules import Fixed, Radius, Rule
@@ -66,19 +68,16 @@ class Sliced(Analysis):
     def __call__(self, trial: Simulated, points: Array) -> Finding:
         studies, rule = trial.studies, self.rule
         # Means and sds need only be near enough to show that the nodes cover the posterior.
-        effort, size = Effort(self.nodes, self.level, 1, False, 0.05), studies.prior.layout.size
-        family: Adaptive = _Aligned(
-            jnp.int32(Status.OK),
-            studies.terms,
-            effort,
-            trial.parameters[None, :size],
-            None,
-            self.index,
+        family = _Aligned.of(studies.terms, Accuracy(0.05)).replace(
+            starts=trial.parameters[None, : studies.prior.layout.size],
+            rule=self.nodes,
+            index=self.index,
+            rough=self.level + 1 < len(LEVELS),
         )
         if isinstance(rule, Radius):
             line = rule.line(studies)
             nodes = family.nodes(line.start)
-            family = family if self.follows else family.on(nodes)
+            family = family if self.follows else family.replace(kept=nodes)
             at = at_radius if rule.given_as == "r" else at_fraction
             found = at(family.segment(*line), rule.value)
             weights, eta, status = line.at(found._t, found.eta), found.eta, found.status
@@ -90,7 +89,9 @@ class Sliced(Analysis):
         else:
             weights = fixed_weights(rule, studies)
             nodes, eta, drift = family.nodes(weights), 1 - weights[HISTORY].mean(), jnp.zeros(())
-            status = nodes.status if self.wald else family.on(nodes).measure(weights).status
+            status = (
+                nodes.status if self.wald else family.replace(kept=nodes).measure(weights).status
+            )
         mass, box, peak = nodes.normalize(weights)[1], family.box(weights), take(nodes.peaks, 0)
         released = points if box is None else take(box, self.index).release(points)
         shares = self.nodes.below((released - peak.center[self.index]) / peak.scale[self.index, 0])
@@ -112,22 +113,40 @@ class Sliced(Analysis):
         return Finding(below, estimate, weights[HISTORY], eta, status)
 
 
-class _Aligned(Adaptive):
+class _Aligned(OnRule):
     """Turns the nodes so that their first axis is that of one parameter."""
 
+    kept: Placed | None = None
+    """Nodes that serve all weights."""
     index: int = static(default=0)
+    rough: bool = static(default=False)
 
     @property
     def follows(self) -> bool:
-        return self.shared is None
+        return self.kept is None
 
-    def place(self, weights: Array) -> Placed:
-        peaks, status = self.peaks(weights)
-        peak = _toward_moments(self.released(weights), take(peaks, 0)).aligned(self.index)
-        peaks = reshape_batch(peak, (), (1,))
-        finest = self.effort.level + 1 == len(LEVELS)
-        family = self if finest else self.replace(terms=tuple(map(_Rough, self.terms)))
-        return family.evaluate_at(peaks, self.effort.rule, weights, status)
+    def nodes(self, weights: Array) -> Placed:
+        return super().nodes(weights) if self.kept is None else self.kept.replace(pooled=True)
+
+    def landscape(self, weights: Array) -> Landscape:
+        box, shear = super().landscape(weights).coordinates
+        shear = None if shear is None else shear.at[self.index].set(0.0)
+        return Landscape(self.terms, Coordinates(box, shear))
+
+    def evaluated(self, landscape: Landscape) -> Landscape:
+        terms = tuple(map(_Rough, self.terms)) if self.rough else self.terms
+        return Landscape(terms, landscape.coordinates)
+
+    def peak(self, weights: Array) -> tuple[Peak, Array]:
+        landscape = self.landscape(weights)
+        modes, status = self.modes(landscape, weights)
+
+        def log_density(z: Array) -> Array:
+            coordinates = landscape.coordinates
+            return self.log_kernel(weights, coordinates.parameter(z)) + coordinates.log_slope(z)
+
+        order = np.roll(np.arange(self.layout.size), -self.index)
+        return _toward_moments(log_density, take(modes.peaks, 0)).aligned(order), status
 
 
 def _toward_moments(log_density: LogDensity, peak: Peak) -> Peak:
@@ -135,14 +154,14 @@ def _toward_moments(log_density: LogDensity, peak: Peak) -> Peak:
     size = len(peak.center)
     z = np.vstack([np.eye(size), -np.eye(size)]) * size**0.5
 
-    def step(peak: Peak, _: None) -> tuple[Peak, None]:
+    def step(_: int, peak: Peak) -> Peak:
         slopes = jax.vmap(jax.grad(lambda u: log_density(peak.center + peak.scale @ u)))(z)
         covariance = jnp.linalg.inv(-(z.T @ slopes + slopes.T @ z) / (2 * len(z)))
         shift, root = covariance @ slopes.mean(0), jnp.linalg.cholesky(covariance)
         moved = peak._replace(center=peak.center + peak.scale @ shift, scale=peak.scale @ root)
-        return choose(jnp.isfinite(root).all() & (shift @ shift < size), moved, peak), None
+        return select(jnp.isfinite(root).all() & (shift @ shift < size), moved, peak)
 
-    return jax.lax.scan(step, peak, length=2)[0]
+    return jax.lax.fori_loop(0, 2, step, peak)
 
 
 class _Rough(Term):

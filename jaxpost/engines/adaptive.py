@@ -1,69 +1,92 @@
-"""Adaptive Laplace quadrature: find the modes, whiten by the Hessian, and put nodes there.
+"""The adaptive engine: find the peaks, put nodes around them, and keep the nodes.
 
-The search works in released coordinates z, in which the support is all of R^d. Where the nodes go
-is held constant under differentiation.
+A family that has been asked to `cover` some weights holds one pool of nodes for them all, and
+every answer is a sum over it. Where members are too unlike to share nodes, each question places
+its own. Where the nodes go is held constant under differentiation.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, Self, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.marginals import Curve, Marginals
-from jaxpost.densities.term import Term, box_of
-from jaxpost.engines import surrogate
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Line
-from jaxpost.engines.nodes import evaluate
+from jaxpost.arrays import (
+    cond,
+    each,
+    each_in_use,
+    fold,
+    fori_loop,
+    in_use,
+    on_host,
+    put,
+    xp,
+)
+from jaxpost.densities.spectral import SmoothMarginals
+from jaxpost.densities.term import Term, box_of, shear_of
+from jaxpost.engines.accuracy import Accuracy, Plan
+from jaxpost.engines.anchors import Anchors, choose_anchors
+from jaxpost.engines.chart import Chart, log_share_of_mode
+from jaxpost.engines.family import Demand, Examiner
+from jaxpost.engines.landscape import Coordinates, Landscape
 from jaxpost.engines.numerical import Numerical
-from jaxpost.engines.placed import Placed, metropolis, scatter
+from jaxpost.engines.placed import SLACK, Audit, Placed
+from jaxpost.engines.pool import Atlas, Pool, grow, with_derivatives
+from jaxpost.engines.proposal import Pilot
+from jaxpost.engines.resampling import metropolis, resample
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import reshape_batch, take
+from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.laplace import Peak, climb, distinct, explore, polish
-from jaxpost.numerics.quadrature import Product, Rule, Sobol
+from jaxpost.numerics.laplace import Modes, Peak, Surface, climb, distinct, explore, polish
+from jaxpost.numerics.module import static
 from jaxpost.status import Status, first, unless
 
-# Where shared nodes go along a line: closer together at the end with less data, where it bends.
-_ANCHORS = np.array([0.0, 0.05, 0.14, 0.28, 0.48, 0.72, 1.0])
+T = TypeVar("T")
 
-
-class _Chart(NamedTuple):
-    nodes: Placed
-    weights: Array
-    information: Array
-    """The covariance of the terms, which measures how far other weights are."""
+MOST_MODES = 8
+# Beyond so many problems, a compiled loop repays its compilation.
+MOST_ON_HOST = 128
 
 
 class Adaptive(Numerical):
-    effort: Effort
     starts: Array
-    shared: _Chart | None = None
-    """Nodes at a few anchors. Any weights then use the nearest set, and evaluate no term."""
+    accuracy: Accuracy = static()
+    pool: Pool | None = None
+    served: Array | None = None
+    """Whether the pool serves what was asked for, where a trace leaves that open."""
+    reach: Array | None = None
+    """The last row of a `Demand` with a radius that the pool serves."""
 
     @classmethod
-    def of(cls, terms: Sequence[Term], effort: Effort) -> "Adaptive":
+    def of(cls, terms: Sequence[Term], accuracy: Accuracy) -> Self:
         known = [term.starts for term in terms if term.starts is not None]
         if all(term.smooth for term in terms):  # With one mode, one start is enough.
             known = [starts[:1] for starts in known[:1]]
-        starts = jnp.concatenate(known) if known else jnp.zeros((1, terms[0].layout.size))
+        known = [starts for starts in known if len(starts)]
+        starts = xp.concatenate(known) if known else xp.full((1, terms[0].layout.size), np.nan)
         status = first(*(unless(term.is_valid(), Status.INVALID_DENSITY) for term in terms))
-        return cls(status, tuple(terms), effort, hold(starts))
+        return cls(status, tuple(terms), hold(starts), accuracy)
+
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        return 0 < math.prod(self.batch_shape) <= MOST_ON_HOST and 0 not in shape
+
+    @property
+    def plan(self) -> Plan:
+        return self.accuracy.plan(self.terms)
 
     @property
     def tolerance(self) -> float:
-        return self.effort.tolerance
+        return self.plan.tolerance
 
     @property
     def precision(self) -> float:
-        return self.tolerance / 20
+        return min(self.tolerance, 0.001 * self.plan.leniency) / 20
 
     @property
     def roughness(self) -> float:
-        return 4 * self.tolerance
+        return 40 * self.precision
 
     @property
     def follows(self) -> bool:
@@ -74,227 +97,265 @@ class Adaptive(Numerical):
         return all(term.smooth for term in self.terms)
 
     @property
-    def bounded(self) -> bool:
-        return any(term.bounded for term in self.terms)
-
-    @property
     def has_zeros(self) -> bool:
         return not self.smooth
 
     @property
     def cost(self) -> int:
-        each = self.layout.size + (self.shared is None) * sum(term.cost for term in self.terms)
-        return self.effort.rule.count * self.effort.modes * 4 * each
+        return self.plan.cost
+
+    @property
+    def has_placed_nodes(self) -> bool:
+        return self.pool is not None
+
+    @property
+    def last_served(self) -> Array | None:
+        return self.reach
+
+    def reported(self, error: Array) -> Array:
+        # Three times the 96.5% bound is a 99.99% one. Lucky estimates are the ones that are far
+        # below the tolerance, so those near it need less of a margin.
+        return error if self.plan.is_lattice else xp.clip(self.tolerance, 1.5 * error, 3 * error)
 
     def box(self, weights: Array) -> Box | None:
-        if not self.bounded:
+        if not any(term.bounded for term in self.terms):
             return None
-        lows, highs = (jnp.stack(side) for side in zip(*map(box_of, self.terms), strict=True))
+        lows, highs = (xp.stack(side) for side in zip(*map(box_of, self.terms), strict=True))
         present = weights[:, None] != 0
-        return Box(
-            jnp.where(present, lows, -jnp.inf).max(0), jnp.where(present, highs, jnp.inf).min(0)
-        )
+        return Box(xp.where(present, lows, -np.inf).max(0), xp.where(present, highs, np.inf).min(0))
 
     def escapes(self, weights: Array, within: Array) -> Array:
         return ~_same_box(self.box(weights), self.box(within))
 
-    def anchors(self, line: Line) -> Array:
-        if not self.effort.shared:
-            return super().anchors(line)
-        anchors = _ANCHORS[::3] if self.effort.surrogate else _ANCHORS
-        t = jnp.where(line.start.sum() <= line.end.sum(), anchors, 1 - anchors)
-        return line.at(t, 1 - t)
+    def landscape(self, weights: Array) -> Landscape:
+        box, shear = self.box(weights), shear_of(self.terms)
+        if box is not None and shear is not None:
+            shear = hold(xp.where(xp.isinf(box.low) & xp.isinf(box.high), shear, 0.0))
+        return Landscape(self.terms, Coordinates(box, shear))
 
-    def cover(self, anchors: Array) -> "Adaptive":
-        family, anchors = self, hold(anchors)
-        if not self.smooth:
-            starts, missed = jax.lax.map(hold(self)._explore, anchors)
-            status = first(self.status, unless(~missed.any(), Status.MULTIMODAL))
-            family = self.replace(status=status, starts=starts.reshape(-1, self.layout.size))
-        if not self.effort.shared:
-            return family
+    def kernels(self, weights: Array, x: Array) -> Array:
+        if not on_host():
+            return super().kernels(weights, x)
+        return Landscape(self.terms, Coordinates(None, None)).surface(weights).heights(x)
 
-        def chart(weights: Array) -> _Chart:
-            nodes = _follow(family, weights)
-            mass = hold(nodes.normalize(weights)[1])
-            terms = hold(jnp.where((mass > 0) & jnp.isfinite(nodes.terms), nodes.terms, 0.0))
-            deviations = terms - (terms @ mass)[:, None]
-            return _Chart(nodes, weights, (deviations * mass) @ deviations.T)
+    def afresh(self) -> "Adaptive":
+        return self.replace(pool=None, served=None, reach=None)
 
-        return family.replace(shared=jax.lax.map(chart, anchors))
+    def on_nodes(
+        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
+    ) -> T:
+        def own_nodes() -> T:
+            # The branch that a trace seldom takes is not worth compiling for several lengths.
+            room = self.plan.room if self.pool is None else min(4 * self.plan.first, self.plan.room)
+            return self.afresh()._place(weights, examine or _examine_all, room).use(fn)
 
-    def on(self, nodes: Placed) -> "Adaptive":
-        """The family with these nodes for all weights."""
-        count = len(self.terms)
-        chart = _Chart(nodes, jnp.ones(count), jnp.zeros((count, count)))
-        return self.replace(shared=reshape_batch(chart, (), (1,)))
+        if (pool := self.pool) is None:
+            return own_nodes()
+        return cond(self.served is None or self.served, lambda: pool.use(fn), own_nodes)
 
-    def estimate(self, weights: Array) -> Array:
-        peaks, status = hold(self).peaks(hold(weights))
-        return jnp.where(status == 0, (peaks.height + peaks.log_volume).max(), jnp.nan)
+    def _place(self, weights: Array, examine: Examiner, room: int) -> Pool:
+        """Nodes for one member, with a chart for each of its modes."""
+        family, row, plan = hold(self), hold(weights), self.plan
+        landscape = family.landscape(row)
+        modes, status = family.modes(landscape, row)
 
-    def nodes(self, weights: Array) -> Placed:
-        if self.shared is None:
-            return _follow(self, weights)
-        steps = hold(weights) - self.shared.weights
-        distances = jnp.einsum("ak,akl,al->a", steps, self.shared.information, steps)
-        # A chart that failed says nothing of other weights than its own.
-        usable = (self.shared.nodes.status == 0) & jnp.isfinite(distances)
-        distances = jnp.where(
-            jnp.abs(steps).max(-1) < 1e-200, -1.0, jnp.where(usable, distances, jnp.inf)
+        def fit(index: Array) -> Chart:
+            shares = None if self.smooth else lambda z: log_share_of_mode(modes, index, z)
+            return Chart.fit(landscape, plan, row, take(modes.peaks, index), shares)[0]
+
+        charts = each_in_use(fit, len(modes.peaks.center), modes.used)
+        atlas = Atlas(
+            charts, modes.used, lambda k, nodes: log_share_of_mode(modes, k, nodes.z), status
         )
-        nodes, anchor, _ = take(self.shared, jnp.argmin(distances))
-        fits = (distances.min() < jnp.inf) & _same_box(self.box(hold(weights)), self.box(anchor))
-        return nodes.replace(status=first(unless(fits, Status.INACCURATE), nodes.status))
+        pool = grow(
+            landscape, plan, atlas, lambda nodes: examine(nodes, row), shared=False, room=room
+        )
+        if not plan.is_lattice:
+            assert pool.audit is not None
+            enough = unless(~(pool.audit.shortfall > SLACK), Status.INACCURATE)
+            pool = pool.replace(status=first(pool.status, enough))
+        return pool if on_host() else with_derivatives(pool, self.landscape(weights))
 
-    def released(self, weights: Array, jacobian: bool = True) -> Callable[[Array], Array]:
-        """The log density of z; without the Jacobian, that of x as a function of z."""
-        box = self.box(weights)
-        if box is None:
-            return lambda z: self.log_kernel(weights, z)
+    def cover(self, demand: Demand) -> "Adaptive":
+        demand, family = hold(demand), self.afresh()
+        rows, examine = demand.rows, demand.examine or _examine_all
+        if not self.smooth:
+            ends = rows[:1] if len(rows) == 1 else rows[np.array([0, -1])]
+            starts, missed = each(hold(family)._explore, ends)
+            status = first(self.status, unless(~missed.any(), Status.MULTIMODAL))
+            family = family.replace(status=status, starts=starts.reshape(-1, self.layout.size))
+        if not (self.accuracy.keeps_nodes and demand.keeps_nodes):
+            return family
+        if len(rows) == 1:
+            return family.replace(pool=family._place(rows[0], examine, self.plan.room))
+        # Between two anchors, a lattice could not vouch for a density with kinks or modes.
+        if self.plan.is_lattice and not (self.smooth or demand.insists):
+            return family
+        pool, served, reach = hold(family)._share(demand, examine)
+        reach = xp.where(served, reach, len(rows) - 1) if demand.radius is not None else None
+        if on_host():
+            return family.replace(pool=pool, reach=reach) if served else family
+        pool = with_derivatives(pool, family.landscape(rows.max(0)))
+        certain = demand.insists and self.smooth
+        return family.replace(pool=pool, served=None if certain else served, reach=reach)
 
-        def log_density(z: Array) -> Array:
-            x = box.constrain(z)
-            value = self.log_kernel(weights, x) + jacobian * box.log_slope(z).sum()
-            return jnp.where(box.crowds(x, 0.0).any(), -jnp.inf, value)
+    def _share(self, demand: Demand, examine: Examiner) -> tuple[Any, Array, Array]:
+        """One pool for all the rows, whether it serves them, and the last that it serves."""
+        rows, plan, size = demand.rows, self.plan, self.layout.size
+        landscape = self.landscape(rows.max(0))
 
-        return log_density
+        def fit(weights: Array, nearby: Peak) -> tuple[Chart, Peak, Pilot, Array]:
+            modes, status = self.modes(landscape, weights, nearby)
+            peak = take(modes.peaks, 0)
+            chart, pilot = Chart.fit(landscape, plan, weights, peak)
+            if pilot is None:
+                nodes = chart.evaluate(landscape, plan.rule.block(0))
+                pilot = Pilot(nodes.values, nodes.log_weights)
+            return chart, peak, pilot, first(status, unless(modes.used == 1, Status.MULTIMODAL))
 
-    def _released_starts(self, weights: Array) -> Array:
-        box = self.box(weights)
-        starts = self.starts if box is None else box.release(self.starts)
-        return jnp.where(jnp.isfinite(starts), starts, 0.0)
+        start = Peak(
+            self._released_starts(landscape)[0], xp.eye(size), xp.zeros(()), xp.array(False)
+        )
+        anchors = choose_anchors(demand, start, fit)
+        served = (anchors.status == 0) & _same_box(self.box(rows.min(0)), self.box(rows.max(0)))
+        if not demand.insists:
+            served = served & ~anchors.pending(demand).any() & (anchors.joined | (not demand.whole))
+        reach = xp.minimum(anchors.wanted(demand, 1.5).sum(), len(rows) - 1)
+        if on_host() and not served:
+            return None, served, reach
+        atlas = anchors.atlas(demand)
+        atlas = atlas._replace(status=first(atlas.status, unless(served, Status.INACCURATE)))
+        # A lattice's error swings with the weights, and costs little to lower.
+        margin = 4.0 if plan.is_lattice else 1.0
+        audit = _of_anchors(anchors, demand, examine, margin)
+        pool = grow(landscape, plan, atlas, audit, shared=True, room=plan.room)
+        assert pool.audit is not None
+        return pool, served & (demand.insists | (pool.audit.shortfall <= SLACK * margin)), reach
+
+    def _released_starts(self, landscape: Landscape) -> Array:
+        starts = np.unique(self.starts, axis=0) if on_host() else self.starts
+        released = landscape.coordinates.release(starts)
+        return xp.where(xp.isfinite(released), released, 0.0)
 
     def _explore(self, weights: Array) -> tuple[Array, Array]:
-        log_density, box = self.released(weights), self.box(weights)
-        peaks = explore(log_density, self._released_starts(weights))
-        peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
-        return peaks.center if box is None else box.constrain(peaks.center), missed
+        landscape = self.landscape(weights)
+        surface = landscape.surface(weights)
+        modes = self._distinct(surface, explore(surface, self._released_starts(landscape)))
+        return landscape.coordinates.parameter(modes.peaks.center), modes.missed
 
-    def peaks(self, weights: Array) -> tuple[Peak, Array]:
-        log_density, starts = self.released(weights), self._released_starts(weights)
-        unit, missed = jnp.eye(self.layout.size), jnp.array(False)
-        peaks = jax.lax.map(lambda z: climb(log_density, z, unit, smooth=self.smooth), starts)
-        if not self.smooth:
-            peaks, missed = distinct(log_density, peaks, self.effort.modes, self.tolerance / 100)
-        box = self.box(weights)
+    def _distinct(self, surface: Surface, peaks: Peak) -> Modes:
+        return distinct(surface, peaks, MOST_MODES, self.tolerance / 100)
+
+    def modes(
+        self, landscape: Landscape, weights: Array, nearby: Peak | None = None
+    ) -> tuple[Modes, Array]:
+        """Those of the density of z, and a status."""
+        surface, box = landscape.surface(weights), landscape.coordinates.box
+        if self.smooth and nearby is not None:
+            peaks = climb(surface, nearby.center[None], nearby.scale, smooth=True)
+        else:
+            starts = self._released_starts(landscape)
+            peaks = climb(surface, starts, xp.eye(self.layout.size), smooth=self.smooth)
+        if self.smooth:
+            modes = Modes(peaks, np.array(1), xp.array(False))  # type: ignore[arg-type]
+        else:
+            modes = self._distinct(surface, peaks)
+            modes = modes._replace(peaks=in_use(modes.peaks, modes.used))
         status = first(
-            unless(True if box is None else jnp.all(box.low < box.high), Status.DISJOINT),
-            unless(jnp.isfinite(peaks.height).all(), Status.INVALID_DENSITY),
-            unless(peaks.found.all(), Status.IMPROPER),
-            unless(~missed, Status.MULTIMODAL),
+            unless(True if box is None else xp.all(box.low < box.high), Status.DISJOINT),
+            unless(xp.isfinite(modes.peaks.height).all(), Status.INVALID_DENSITY),
+            unless(modes.peaks.found.all(), Status.IMPROPER),
+            unless(~modes.missed, Status.MULTIMODAL),
         )
-        return jax.vmap(Peak.aligned)(peaks), status
+        return modes, status
 
-    def place(self, weights: Array) -> Placed:
-        peaks, status = hold(self).peaks(weights)
-        rule = self.effort.rule
-        if (
-            isinstance(rule, Sobol)
-            and self.effort.modes == 1
-            and self.effort.level > 0
-            and not self.effort.surrogate
-        ):
-            pilot = hold(self).evaluate_at(peaks, rule.thinned(8), weights, status)
-            peaks = jax.vmap(pilot.match_moments, (0, None))(peaks, weights)
-        return self.evaluate_at(peaks, rule, weights, status)
+    def estimates(self, rows: Array) -> Array:
+        family, rows = hold((self, rows))
+        landscape = family.landscape(rows.max(0))
+        start, unit = family._released_starts(landscape)[0], xp.eye(self.layout.size)
 
-    def evaluate_at(self, peaks: Peak, rule: Rule, weights: Array, status: Array) -> Placed:
+        starts = xp.broadcast_to(start, (len(rows), len(start)))
+        peaks = climb(landscape.surface(rows), starts, unit, smooth=self.smooth)
+        return xp.where(peaks.found, peaks.height + peaks.log_volume, np.nan)
+
+    def marginals(self, weights: Array) -> SmoothMarginals:
         box = self.box(weights)
-        z, log_weights = scatter(peaks, rule)
-        points, rim = z, jnp.tile(rule.rim(), len(peaks.center))
-        if box is not None:
-            points = box.constrain(z)
-            log_weights += box.log_slope(z).sum(-1)
-            log_weights = jnp.where(box.crowds(points, 0.0).any(-1), -jnp.inf, log_weights)
-            rim |= box.crowds(points, 1.0).any(-1)
-        columns = [
-            surrogate.approximate(term, points, z)
-            if self.effort.surrogate and term.cost >= surrogate.MIN_COST
-            else (evaluate(term, points), jnp.zeros(()))
-            for term in self.terms
-        ]
-        values, misfits = map(jnp.stack, zip(*columns, strict=True))
-        if self.effort.surrogate:
-            fits = jnp.all(hold(weights) @ misfits < self.tolerance / 2)
-            status = first(status, unless(fits, Status.INACCURATE))
-        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
-        offset = hold(values[:, jnp.argmin((rule.nodes()[0] ** 2).sum(-1))])
-        offset = jnp.where(jnp.isfinite(offset), offset, 0.0)
-        terms = values - offset[:, None]
-        return Placed(
-            points,
-            log_weights,
-            terms,
-            offset,
-            z,
-            peaks,
-            rule,
-            rim,
-            status,
-            self.tolerance,
-            self.smooth,
+        return self.on_nodes(
+            weights, lambda nodes: nodes.bins.marginals(nodes.normalize(weights)[1], box)
         )
-
-    def marginals(self, weights: Array) -> Marginals:
-        rule, box = self.effort.rule, self.box(weights)
-        if not isinstance(rule, Product):
-            nodes = self.nodes(weights)
-            curves = jax.vmap(Curve.of_scatter, (1, None))(
-                nodes.released, nodes.normalize(weights)[1]
-            )
-            return Marginals(curves, box)
-        # Turn the grid so that each coordinate in turn is its first axis, and refine that axis.
-        first_count = max(rule.counts[0], (513, 193, 65)[self.layout.size - 1])
-        rule = rule.replace(counts=(first_count, *rule.counts[1:]))
-        found, status = hold(self).peaks(hold(weights))
-        knots, widths = rule.axis()
-
-        def curve(index: Array) -> Curve:
-            peaks = jax.vmap(lambda peak: peak.aligned(index))(found)
-            mass = self.evaluate_at(peaks, rule, hold(weights), status).normalize(weights)[1]
-            scale = peaks.scale[:, index, :1]
-            return jax.vmap(Curve.of_trapezoid)(
-                peaks.center[:, index, None] + scale * knots,
-                scale * widths,
-                mass.reshape(len(scale), first_count, -1).sum(-1),
-            ).total()
-
-        return Marginals(jax.lax.map(curve, jnp.arange(self.layout.size)), box)
 
     def laplace(self, weights: Array) -> Peak:
         """The highest peak of the density of z."""
-        return take(hold(self).peaks(hold(weights))[0], 0)
+        family, weights = hold((self, weights))
+        return take(family.modes(family.landscape(weights), weights)[0].peaks, 0)
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
-        peak, box = self.laplace(weights), self.box(weights)
+        peak, landscape = self.laplace(weights), self.landscape(weights)
+        box, shear = coordinates = landscape.coordinates
         if box is not None:
-            log_height = hold(self).released(hold(weights), jacobian=False)
-            peak = climb(log_height, peak.center, peak.scale, smooth=False)
-        mode, covariance = polish(self.released(weights, jacobian=False), peak)
+            fixed, row = hold((self, weights))
+            surface = fixed.landscape(row).surface(row, jacobian=False)
+            peak = take(climb(surface, peak.center[None], peak.scale, smooth=False), 0)
+        mode, covariance = polish(landscape.surface(weights, jacobian=False), peak)
         if box is None:
             return mode, covariance
-        slope = jnp.exp(box.log_slope(mode))
-        return box.constrain(mode), covariance * jnp.outer(slope, slope)
+        slopes = xp.diag(xp.exp(box.log_slope(mode)))
+        slopes = slopes if shear is None else slopes - xp.outer(shear, slopes[-1])
+        return coordinates.parameter(mode), slopes @ covariance @ slopes.T
 
     def sample(self, weights: Array, key: Array, count: int) -> Array:
         if self.layout.size == 1:
-            return self.marginals(weights).quantile(jax.random.uniform(key, (count, 1)))
+            return self.marginals(weights).quantile(xp.asarray(jax.random.uniform(key, (count, 1))))
         family, weights = hold((self, weights))
-        nodes, box = family.nodes(weights), family.box(weights)
         node_key, move_key = jax.random.split(key)
-        z = jax.random.choice(node_key, nodes.released, (count,), p=nodes.normalize(weights)[1])
-        cost = sum(term.cost for term in self.terms)
-        z = metropolis(family.released(weights), z, nodes.peaks, move_key, cost)
-        return z if box is None else box.constrain(z)
+        landscape = family.landscape(weights)
+
+        def draw(nodes: Placed) -> Array:
+            z, peaks = resample(nodes, nodes.normalize(weights)[1], node_key, count)
+            return metropolis(landscape.surface(weights), z, peaks, move_key)
+
+        return landscape.coordinates.parameter(family.on_nodes(weights, draw))
 
 
-@jax.jit
-def _follow(family: Adaptive, weights: Array) -> Placed:
-    return family.place(hold(weights))
+def _examine_all(nodes: Placed, weights: Array) -> Audit:
+    return nodes.examine_all(nodes.normalize(weights)[1])
+
+
+def _of_anchors(
+    anchors: Anchors, demand: Demand, examine: Examiner, margin: float
+) -> Callable[[Placed], Audit]:
+    """Examine the nodes at each anchor, and at the row that they serve least well."""
+    weakest = xp.argmin(xp.where(anchors.wanted(demand), anchors.cover / demand.care, np.inf))
+    indices = put(xp.append(anchors.rows, 0), anchors.used, weakest)
+
+    def audit(nodes: Placed) -> Audit:
+        if demand.mixed:
+            shares = demand.care / demand.care.sum()
+            mass = fold(_add_member(nodes), xp.zeros_like(nodes.log_weights), (shares, demand.rows))
+            found = nodes.examine_all(mass)
+            return found._replace(shortfall=found.shortfall * margin)
+
+        def include(k: Array, worst: Audit) -> Audit:
+            found, care = examine(nodes, demand.rows[indices[k]]), demand.care[indices[k]]
+            found = Audit(found.shortfall * care * margin, found.moment_error * care, found.heavy)
+            return jax.tree.map(xp.maximum, worst, found)
+
+        return fori_loop(
+            0, anchors.used + 1, include, Audit(xp.zeros(()), xp.zeros(()), xp.array(False))
+        )
+
+    return audit
+
+
+def _add_member(nodes: Placed) -> Callable[[Array, tuple[Array, Array]], Array]:
+    def add(mass: Array, member: tuple[Array, Array]) -> Array:
+        share, weights = member
+        return cond(share > 0, lambda: mass + share * nodes.normalize(weights)[1], lambda: mass)
+
+    return add
 
 
 def _same_box(first: Box | None, second: Box | None) -> Array:
     if first is None or second is None:
-        return jnp.array(True)
-    return jnp.all((first.low == second.low) & (first.high == second.high))
+        return xp.array(True)
+    return xp.all((first.low == second.low) & (first.high == second.high))

@@ -1,30 +1,25 @@
 """A mixture of many members of an adaptive family, integrated as the one density that it is."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term
+from jaxpost.arrays import log_sum_exp, xp
+from jaxpost.densities.term import Term, shear_of
 from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Measure
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map
+from jaxpost.engines.pool import VERY_LOW
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 
 
 def blend(
-    effort: Effort, family: Adaptive, weights: Array, probabilities: Array
-) -> tuple[Adaptive, Measure]:
-    """A family whose member at weight 1 is the mixture, and that member's measure."""
-    log_normalizers = blocked_map(family.measure, weights, family.cost).log_normalizer
+    family: Adaptive, weights: Array, probabilities: Array, log_normalizers: Array
+) -> Adaptive:
+    """A family whose member at weight 1 is the mixture. It keeps the nodes of its components."""
     present = probabilities > 0
-    log_shares = jnp.log(jnp.where(present, probabilities, 1.0)) - log_normalizers
-    term = _Blend(family.replace(shared=None), weights, jnp.where(present, log_shares, -jnp.inf))
-    blended = Adaptive(family.status, (term,), effort.replace(shared=True), hold(family.starts))
-    blended = blended.cover(jnp.ones((1, 1)))
-    return blended, blended.measure(jnp.ones(1))
+    log_shares = xp.log(xp.where(present, probabilities, 1.0)) - log_normalizers
+    term = _Blend(family.afresh(), weights, xp.where(present, log_shares, -np.inf))
+    pool = family.pool and family.pool.of_one_term(term.of_values, len(weights))
+    return family.replace(terms=(term,), pool=pool)
 
 
 class _Blend(Term):
@@ -33,8 +28,16 @@ class _Blend(Term):
     log_shares: Array
 
     def log_value(self, x: Array) -> Array:
-        values = jnp.stack([term.log_value(x) for term in self.family.terms])
-        return jax.nn.logsumexp(self.weights @ values + self.log_shares)
+        return self.of_values(xp.stack([term.log_value(x) for term in self.family.terms]))
+
+    def of_values(self, values: Array) -> Array:
+        """From the values of the components' terms, on the last axis."""
+        total = log_sum_exp(xp.maximum(values, VERY_LOW) @ self.weights.T + self.log_shares)
+        return total if self.smooth else xp.where(xp.isfinite(values).all(-1), total, -np.inf)
+
+    @property
+    def shear(self) -> Array | None:
+        return shear_of(self.family.terms)
 
     @property
     def layout(self) -> Layout:
@@ -42,11 +45,11 @@ class _Blend(Term):
 
     @property
     def bounded(self) -> bool:
-        return self.family.bounded
+        return any(term.bounded for term in self.family.terms)
 
     @property
     def box(self) -> Box | None:
-        return self.family.box(jnp.ones(len(self.family.terms)))
+        return self.family.box(xp.ones(len(self.family.terms)))
 
     @property
     def smooth(self) -> bool:

@@ -1,26 +1,37 @@
 """Exponential families, where the log-normalizer is a formula."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.engines.family import Ends, Family, Line, Measure, Probe, Segment
 from jaxpost.engines.members import Members
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, pad_batch, sweep, take
+from jaxpost.numerics.autodiff import hold, value_and_slope
+from jaxpost.numerics.batching import Shape, blocked_map, is_small, pad_batch, sweep, take
+from jaxpost.numerics.boundary import Values
 from jaxpost.status import Status, first, unless
 
 # In units of cost: about 300 MB of covariances.
 _MOST_HELD = 3 * 10**8
+_MOST_ON_HOST = 8
+
+
+def formulas_suit_host(problems: Shape, members: Shape, cost: int) -> bool:
+    """The host takes one problem at a time, and all of its members at once."""
+    held = math.prod(np.broadcast_shapes(problems, members)) * cost
+    return math.prod(problems) <= _MOST_ON_HOST and is_small(problems, members) and held < 2**24
 
 
 class ClosedForm(Family):
     factors: tuple[Conjugate, ...]
+    wide = True
 
     @classmethod
     def of(cls, kernels: Sequence[Kernel]) -> "ClosedForm":
@@ -31,20 +42,47 @@ class ClosedForm(Family):
     def cost(self) -> int:
         return self.factors[0].cost
 
+    def _suits_host(self, shape: Shape = ()) -> bool:
+        return formulas_suit_host(self.batch_shape, shape, self.cost)
+
     def member(self, weights: Array) -> Conjugate:
-        return self.factors[0].product(self.factors, list(weights))
+        return self.factors[0].product(self.factors, list(xp.moveaxis(weights, -1, 0)))
 
     def measure(self, weights: Array, *, moments: bool = True) -> Measure:
         member = self.member(weights)
         status = first(self.status, unless(member.is_proper(), Status.IMPROPER))
-        return Measure(member.log_integral(), jnp.zeros(()), status)
+        return Measure(member.log_integral(), xp.zeros(()), status)
 
-    def segment(self, center: Array, target: Array) -> "ClosedSegment":
+    def moments_of_terms(self, weights: Array) -> tuple[Measure, Array, Array]:
+        here, steps = self.member(weights), xp.eye(len(weights))
+
+        def variances(steps: Array) -> Array:
+            def variance(step: Array) -> Array:
+                return here.variance(self.member(weights + step), xp.zeros(()), xp.ones(()))
+
+            return blocked_map(variance, steps, self.cost, wide=True)
+
+        # In steps that move the density by about an sd, differences lose few digits.
+        sds = xp.sqrt(variances(steps))
+        sds = xp.where(sds > 1e-100, sds, 1.0)
+        steps = steps / sds
+        sums = variances((steps[:, None] + steps).reshape(-1, len(steps))).reshape(steps.shape)
+        covariance = (sums - (xp.diag(sums)[:, None] + xp.diag(sums)) / 4) / 2
+
+        def moved(u: Array) -> Array:
+            return self.measures(weights + u[:, None] * steps).log_normalizer
+
+        means = value_and_slope(moved, xp.zeros(len(steps)))[1] * sds
+        return self.measure(weights), means, covariance * xp.outer(sds, sds)
+
+    def segment(
+        self, center: Array, target: Array, radius: Values | None = np.inf
+    ) -> "ClosedSegment":
         return ClosedSegment.of(self.member(center), self.member(target), self.status)
 
     def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
         def members(family: ClosedForm, weights: Array) -> Distribution:
-            return jax.vmap(lambda w: family.member(w).distribution())(weights)
+            return blocked_map(lambda w: family.member(w).distribution(), weights, 0, wide=True)
 
         return sweep(members, self, self.batch_shape, weights, weights.shape[:-1])
 
@@ -52,32 +90,36 @@ class ClosedForm(Family):
 class ClosedSegment(Segment):
     center: Conjugate
     target: Conjugate
+    wide = True
 
     @classmethod
     def of(cls, center: Conjugate, target: Conjugate, status: Array) -> "ClosedSegment":
-        zero, one = jnp.zeros(()), jnp.ones(())
+        zero, one = xp.zeros(()), xp.ones(())
         status = first(status, unless(center.is_proper() & target.is_proper(), Status.IMPROPER))
         r_star = center.divergence(target, one, zero)
-        r_star = jnp.where(r_star < 1e-28, 0.0, r_star)
+        r_star = xp.where(r_star < 1e-28, 0.0, r_star)
         near, far = (hold(center).variance(hold(target), t, 1 - t) for t in (zero, one))
-        ends = Ends(zero, r_star, r_star, near, far, status, status, zero, zero)
+        ends = Ends(zero, r_star, r_star, near, far, status, status, zero)
         return cls(ends, center, target)
 
     @property
     def cost(self) -> int:
         return self.center.cost
 
+    def _suits_host(self, shape: Shape = ()) -> bool:
+        return formulas_suit_host(self.batch_shape, shape, self.cost)
+
     def probe(self, t: Array, eta: Array) -> Probe:
         divergence = self.center.divergence(self.target, t, eta)
         variance = hold(self.center).variance(*hold((self.target, t, eta)))
-        return Probe(divergence, variance, jnp.zeros(()), jnp.int32(Status.OK))
+        return Probe(divergence, variance, xp.zeros(()), xp.int32(Status.OK))
 
     def objective(self, t: Array, eta: Array) -> Array:
         return self.target.divergence(self.center, eta, t)
 
     def overlap(self, t: Array, eta: Array) -> Measure:
         value = -eta * self.probe(t, eta).divergence - t * self.objective(t, eta)
-        return Measure(value, jnp.zeros(()), self.ends.status)
+        return Measure(value, xp.zeros(()), self.ends.status)
 
     def posterior(self, t: Array, eta: Array) -> Distribution:
         if t.size * self.cost > _MOST_HELD:
@@ -93,7 +135,10 @@ class ClosedSegment(Segment):
         def members(segment: ClosedSegment, points: tuple[Array, Array]) -> Any:
             center, target = segment.center, segment.target
             return blocked_map(
-                lambda point: fn(center.between(target, *point).distribution()), points, self.cost
+                lambda point: fn(center.between(target, *point).distribution()),
+                points,
+                self.cost,
+                wide=True,
             )
 
-        return sweep(members, self, self.batch_shape, (t, eta), jnp.shape(t), self.cost)
+        return sweep(members, self, self.batch_shape, (t, eta), xp.shape(t), self.cost)

@@ -1,18 +1,28 @@
 """The interface that every engine implements."""
 
 import abc
-from typing import NamedTuple, Self
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
+from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.boundary import Values
-from jaxpost.numerics.module import Module
+from jaxpost.numerics.module import Module, static
 from jaxpost.status import Status
 
 # Up to this many points, evaluating each is cheaper than building a table.
 TABLE_FROM = 24
+_MOST_ROWS = 128
+ALONG = np.concatenate([[0], 1 / (1 + np.exp(-1.2 * np.sinh(np.linspace(-3.3, 3.3, 94)))), [1]])
+"""The points that stand for a whole line. A density may change as much in each decade of t."""
+
+Examiner = Callable[[Any, Array], Any]
+"""From adaptive nodes and weights to an `Audit`."""
 
 
 class Measure(NamedTuple):
@@ -49,7 +59,6 @@ class Ends(NamedTuple):
     status: Array
     far_status: Array
     """Whether the target's end is known. Small radii may have an answer when it is not."""
-    error: Array
     doubt: Array
     """How far η may be above 0 where the radius is `r_min + span`."""
 
@@ -63,10 +72,48 @@ class Line(NamedTuple):
     def at(self, t: Values, eta: Values) -> Array:
         mixed = eta[..., None] * self.start + t[..., None] * self.end
         # A term that counts at one end keeps its support all along the line.
-        return mixed + jnp.where((self.start != 0) | (self.end != 0), 1e-300, 0.0)
+        return mixed + xp.where((self.start != 0) | (self.end != 0), 1e-300, 0.0)
+
+
+class Demand(Module):
+    """The members of a family that are about to be asked for."""
+
+    rows: Array
+    """Their weights."""
+    care: Array
+    """How much each one's errors count, from 0 to 1."""
+    radius: Values | None = None
+    """Rows past this divergence from the first will not be needed."""
+    whole: bool = static(default=False)
+    """Whether all that lies between consecutive rows is needed too."""
+    insists: bool = static(default=False)
+    """Whether they are too many for nodes of their own, however poorly shared ones serve."""
+    mixed: bool = static(default=False)
+    """Whether only their mixture matters, with `care` as its probabilities."""
+    keeps_nodes: bool = static(default=True)
+    """False if each is asked for only once, and so only the search for modes is worth sharing."""
+    examine: Examiner | None = static(default=None)
+    """What must be accurate, if it is not the posterior's summaries."""
+
+    @classmethod
+    def of(cls, rows: Array, care: Array | None = None, **options: Any) -> "Demand":
+        """Of very many rows, a sample stands for all."""
+        care = xp.ones(len(rows)) if care is None else care / care.max()
+        if len(rows) > _MOST_ROWS:
+            spread = np.linspace(0, 1, _MOST_ROWS) * ((care > 0).sum() - 1)
+            chosen = xp.argsort(-care, stable=True)[spread.astype(int)]
+            rows, care = rows[chosen], care[chosen]
+        return cls(rows, care, **options)
 
 
 class Engine(Module):
+    wide: ClassVar[bool] = False
+    """Whether methods take many weights or points at once, along leading axes."""
+
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        """Whether NumPy should answer an eager question with this batch shape."""
+        return False
+
     @property
     def cost(self) -> int:
         """About how many numbers one evaluation makes; 0 if too few to be worth a table."""
@@ -80,7 +127,7 @@ class Engine(Module):
     @property
     def tolerance(self) -> float:
         """The largest error that is not a failure."""
-        return jnp.inf
+        return np.inf
 
     @property
     def follows(self) -> bool:
@@ -98,10 +145,19 @@ class Segment(Engine, abc.ABC):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.ends.status)
+        return xp.shape(self.ends.status)
 
     @abc.abstractmethod
     def probe(self, t: Array, eta: Array) -> Probe: ...
+
+    @property
+    def reach(self) -> Array:
+        """The t up to which it was made ready. Beyond, it is not accurate."""
+        return xp.ones(())
+
+    def completed(self) -> "Segment":
+        """The segment with its far end known, even if that is out of `reach`."""
+        return self
 
     def sketch(self) -> "Segment | None":
         """A segment whose `probe` is much cheaper, and usually near enough for a first guess."""
@@ -131,27 +187,32 @@ class Family(Engine, abc.ABC):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.status)
+        return xp.shape(self.status)
 
-    def anchors(self, line: Line) -> Array:
-        """The weights to `cover` for a whole line."""
-        return line.at(jnp.array([0.0, 1.0]), jnp.array([1.0, 0.0]))
-
-    def cover(self, anchors: Array) -> Self:
-        """Get ready for weights near and between the rows of `anchors`."""
+    def cover(self, demand: Demand) -> Self:
+        """Get ready for these members."""
         return self
 
     @abc.abstractmethod
     def measure(self, weights: Array, *, moments: bool = True) -> Measure:
         """Without `moments`, the error and the status are those of the log-normalizer alone."""
 
-    def estimate(self, weights: Array) -> Array:
-        """The log-normalizer up to a constant, quickly and roughly. NaN if it is infinite."""
-        measure = self.measure(weights, moments=False)
-        return jnp.where(measure.status == Status.IMPROPER, jnp.nan, measure.log_normalizer)
+    def measures(self, rows: Array, *, moments: bool = True) -> Measure:
+        measure = functools.partial(self.measure, moments=moments)
+        return blocked_map(measure, rows, self.cost, wide=self.wide)
+
+    def estimates(self, rows: Array) -> Array:
+        """Log-normalizers up to one constant, quickly and roughly. NaN where they are infinite."""
+        value, _, status = self.measures(rows, moments=False)
+        return xp.where(status == Status.IMPROPER, np.nan, value)
 
     @abc.abstractmethod
-    def segment(self, center: Array, target: Array) -> Segment: ...
+    def moments_of_terms(self, weights: Array) -> tuple[Measure, Array, Array]:
+        """The log-normalizer, its gradient and its Hessian, for a search."""
+
+    @abc.abstractmethod
+    def segment(self, center: Array, target: Array, radius: Values | None = np.inf) -> Segment:
+        """It is made ready for points up to `radius`, or if that is None for its ends alone."""
 
     @abc.abstractmethod
     def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:

@@ -2,22 +2,26 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import blank, cond, each, traced_once, xp
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.family import Ends, Line, Measure, Probe, Segment
+from jaxpost.engines.family import ALONG, Demand, Ends, Line, Measure, Probe, Segment
 from jaxpost.engines.nodes import Nodes
+from jaxpost.engines.placed import SLACK
 from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import take
+from jaxpost.numerics.batching import blocked_map, map_batch, take
+from jaxpost.numerics.boundary import Values
 from jaxpost.status import Status, first, unless
 
 if TYPE_CHECKING:
     from jaxpost.engines.numerical import Numerical
+
+T = TypeVar("T")
 
 _CANCELLED = 0.01
 
@@ -34,33 +38,54 @@ class _Slice(NamedTuple):
     """T less its mean, at each node."""
 
     @classmethod
-    def of(cls, family: "Numerical", weights: Array, line: Line) -> "_Slice":
-        nodes, direction = family.nodes(weights), line.end - line.start
-        (level, mass), (mean, _) = jax.jvp(nodes.normalize, (weights,), (direction,))
-        deviation = jnp.clip(nodes.statistic(direction) - mean, -1e100, 1e100)
+    def of(cls, nodes: Nodes, weights: Array, line: Line) -> "_Slice":
+        (level, mass), statistic = nodes.normalize(weights), nodes.statistic(line.end - line.start)
+        mean = mass @ statistic
+        deviation = xp.clip(statistic - mean, -1e100, 1e100)
         return cls(nodes, level, mass, mean, deviation)
 
     @property
     def variance(self) -> Array:
-        return (self.mass * self.deviation**2).sum()
+        return self.mass @ self.deviation**2
 
     def is_infinite(self) -> Array:
         return self.nodes.diverges(self.mass * self.deviation) & (self.variance > 1e-6)
 
     def gaps(self, step: Array | float) -> Array:
         """Positive terms whose sum is expm1 of the KL to the member that lies `step` back."""
-        log_ratio = jnp.minimum(-step * self.deviation, 700.0)
-        return self.mass * (jnp.expm1(log_ratio) - log_ratio)
+        log_ratio = xp.minimum(-step * self.deviation, 700.0)
+        return self.mass * (xp.expm1(log_ratio) - log_ratio)
 
     def local(self, step: Array | float) -> Array:
         """That KL, from these nodes alone."""
-        return jnp.log1p(self.gaps(step).sum())
+        return xp.log1p(self.gaps(step).sum())
 
     def errors(self, step: Array | float) -> tuple[Array, Array]:
         """Those of `local`, and of this member's part in `step` K′ - K."""
-        influence = self.mass * (step * self.deviation - 1)
-        of_local = influence + (self.gaps(step) - influence) * jnp.exp(-self.local(step))
+        influence, gaps = self.mass * (step * self.deviation - 1), self.gaps(step)
+        of_local = influence + (gaps - influence) / (1 + gaps.sum())
         return self.nodes.error(hold(of_local)), self.nodes.error(hold(influence))
+
+
+def _examine_point(line: Line, nodes: Any, weights: Array) -> Any:
+    """An `Examiner` for the posterior at a point of the line, and for the η of its divergence."""
+    here, direction = _Slice.of(nodes, weights, line), line.end - line.start
+    t = (weights - line.start) @ direction / xp.maximum(direction @ direction, 1e-300)
+    of_local, own = here.errors(t)
+    error = of_local if nodes.shared else xp.where(here.local(t) < 0.5, of_local, 2 * own)
+    shortfall = error / xp.maximum(t * here.variance, 1e-14) / nodes.plan.tolerance
+    settled = (t < 1e-100) | here.is_infinite()
+    return nodes.examine_all(here.mass).needing(xp.where(settled, 0.0, shortfall))
+
+
+def _examine_end(line: Line, nodes: Any, weights: Array) -> Any:
+    """For the log-normalizer, which every divergence rests on, and for r*."""
+    here = _Slice.of(nodes, weights, line)
+    audit, error = nodes.examine_total(here.mass), nodes.error(here.mass * here.deviation)
+    of_mean = error / xp.maximum(xp.sqrt(here.variance), 1.0) / (2 * nodes.plan.tolerance)
+    return audit.needing(
+        xp.maximum(2 * audit.shortfall, xp.where(here.is_infinite(), 0.0, of_mean))
+    )
 
 
 class _End(NamedTuple):
@@ -87,8 +112,14 @@ class _Survey(NamedTuple):
     span_errors: tuple[Array, Array]
 
     @classmethod
-    def of(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
-        here = _Slice.of(family, weights, line)
+    def at(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
+        examine = functools.partial(_examine_end, hold(line))
+        return family.on_nodes(
+            weights, lambda nodes: cls.of(_Slice.of(nodes, weights, line), weights), examine
+        )
+
+    @classmethod
+    def of(cls, here: _Slice, weights: Array) -> "_Survey":
         nodes, mass, deviation = hold((here.nodes, here.mass, here.deviation))
         error, infinite = nodes.error(mass), here.is_infinite()
         return cls(
@@ -98,7 +129,7 @@ class _Survey(NamedTuple):
             nodes.judge(here.level, mass, error / 2),
             here.level + weights @ nodes.offset,
             here.mean,
-            jnp.where(infinite, 0.0, nodes.error(mass * deviation)),
+            xp.where(infinite, 0.0, nodes.error(mass * deviation)),
             here.variance,
             infinite,
             None if nodes.exact else here.local(1.0),
@@ -106,21 +137,29 @@ class _Survey(NamedTuple):
         )
 
 
+_survey = traced_once(_Survey.at)
+
+
 def _survey_ends(family: "Numerical", line: Line, rows: Array) -> list[_Survey]:
     """The center and the target on their common support, and then each on its own."""
-    survey = jax.jit(_Survey.of)
-    if (alike := family.supports_are_alike()) is None:
-        surveys = jax.lax.map(functools.partial(survey, family, line), rows)
-    else:
-        shapes = survey.eval_shape(family, line, rows[0])
-        blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        repeat = alike & (np.arange(4) >= 2)
-        surveys = jax.lax.map(
-            lambda row: jax.lax.cond(row[0], lambda: blank, lambda: survey(family, line, row[1])),
+    alike = family.supports_are_alike()
+
+    def surveys_at(family: "Numerical", rows: Array) -> _Survey:
+        return each(functools.partial(_survey, family, line), rows)
+
+    if alike is not None:
+        blank_survey, repeat = blank(_survey, family, line, rows[0]), alike & (np.arange(4) >= 2)
+        surveys = each(
+            lambda row: cond(row[0], lambda: blank_survey, lambda: _survey(family, line, row[1])),
             (repeat, rows),
         )
         surveys = take(surveys, np.arange(4) - 2 * repeat)
-    whole, beyond = jax.vmap(family.whole)(rows, surveys.whole)
+    elif len(rows) > 2 and family.has_placed_nodes:  # They lie on the common support.
+        both = surveys_at(family, rows[:2]), surveys_at(family.afresh(), rows[2:])
+        surveys = jax.tree.map(lambda *xs: xp.concatenate(xs), *both)
+    else:
+        surveys = surveys_at(family, rows)
+    whole, beyond = blocked_map(lambda pair: family.whole(*pair), (rows, surveys.whole), 0)
     surveys = surveys._replace(whole=whole, status=first(beyond, surveys.status))
     return [take(surveys, row) for row in (0, 1, -2, -1)]
 
@@ -134,11 +173,23 @@ class NodeSegment(Segment):
     """-log g(support of h)."""
 
     @classmethod
-    def of(cls, family: "Numerical", center: Array, target: Array) -> "NodeSegment":
-        line = Line(center, target)
+    def up_to(cls, family: "Numerical", line: Line, radius: Values | None) -> "NodeSegment":
+        """See `Family.segment`."""
+        examine = functools.partial(_examine_point, hold(line))
+        demand = Demand.of(line.at(ALONG, 1 - ALONG), whole=True, examine=examine)
+        if radius is None:
+            demand = demand.replace(keeps_nodes=False)
+        elif not family.has_zeros:
+            # More of the same likelihoods cannot make the target improper, so it need not be seen.
+            demand = demand.replace(radius=xp.where(xp.all(line.end >= line.start), radius, np.inf))
+        return cls.of(family.cover(demand), line)
+
+    @classmethod
+    def of(cls, family: "Numerical", line: Line) -> "NodeSegment":
+        center, target = line
         rows = line.at(np.array([0.0, 1.0]), np.array([1.0, 0.0]))
         if family.has_zeros:  # Then each end is needed on its own support as well.
-            rows = jnp.concatenate([rows, jnp.stack(line)])
+            rows = xp.concatenate([rows, xp.stack(line)])
         h, g, own_h, own_g = _survey_ends(family, line, rows)
         near = _End(h.level, center @ h.offset, h.error)
         far = _End(g.level, target @ g.offset, g.error)
@@ -146,32 +197,33 @@ class NodeSegment(Segment):
 
         direct = g.mean - g.level + h.level + (near.offset - center @ g.offset)
         if (local := g.local_span) is None:
-            local = _if_cancelled(direct, lambda: _Slice.of(family, rows[1], line).local(1.0))
+            local = _if_cancelled(
+                direct,
+                lambda: family.on_nodes(rows[1], lambda x: _Slice.of(x, rows[1], line).local(1.0)),
+            )
         agree = _agree(local, direct, family.follows * (h.error + g.error), near.offset)
-        span = jnp.where(agree, local, direct)
-        span = jnp.where(g.infinite, jnp.inf, jnp.where(span < 1e-24, 0.0, span))
+        span = xp.where(agree, local, direct)
+        span = xp.where(g.infinite, np.inf, xp.where(span < 1e-24, 0.0, span))
         escapes = family.has_zeros and (lost > 0) | hold(family).escapes(*hold((target, rows[0])))
 
         # r* is allowed five times an η's error, and a relative one once it is above 1.
-        far_error = (g.mean_error + g.error + h.error) / jnp.maximum(hold(span), 1.0) / 5
-        accurate = unless(~(far_error > family.tolerance), Status.INACCURATE)
+        far_error = (g.mean_error + g.error + h.error) / xp.maximum(hold(span), 1.0) / 5
+        accurate = ~(far_error > SLACK * family.tolerance) & (_reach(family) == 1)
+        accurate = unless(accurate, Status.INACCURATE)
         far_status = first(own_g.status, g.status, accurate)
         status = first(
             family.status,
             own_h.status,
             _unless_imprecise(own_g.status),
             # Both are sound alone, so a product that is nowhere finite has no support.
-            jnp.where(h.status == Status.INVALID_DENSITY, Status.DISJOINT, h.status),
+            xp.where(h.status == Status.INVALID_DENSITY, Status.DISJOINT, h.status),
             _unless_imprecise(far_status),
         )
-        r_star, error = (
-            jnp.where(escapes, jnp.inf, r_min + span),
-            jnp.maximum(far_error, h.error / 2),
-        )
+        r_star = xp.where(escapes, np.inf, r_min + span)
         of_local, of_direct = g.span_errors
-        span_error = jnp.where(agree | (not family.follows), of_local, of_direct + h.error)
-        doubt = family.nodes(rows[1]).reported(span_error / hold(jnp.maximum(g.variance, 1e-14)))
-        ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, error, doubt)
+        span_error = xp.where(agree | (not family.follows), of_local, of_direct + h.error)
+        doubt = family.reported(span_error / hold(xp.maximum(g.variance, 1e-14)))
+        ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, doubt)
         return cls(ends, family, line, near, far, lost)
 
     @property
@@ -186,12 +238,33 @@ class NodeSegment(Segment):
     def follows(self) -> bool:
         return self.family.follows
 
+    @property
+    def reach(self) -> Array:
+        return _reach(self.family)
+
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        return self.family._suits_host(shape)
+
+    def completed(self) -> "NodeSegment":
+        if self.family.last_served is None:
+            return self
+
+        def far_end(segment: NodeSegment) -> tuple[Ends, _End]:
+            def anew() -> tuple[Ends, _End]:
+                whole = NodeSegment.of(segment.family.afresh(), segment.line)
+                return whole.ends, whole.far
+
+            return cond(segment.reach == 1, lambda: (segment.ends, segment.far), anew)
+
+        ends, far = map_batch(far_end, [self], [self.batch_shape])
+        return self.replace(ends=ends, far=far)
+
     def sketch(self) -> Segment | None:
         family = self.family.sketch()
         return None if family is None else self.replace(family=family)
 
     def _divergence(
-        self, here: _Slice, step: Array, weights: Array, end: _End
+        self, here: _Slice, step: Array, weights: Array, end: _End, *, same_nodes: bool
     ) -> tuple[Array, Array]:
         """KL from a member to the end at `weights`, which lies `step` back, and its error.
 
@@ -201,38 +274,55 @@ class NodeSegment(Segment):
         direct = step * here.mean - here.level + end.level + (end.offset - weights @ nodes.offset)
         if nodes.exact:
             local = _if_cancelled(direct, lambda: here.local(step))
-            return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), jnp.zeros(())
+            return xp.where(_agree(local, direct, 0.0, end.offset), local, direct), xp.zeros(())
         local, (error, own_error) = here.local(step), here.errors(step)
-        if not self.follows:
-            return jnp.where(_agree(local, direct, 0.0, end.offset), local, direct), hold(error)
-        direct_error = jnp.hypot(own_error, end.error)
+        if same_nodes:
+            return xp.where(_agree(local, direct, 0.0, end.offset), local, direct), hold(error)
+        direct_error = xp.hypot(own_error, end.error)
         is_local = _agree(local, direct, direct_error + error, end.offset)
-        is_local &= error <= direct_error + 1e-13
-        return jnp.where(is_local, local, direct), hold(jnp.where(is_local, error, direct_error))
+        is_local = is_local & (error <= direct_error + 1e-13)
+        return xp.where(is_local, local, direct), hold(xp.where(is_local, error, direct_error))
 
     def probe(self, t: Array, eta: Array) -> Probe:
-        here = _Slice.of(self.family, self.line.at(t, eta), self.line)
-        divergence, error = self._divergence(here, t, self.line.start, self.near)
+        return self._at(t, eta, functools.partial(self._probe, t, eta))
+
+    def _at(self, t: Array, eta: Array, fn: Callable[[_Slice], T]) -> T:
+        weights, examine = self.line.at(t, eta), functools.partial(_examine_point, hold(self.line))
+        return self.family.on_nodes(
+            weights, lambda x: fn(_Slice.of(x, weights, self.line)), examine
+        )
+
+    def _probe(self, t: Array, eta: Array, here: _Slice) -> Probe:
+        same_nodes = here.nodes.shared
+        divergence, error = self._divergence(
+            here, t, self.line.start, self.near, same_nodes=same_nodes
+        )
         nodes, mass, variance = hold((here.nodes, here.mass, here.variance))
-        infinite = (eta == 0) & jnp.isinf(self.ends.span)
-        slope = jnp.where((t == 0) | infinite, jnp.inf, jnp.maximum(hold(t) * variance, 1e-14))
-        status = nodes.judge(here.level, mass, jnp.maximum(error / slope, nodes.moment_error(mass)))
+        infinite = (eta == 0) & xp.isinf(self.ends.span)
+        slope = xp.where((t == 0) | infinite, np.inf, xp.maximum(hold(t) * variance, 1e-14))
+        status = nodes.judge(here.level, mass, xp.maximum(error / slope, nodes.moment_error(mass)))
         # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
-        size = 1 + jnp.abs(t * here.mean)
-        rounding = 1e-14 * hold(jnp.where(divergence > _CANCELLED, size, divergence))
-        error = nodes.reported(error / slope) + rounding / slope
-        return Probe(jnp.where(infinite, jnp.inf, divergence), variance, error, status)
+        size = 1 + xp.abs(t * here.mean)
+        rounding = 1e-14 * hold(xp.where(divergence > _CANCELLED, size, divergence))
+        error = self.family.reported(error / slope) + rounding / slope
+        return Probe(xp.where(infinite, np.inf, divergence), variance, error, status)
 
     def objective(self, t: Array, eta: Array) -> Array:
-        here = _Slice.of(self.family, self.line.at(t, eta), self.line)
-        divergence = self._divergence(here, -eta, self.line.end, self.far)[0] + self.lost
-        known = jnp.where(self.ends.far_status == Status.OK, divergence, jnp.nan)
-        return jnp.where((t == 0) & here.is_infinite(), jnp.inf, known)
+        def objective(here: _Slice) -> Array:
+            same_nodes = not self.follows
+            divergence = self._divergence(
+                here, -eta, self.line.end, self.far, same_nodes=same_nodes
+            )[0]
+            known = xp.where(self.ends.far_status == Status.OK, divergence + self.lost, np.nan)
+            return xp.where((t == 0) & here.is_infinite(), np.inf, known)
+
+        return self._at(t, eta, objective)
 
     def overlap(self, t: Array, eta: Array) -> Measure:
-        weights = self.line.at(t, eta)
-        nodes = self.family.nodes(weights)
-        level, mass = nodes.normalize(weights)
+        return self._at(t, eta, functools.partial(self._overlap, t, eta))
+
+    def _overlap(self, t: Array, eta: Array, here: _Slice) -> Measure:
+        nodes, level, mass = here[:3]
         h, g = (
             end.level + (end.offset - side @ nodes.offset)
             for end, side in zip((self.near, self.far), self.line, strict=True)
@@ -240,31 +330,35 @@ class NodeSegment(Segment):
         value = level - eta * (h + self.ends.r_min) - t * (g + self.lost)
         error = hold(nodes.error(mass))
         status = first(self.ends.status, self.ends.far_status, nodes.judge(level, mass, error / 2))
-        return Measure(jnp.where((t == 0) | (eta == 0), value - hold(value), value), error, status)
+        return Measure(xp.where((t == 0) | (eta == 0), value - hold(value), value), error, status)
 
     def posterior(self, t: Array, eta: Array) -> Distribution:
         return self.family.posterior(self.line.at(t, eta), (self.line, t))
 
 
+def _reach(family: "Numerical") -> Array:
+    return xp.ones(()) if family.last_served is None else xp.asarray(ALONG)[family.last_served]
+
+
 def _if_cancelled(direct: Array, local: Callable[[], Array]) -> Array:
     """On exact nodes, a second pass is worth its time only where digits have been lost."""
-    value = jax.lax.cond(direct > _CANCELLED, lambda: jnp.full_like(direct, jnp.inf), local)
+    value = cond(direct > _CANCELLED, lambda: xp.full_like(direct, np.inf), local)
     # JAX 0.10 cannot transpose a batched `cond` inside `custom_root`, so derivatives go around it.
-    return graft(hold(value), local())
+    return graft(hold(value), local)
 
 
 def _agree(local: Array, direct: Array, error: Array | float, offset: Array) -> Array:
     """Whether one member's nodes hold enough of another's mass to give the KL between them."""
-    slack = 3 * error + 1e-12 + 1e-14 * jnp.abs(offset)
-    return (local < 0.5) & (jnp.abs(local - direct) < slack)
+    slack = 3 * error + 1e-12 + 1e-14 * xp.abs(offset)
+    return (local < 0.5) & (xp.abs(local - direct) < slack)
 
 
 def _outside(own: _Survey, common: _Survey) -> Array:
     """-log of the mass on the common support, or 0 if that is within the integrals' error."""
     gap = own.whole - common.whole
-    return jnp.where(gap > own.error + common.error + 1e-15 * (1 + jnp.abs(own.whole)), gap, 0.0)
+    return xp.where(gap > own.error + common.error + 1e-15 * (1 + xp.abs(own.whole)), gap, 0.0)
 
 
 def _unless_imprecise(status: Array) -> Array:
     """An end that is merely not known well need not spoil the points far from it."""
-    return jnp.where((status == Status.INACCURATE) | (status == Status.FEW_DRAWS), 0, status)
+    return xp.where((status == Status.INACCURATE) | (status == Status.FEW_DRAWS), 0, status)

@@ -1,15 +1,17 @@
 """Sums over weighted nodes: what every numerical engine comes down to."""
 
-import functools
+from collections.abc import Callable
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import traced_once, xp
 from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.engines.landscape import held_values
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.module import Module
 from jaxpost.status import Status, first, unless
 
@@ -27,62 +29,67 @@ class Nodes(Module):
     """Whether the sum is the answer by definition, and not an estimate of an integral."""
 
     @property
+    def shared(self) -> bool:
+        """Whether the same nodes serve other weights too."""
+        return True
+
+    @property
     def placement(self) -> Array:
         """The status of the search for a place to put the nodes."""
-        return jnp.int32(Status.OK)
+        return xp.int32(Status.OK)
 
     @property
     def sd_slack(self) -> float:
         """How many times an η's error a relative error in an sd may be."""
         return 6.0
 
-    def reported(self, error: Array) -> Array:
-        """A bound on η's error, from an estimate that may have been chosen for being small."""
-        return error
+    @property
+    def reaches_far(self) -> bool:
+        """Whether there are nodes so far out that they can show an integral to be infinite."""
+        return False
 
     def statistic(self, weights: Array) -> Array:
         """Σ w T at each node, where a term counts as 0 off its support."""
-        return weighted_sum(list(weights), [jnp.where(t > -jnp.inf, t, 0.0) for t in self.terms])
+        return weighted_sum(list(weights), [xp.where(t > -np.inf, t, 0.0) for t in self.terms])
 
     def excluded(self, weights: Array) -> Array:
-        return jnp.any((weights[:, None] != 0) & (self.terms == -jnp.inf), 0)
+        return xp.any((weights[:, None] != 0) & (self.terms == -np.inf), 0)
 
     def log_mass(self, weights: Array) -> Array:
-        return jnp.where(
-            self.excluded(weights), -jnp.inf, self.statistic(weights) + self.log_weights
-        )
+        return xp.where(self.excluded(weights), -np.inf, self.statistic(weights) + self.log_weights)
 
     def normalize(self, weights: Array) -> tuple[Array, Array]:
         """The log-normalizer less `weights @ offset`, and the share of the mass at each node."""
         log_mass = self.log_mass(weights)
-        top = hold(jnp.maximum(log_mass.max(), -1e300))
-        mass = jnp.exp(log_mass - top)
+        top = hold(xp.maximum(log_mass.max(), -1e300))
+        mass = xp.exp(log_mass - top)
         total = mass.sum()
-        return top + jnp.log(total), mass * (1 / total)
+        return top + xp.log(total), mass * (1 / total)
 
     def deviations(self, mass: Array) -> tuple[Array, Array]:
         """The mean, and each coordinate's distance from it with the nodes on the last axis."""
         mean = mass @ self.points
-        return mean, jnp.where(
-            mass > 0, jnp.clip(self.points.T - mean[:, None], -1e150, 1e150), 0.0
-        )
+        deviations = self.points.T - mean[:, None]
+        if self.reaches_far:
+            deviations = xp.where(mass > 0, xp.clip(deviations, -1e150, 1e150), 0.0)
+        return mean, deviations
 
     def error(self, contributions: Array) -> Array:
         """The error of sums over the last axis."""
-        return jnp.zeros(contributions.shape[:-1])
+        return xp.zeros(contributions.shape[:-1])
 
     def diverges(self, contributions: Array) -> Array:
         """Whether the integrals behind sums over the last axis are infinite."""
-        return jnp.zeros(contributions.shape[:-1], bool)
+        return xp.zeros(contributions.shape[:-1], bool)
 
     def check(self, mass: Array, error: Array) -> Array:
         """What is wrong with these nodes for this mass, if anything."""
-        return jnp.int32(Status.OK)
+        return xp.int32(Status.OK)
 
     def judge(self, level: Array, mass: Array, error: Array) -> Array:
         """The status of a member, from what `normalize` gave and the error of a result."""
         nodes, mass, error = hold((self, mass, error))
-        finite = unless(jnp.isfinite(level), Status.INVALID_DENSITY)
+        finite = unless(xp.isfinite(level), Status.INVALID_DENSITY)
         return first(nodes.placement, finite, nodes.check(mass, error))
 
     def moment_error(self, mass: Array) -> Array:
@@ -91,36 +98,39 @@ class Nodes(Module):
         Moments that do not exist, or that are `out_of_reach`, are left out.
         """
         if self.exact:
-            return jnp.zeros(())
-        z = self._standardize(mass)
-        absent = self.diverges(mass * z**2) | self.out_of_reach(mass)
-        return jnp.maximum(
-            jnp.where(absent, 0.0, self._errors(mass, z)).max(), self.error(mass) / 2
+            return xp.zeros(())
+        return xp.maximum(self.moment_errors(mass)[0].max(), self.error(mass) / 2)
+
+    def moment_errors(self, mass: Array) -> tuple[Array, Callable[[], Array]]:
+        """That of each coordinate, and a function that gives their kurtoses."""
+        deviations = self.deviations(mass)[1]
+        first = deviations * mass
+        second = first * deviations
+        variance = second.sum(-1)
+        of_mean = self.error(first) / xp.sqrt(variance)
+        of_sd = self.error(second - variance[:, None] * mass) / (2 * variance)
+        errors = xp.maximum(of_mean / 2, of_sd / self.sd_slack)
+        errors = xp.where(self.diverges(second), 0.0, errors)
+        return (
+            errors,
+            lambda: xp.einsum("dn,dn,dn->d", second, deviations, deviations) / variance**2,
         )
 
     def out_of_reach(self, mass: Array) -> Array:
         """The coordinates whose tails are too heavy for these nodes to give a mean and an sd."""
-        return jnp.zeros(self.points.shape[-1], bool)
-
-    def _standardize(self, mass: Array) -> Array:
-        deviations = self.deviations(mass)[1]
-        return deviations / jnp.sqrt(deviations**2 @ mass)[:, None]
-
-    def _errors(self, mass: Array, z: Array) -> Array:
-        of_sd = self.error(mass * (z**2 - 1) / 2)
-        return jnp.maximum(self.error(mass * z) / 2, of_sd / self.sd_slack)
+        return xp.zeros(self.points.shape[-1], bool)
 
 
 def evaluate(term: Term, points: Array) -> Array:
     """A term at many points. Those where it is not finite do not spoil its derivatives."""
-    values = _evaluate(*hold((term, points)), held=True)
-    finite = jnp.isfinite(values)
-    harmless = jnp.where(
-        finite[:, None], points, hold(points)[jnp.argmax(jnp.where(finite, values, -jnp.inf))]
-    )
-    return graft(values, jnp.where(finite, _evaluate(term, harmless), 0.0))
+    values = held_values(*hold((term, points)))
+    return graft(values, lambda: differentiable_values(term, points, values))
 
 
-@functools.partial(jax.jit, static_argnames="held")
-def _evaluate(term: Term, points: Array, held: bool = False) -> Array:
-    return blocked_map(term.held_value if held else term.log_value, points, term.cost)
+@traced_once
+def differentiable_values(term: Term, points: Array, values: Array) -> Array:
+    """A twin for `graft`."""
+    finite = xp.isfinite(values)
+    highest = hold(points)[xp.argmax(or_lowest(values))]
+    harmless = xp.where(finite[:, None], points, highest)
+    return xp.where(finite, blocked_map(term.log_value, harmless, term.cost), 0.0)

@@ -1,32 +1,44 @@
 """What the engines that integrate on nodes share."""
 
 import abc
+import functools
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.marginals import Curve, Marginals
-from jaxpost.densities.term import Term, weighted_sum
-from jaxpost.engines.family import Family, Line, Measure
+from jaxpost.densities.marginals import Marginals
+from jaxpost.densities.spectral import SmoothMarginals
+from jaxpost.densities.term import Term, shear_of
+from jaxpost.engines.family import Examiner, Family, Line, Measure
+from jaxpost.engines.landscape import combine_values
 from jaxpost.engines.node_segment import NodeSegment
 from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.tilted import Tilted
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import pad_batch
+from jaxpost.numerics.batching import blocked_map, pad_batch
+from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.laplace import climb, polish
 from jaxpost.numerics.layout import Layout
 from jaxpost.status import Status, first
+
+T = TypeVar("T")
 
 
 class Numerical(Family):
     terms: tuple[Term, ...]
 
     @abc.abstractmethod
-    def nodes(self, weights: Array) -> Nodes:
-        """Nodes on which the member at these weights can be integrated."""
+    def on_nodes(
+        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
+    ) -> T:
+        """`fn` of nodes on which the member at these weights can be integrated.
+
+        An engine that places them now refines them until `examine` is satisfied.
+        """
 
     @property
     @abc.abstractmethod
@@ -38,31 +50,64 @@ class Numerical(Family):
         return self.terms[0].layout
 
     def log_kernel(self, weights: Array, x: Array) -> Array:
-        values = jnp.stack([term.log_value(x) for term in self.terms])
-        usable = jnp.isfinite(values)
-        total = weighted_sum(list(weights), list(jnp.where(usable, values, 0.0)))
-        return jnp.where(jnp.all(usable | (weights == 0)), total, -jnp.inf)
+        return combine_values(weights, xp.stack([term.log_value(x) for term in self.terms]))
+
+    def kernels(self, weights: Array, x: Array) -> Array:
+        """`log_kernel` of each row."""
+        cost = sum(term.cost for term in self.terms)
+        return blocked_map(lambda one: self.log_kernel(*one), (weights, x), cost)
+
+    def reported(self, error: Array) -> Array:
+        """A bound on η's error, from an estimate that may have been chosen for being small."""
+        return error
+
+    def afresh(self) -> Self:
+        """The family without any nodes that were placed for particular members."""
+        return self
 
     def box(self, weights: Array) -> Box | None:
         return None
 
     def measure(self, weights: Array, *, moments: bool = True) -> Measure:
-        nodes = self.nodes(weights)
+        measure = functools.partial(self._measure, weights, moments)
+        return self.on_nodes(weights, measure, None if moments else examine_total)
+
+    def _measure(self, weights: Array, moments: bool, nodes: Nodes) -> Measure:
         level, mass = nodes.normalize(weights)
         fixed, shares = hold((nodes, mass))
         error = fixed.moment_error(shares) if moments else fixed.error(shares) / 2
         status = first(self.status, nodes.judge(level, mass, error))
         return Measure(level + weights @ nodes.offset, error, status)
 
+    def moments_of_terms(self, weights: Array) -> tuple[Measure, Array, Array]:
+        def moments(nodes: Nodes) -> tuple[Measure, Array, Array]:
+            mass = nodes.normalize(weights)[1]
+            terms = xp.where((mass > 0) & (nodes.terms > -1e100), nodes.terms, 0.0)
+            means = terms @ mass
+            deviations = terms - means[:, None]
+            covariance = (deviations * mass) @ deviations.T
+            return self._measure(weights, False, nodes), means + nodes.offset, covariance
+
+        return self.on_nodes(weights, moments, examine_total)
+
     def log_integral(self, weights: Array) -> Array:
         """The log-normalizer, which `measure` may know only up to a constant."""
         return self.measure(weights).log_normalizer
 
-    def segment(self, center: Array, target: Array) -> NodeSegment:
-        return NodeSegment.of(self.cover(self.anchors(Line(center, target))), center, target)
+    def segment(self, center: Array, target: Array, radius: Values | None = np.inf) -> NodeSegment:
+        return NodeSegment.up_to(self, Line(center, target), radius)
 
     def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
         return Tilted(pad_batch(self, self.batch_shape, weights.ndim - 1), weights, along)
+
+    @property
+    def has_placed_nodes(self) -> bool:
+        return False
+
+    @property
+    def last_served(self) -> Array | None:
+        """The last row that it is ready for, if it may have stopped short of a `Demand`'s end."""
+        return None
 
     @property
     def has_zeros(self) -> bool:
@@ -79,34 +124,35 @@ class Numerical(Family):
 
     def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
         """The log-normalizer with any mass that lies beyond the nodes, and a status."""
-        return log_normalizer, jnp.int32(Status.OK)
+        return log_normalizer, xp.int32(Status.OK)
 
     def escapes(self, weights: Array, within: Array) -> Array:
         """Whether the member at `weights` has mass, however little, where `within` has none."""
-        nodes = self.nodes(weights)
-        return jnp.any(nodes.excluded(within) & (nodes.normalize(weights)[1] > 0))
+        return self.on_nodes(
+            weights,
+            lambda nodes: xp.any(nodes.excluded(within) & (nodes.normalize(weights)[1] > 0)),
+        )
 
-    def marginals(self, weights: Array) -> Marginals:
-        nodes = self.nodes(weights)
-        mass = nodes.normalize(weights)[1]
-        return Marginals(jax.vmap(Curve.of_scatter, (1, None))(nodes.points, mass), None)
+    @abc.abstractmethod
+    def marginals(self, weights: Array) -> Marginals | SmoothMarginals: ...
 
+    @abc.abstractmethod
     def mode(self, weights: Array) -> tuple[Array, Array]:
         """The mode, and the inverse of the negative Hessian there."""
-        fixed, fixed_weights = hold((self, weights))
-        nodes = fixed.nodes(fixed_weights)
-        start = nodes.points[jnp.argmax(nodes.log_mass(fixed_weights) - nodes.log_weights)]
-        scale = jnp.diag(nodes.points.std(0))
-        peak = climb(lambda x: fixed.log_kernel(fixed_weights, x), start, scale, smooth=False)
-        return polish(lambda x: self.log_kernel(weights, x), peak)
 
-    def sample(self, weights: Array, key: Array, count: int) -> Array:
-        nodes = self.nodes(weights)
-        return jax.random.choice(key, nodes.points, (count,), p=nodes.normalize(weights)[1])
+    @abc.abstractmethod
+    def sample(self, weights: Array, key: Array, count: int) -> Array: ...
 
     def term(self, weights: Array) -> Term:
         """A member as the input of another engine."""
-        return _Member(self, weights, self.log_integral(weights), hold(self.mode(weights)[0]))
+        return _Member(
+            self.afresh(), weights, self.log_integral(weights), hold(self.mode(weights)[0])
+        )
+
+
+def examine_total(nodes: Any, weights: Array) -> Any:
+    """An `Examiner` for a caller that needs only the log-normalizer."""
+    return nodes.examine_total(nodes.normalize(weights)[1])
 
 
 class _Member(Term):
@@ -124,7 +170,7 @@ class _Member(Term):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.log_normalizer)
+        return xp.shape(self.log_normalizer)
 
     @property
     def box(self) -> Box | None:
@@ -133,6 +179,14 @@ class _Member(Term):
     @property
     def bounded(self) -> bool:
         return any(term.bounded for term in self.family.terms)
+
+    @property
+    def smooth(self) -> bool:
+        return not self.family.has_zeros
+
+    @property
+    def shear(self) -> Array | None:
+        return shear_of(self.family.terms)
 
     @property
     def starts(self) -> Array:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ from jax import Array
 from jaxpost.densities.grid import Mesh, Tabulated, cell_edges
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Kernel, Term, box_of
+from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
 from jaxpost.status import Status, first, unless
+
+T = TypeVar("T")
 
 MAX_CUT_OFF = 1e-6
 _SKETCH_NODES = 700
@@ -123,8 +127,10 @@ class OnGrid(Numerical):
     def roughness(self) -> float:
         return 1e-6
 
-    def nodes(self, weights: Array) -> _GridNodes:
-        return self.grid
+    def on_nodes(
+        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
+    ) -> T:
+        return fn(self.grid)
 
     def sketch(self) -> "OnGrid | None":
         grid, stride = self.grid, self.cost // _SKETCH_NODES | 1
@@ -154,7 +160,7 @@ class OnGrid(Numerical):
             )
             for index, axis in enumerate(mesh.axes)
         ]
-        return Marginals(jax.tree.map(lambda *xs: jnp.stack(xs), *curves), None)
+        return Marginals(jax.tree.map(lambda *xs: jnp.stack(xs), *curves))
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
         """The top of the quadratic that fits the highest node and its neighbours."""

@@ -1,34 +1,60 @@
-"""Nodes that the adaptive engine has placed around one or more peaks."""
+"""Nodes that the adaptive engine has placed, and how far sums over them can be trusted."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import cond, xp
+from jaxpost.densities.spectral import Bins
+from jaxpost.engines.accuracy import Plan
 from jaxpost.engines.nodes import Nodes
-from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.module import static
-from jaxpost.numerics.quadrature import Rule, log_student
 from jaxpost.status import Status, first, unless
 
 # The rim is 15% of the reach on a log scale, so an integral that diverges slowest puts that there.
 _DIVERGENT_SHARE = 0.1
 # Past this, no affordable number of random points settles an sd.
 _MAX_KURTOSIS = 60.0
-_METROPOLIS_STEPS = 10
-_METROPOLIS_DOF = 5.0
+_LEVELS = np.array([0.001, 0.025, 0.2, 0.5, 0.8, 0.975, 0.999])
+_STANDARD_ERRORS = 2.5
+SLACK = 1.5
+"""Nodes grow until their bounds meet the tolerance at some weights, and then serve those between.
+The bounds overstate a typical error several times, so only a larger excess is a failure.
+"""
+
+
+class Audit(NamedTuple):
+    """What was found when the nodes stopped growing, so that each sum need not find it again."""
+
+    shortfall: Array
+    """The worst ratio of an error to its tolerance."""
+    moment_error: Array
+    heavy: Array
+    """Whether some coordinate's tails were too heavy to settle its sd."""
+
+    def needing(self, shortfall: Array) -> "Audit":
+        return self._replace(shortfall=xp.maximum(self.shortfall, shortfall))
 
 
 class Placed(Nodes):
     released: Array
     peaks: Peak
-    rule: Rule
-    rim: Array
+    contrasts: Array
+    """A row for each run of consecutive nodes. See `Extensible.contrasts`."""
+    rim: Array | None
+    bins: Bins | None
+    audit: Audit | None
     status: Array
-    tolerance: float = static()
+    plan: Plan = static()
     smooth: bool = static()
+    """If so, `terms` has a very low number in place of -inf."""
+    pooled: bool = static()
+
+    @property
+    def shared(self) -> bool:
+        return self.pooled
 
     @property
     def placement(self) -> Array:
@@ -36,91 +62,82 @@ class Placed(Nodes):
 
     @property
     def sd_slack(self) -> float:
-        return 2.0 if self.rule.aligned else super().sd_slack
+        return super().sd_slack if self.rim is None else 2.0
 
-    def reported(self, error: Array) -> Array:
-        # Three times the 96.5% bound is a 99.99% one. Lucky estimates are the ones that are far
-        # below the tolerance, so those near it need less of a margin.
-        return error if self.rule.aligned else jnp.clip(self.tolerance, 1.5 * error, 3 * error)
+    @property
+    def reaches_far(self) -> bool:
+        return self.rim is not None
+
+    def statistic(self, weights: Array) -> Array:
+        return weights @ self.terms if self.smooth else super().statistic(weights)
+
+    def log_mass(self, weights: Array) -> Array:
+        if self.smooth:
+            return self.statistic(weights) + self.log_weights
+        return super().log_mass(weights)
 
     def error(self, contributions: Array) -> Array:
-        each = contributions.reshape(*contributions.shape[:-1], -1, self.rule.count)
+        runs = contributions.reshape(*contributions.shape[:-1], len(self.contrasts), -1)
+        error = xp.linalg.norm(runs @ xp.ones(runs.shape[-1]) @ self.contrasts, axis=-1)
+        if self.rim is None:
+            return error
         # On an analytic integrand, halving the trapezoid's step squares the coarse rule's error.
-        gain = 0.05 if self.smooth and self.rule.aligned else 1.0
-        return gain * self.rule.error(each.sum(-2)) + jnp.abs(contributions) @ self.rim
+        return (0.05 if self.smooth else 1.0) * error + xp.abs(contributions) @ self.rim
 
     def diverges(self, contributions: Array) -> Array:
-        sizes = jnp.abs(contributions)
+        if self.rim is None:
+            return super().diverges(contributions)
+        sizes = xp.abs(contributions)
         return sizes @ self.rim > _DIVERGENT_SHARE * sizes.sum(-1)
-
-    def out_of_reach(self, mass: Array) -> Array:
-        if self.rule.aligned:
-            return super().out_of_reach(mass)
-        z = self._standardize(mass)
-        return (z**4 @ mass > _MAX_KURTOSIS) & (self._errors(mass, z) > self.tolerance)
 
     def check(self, mass: Array, error: Array) -> Array:
         # Only a rule that reaches very far can tell an improper density from a heavy-tailed one.
-        improper = self.diverges(mass) & self.rule.reaches_far
-        return first(
-            unless(~improper, Status.IMPROPER), unless(error <= self.tolerance, Status.INACCURATE)
+        improper = self.diverges(mass) & (self.points.shape[-1] <= 2)
+        accurate = error <= self.plan.tolerance * (1 if self.audit is None else SLACK)
+        return first(unless(~improper, Status.IMPROPER), unless(accurate, Status.INACCURATE))
+
+    def moment_error(self, mass: Array) -> Array:
+        if self.audit is None:
+            return self.examine(mass).moment_error
+        return xp.maximum(self.audit.moment_error, self.error(mass) / 2)
+
+    def out_of_reach(self, mass: Array) -> Array:
+        heavy = self.rim is None and (self.audit is None or self.audit.heavy)
+        none = super().out_of_reach(mass)
+        return cond(heavy, lambda: self._settle(mass)[1], lambda: none)
+
+    def _settle(self, mass: Array) -> tuple[Array, Array]:
+        """Each coordinate's error, and whether its tails are too heavy for that to count."""
+        errors, fourth_moments = self.moment_errors(mass)
+        unsettled = errors > self.plan.tolerance
+        if self.rim is not None:
+            return errors, unsettled & False
+        return errors, cond(
+            unsettled.any(),
+            lambda: unsettled & (fourth_moments() > _MAX_KURTOSIS),
+            lambda: unsettled,
         )
 
-    def match_moments(self, peak: Peak, weights: Array) -> Peak:
-        """Move a peak to the mean and covariance on these nodes, as far as they can be trusted."""
-        mass, size = self.normalize(weights)[1], len(peak.center)
-        z = peak.whiten(self.released)
-        mean = mass @ z
-        covariance = (z - mean).T * mass @ (z - mean)
-        effective = 1 / (mass @ mass)
-        trust = effective / (effective + size**2 / 4 + 5)
-        scale = jnp.linalg.cholesky(trust * covariance + (1 - trust) * jnp.eye(size))
-        usable = jnp.isfinite(scale).all()
-        center = peak.center + peak.scale @ jnp.where(
-            usable, mean * effective / (effective + 5), 0.0
-        )
-        return peak._replace(
-            center=center, scale=peak.scale @ jnp.where(usable, scale, jnp.eye(size))
-        )
+    def examine(self, mass: Array) -> Audit:
+        """Of the total mass, the means and the sds."""
+        errors, heavy = self._settle(mass)
+        own, tolerance = self.error(mass) / 2, self.plan.tolerance
+        error = xp.maximum(xp.where(heavy, 0.0, errors).max(), own)
+        # A heavy tail that is nearly settled is worth more nodes. No number mends a divergence.
+        wanted = xp.maximum(xp.where(errors < 4 * tolerance, errors, 0.0).max(), error)
+        return Audit(xp.where(self.diverges(mass), 0.0, wanted / tolerance), error, heavy.any())
 
+    def examine_all(self, mass: Array) -> Audit:
+        """Of the probabilities too. On a lattice, they are as good as the means."""
+        audit = self.examine(mass)
+        if self.rim is not None or self.bins is None:
+            return audit
+        ratios = self.bins.errors(mass, _LEVELS) / self.plan.allowed(_LEVELS)[:, None]
+        # Each estimate is too rough for their maximum to mean much.
+        return audit.needing(_STANDARD_ERRORS * xp.sqrt((ratios**2).mean(0).max()))
 
-def scatter(peaks: Peak, rule: Rule) -> tuple[Array, Array]:
-    """A copy of the rule at each peak, weighted so that the copies share every point of space."""
-    standard, log_weights = rule.nodes()
-    count = len(peaks.center)
-    copies = jnp.stack([rule.variant(standard, index) for index in range(count)])
-    z = (peaks.center[:, None] + copies @ peaks.scale.mT).reshape(-1, standard.shape[-1])
-    if count == 1:
-        return z, log_weights + peaks.log_volume
-    own = jnp.tile(log_weights + log_student(standard, rule.dof), count)
-    return z, own - _log_coverage(peaks, z, rule.dof)
-
-
-def _log_coverage(peaks: Peak, z: Array, dof: float) -> Array:
-    """The log of the sum of a t density at each peak."""
-    each = jax.vmap(lambda peak: log_student(peak.whiten(z), dof) - peak.log_volume)(peaks)
-    return jax.nn.logsumexp(each, 0)
-
-
-def metropolis(
-    log_density: Callable[[Array], Array], z: Array, peaks: Peak, key: Array, cost: int
-) -> Array:
-    """Move resampled nodes off their lattice, by independence steps that keep their law."""
-
-    def log_ratio(z: Array) -> Array:
-        return blocked_map(log_density, z, cost) - _log_coverage(peaks, z, _METROPOLIS_DOF)
-
-    def step(state: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:
-        z, current = state
-        keys = jax.random.split(key, 4)
-        peak = jax.random.randint(keys[0], (len(z),), 0, len(peaks.center))
-        chi_square = (jax.random.normal(keys[1], (len(z), int(_METROPOLIS_DOF))) ** 2).mean(
-            1, keepdims=True
-        )
-        standard = jax.random.normal(keys[2], z.shape) / jnp.sqrt(chi_square)
-        proposal = peaks.center[peak] + jnp.einsum("nij,nj->ni", peaks.scale[peak], standard)
-        proposed = log_ratio(proposal)
-        accept = jnp.log(jax.random.uniform(keys[3], (len(z),))) < proposed - current
-        return (jnp.where(accept[:, None], proposal, z), jnp.where(accept, proposed, current)), None
-
-    return jax.lax.scan(step, (z, log_ratio(z)), jax.random.split(key, _METROPOLIS_STEPS))[0][0]
+    def examine_total(self, mass: Array) -> Audit:
+        """Of the log-normalizer alone."""
+        error = self.error(mass) / 2
+        shortfall = xp.where(self.diverges(mass), 0.0, error / self.plan.tolerance)
+        return Audit(shortfall, error, xp.array(True))

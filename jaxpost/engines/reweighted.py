@@ -1,6 +1,7 @@
 """The engine that reweights MCMC output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,15 +9,20 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.custom import Sampled
+from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Term
+from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map
+from jaxpost.numerics.batching import blocked_map, take
+from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.newton import invert
 from jaxpost.numerics.quadrature import sobol, standard_error
 from jaxpost.status import Status, unless
+
+T = TypeVar("T")
 
 MIN_EFFECTIVE_DRAWS = 100
 MAX_PARETO_K = 0.7
@@ -92,8 +98,26 @@ class Reweighted(Numerical):
     def roughness(self) -> float:
         return 3e-3
 
-    def nodes(self, weights: Array) -> _Draws:
-        return self.draws
+    def on_nodes(
+        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
+    ) -> T:
+        return fn(self.draws)
+
+    def marginals(self, weights: Array) -> Marginals:
+        mass = self.draws.normalize(weights)[1]
+        return Marginals(jax.vmap(Curve.of_scatter, (1, None))(self.draws.points, mass))
+
+    def mode(self, weights: Array) -> tuple[Array, Array]:
+        fixed, row = hold((self, weights))
+        draws = fixed.draws
+        start = draws.points[jnp.argmax(draws.log_mass(row) - draws.log_weights)]
+        surface = Surface.of(lambda x: fixed.log_kernel(row, x))
+        peak = take(climb(surface, start[None], jnp.diag(draws.points.std(0)), smooth=False), 0)
+        return polish(Surface.of(lambda x: self.log_kernel(weights, x)), peak)
+
+    def sample(self, weights: Array, key: Array, count: int) -> Array:
+        mass = self.draws.normalize(weights)[1]
+        return jax.random.choice(key, self.draws.points, (count,), p=mass)
 
     def log_integral(self, weights: Array) -> Array:
         """Draws give only ratios of normalizers, so this samples a t that is fitted to them."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxpost.arrays import extremes, xp
 from jaxpost.engines.family import TABLE_FROM, Engine
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map
@@ -18,18 +18,15 @@ def is_worth_a_table(engine: Engine, count: int) -> bool:
 
 
 def table_of(
-    fn: Callable[[Any, Array], Sample], parameters: Any, engine: Engine, t: Array | None = None
+    fn: Callable[[Any, Array], Sample], parameters: Any, engine: Engine, t: Array
 ) -> Table:
-    """A table over the range of t, or over all of [0, 1]."""
-    low, high = jnp.zeros(()), jnp.ones(())
-    if t is not None:
-        known = hold(t)[None]
-        low, high = (jnp.nan_to_num(f(known), nan=0.5) for f in (jnp.nanmin, jnp.nanmax))
-        # A range that is a single point still needs a width, for the sake of derivatives.
-        margin = jnp.where(high - low < 1e-4 * jnp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
-        margin *= jnp.minimum(high, 1 - low) + 1e-4
-        low, high = jnp.maximum(low - margin, 0.0), jnp.minimum(high + margin, 1.0)
-    degree = 16 if engine.precision < 1e-6 else 8
+    """A table over the range of t."""
+    low, high = (xp.nan_to_num(x, nan=0.5) for x in extremes(hold(t), 0))
+    # A range that is a single point still needs a width, for the sake of derivatives.
+    margin = xp.where(high - low < 1e-4 * xp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
+    margin = margin * (xp.minimum(high, 1 - low) + 1e-4)
+    low, high = xp.maximum(low - margin, 0.0), xp.minimum(high + margin, 1.0)
+    degree = 16 if engine.precision < 1e-6 else 12 if engine.follows else 8
     # A point makes many light passes over fixed nodes, so its block should fit in the cache.
     cost = engine.cost * (1 if engine.follows else 64)
     return tabulate(fn, parameters, low, high, degree=degree, cost=cost)
@@ -40,8 +37,12 @@ def along(
 ) -> tuple[Array, Array, Array]:
     """The values of `fn(parameters, t, eta)`, and the error and status that are its `extra`."""
     if not is_worth_a_table(engine, len(t)):
-        samples = blocked_map(lambda point: fn(parameters, *point), (t, eta), engine.cost)
-        return samples.values, *samples.extra
+
+        def one(point: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+            sample = fn(parameters, *point)
+            return sample.values, *sample.extra
+
+        return blocked_map(one, (t, eta), engine.cost, wide=engine.wide)
     table = table_of(lambda given, x: fn(given, x, 1 - x), parameters, engine, t)
     values, errors, statuses = table(t)
-    return values, errors, first(statuses, unless(~jnp.isnan(values).any(-1), Status.NOT_CONVERGED))
+    return values, errors, first(statuses, unless(~xp.isnan(values).any(-1), Status.NOT_CONVERGED))

@@ -5,19 +5,24 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpost.densities.distribution import Distribution, average
+from jaxpost.arrays import cond, on_host, xp
+from jaxpost.densities.distribution import Distribution, where_massive
 from jaxpost.densities.marginals import Marginals
+from jaxpost.densities.spectral import SmoothMarginals
 from jaxpost.densities.term import Term
 from jaxpost.engines.family import Line
+from jaxpost.engines.landscape import in_fixed_lengths
+from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.tables import is_worth_a_table, table_of
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import Nest, blocked_map, map_batch, reshape_batch, sweep
+from jaxpost.numerics.boundary import entry
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import Module
+from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.staging import Staged
 
 if TYPE_CHECKING:
@@ -47,8 +52,14 @@ class Tilted(Distribution):
     def __repr__(self) -> str:
         return f"Posterior(batch_shape={self.batch_shape}, parameter {self.layout})"
 
+    def _suits_host(self, shape: tuple[int, ...] = ()) -> bool:
+        return self.family._suits_host(np.broadcast_shapes(self.batch_shape, shape))
+
+    def _always_on_host(self) -> bool:
+        return self._suits_host()
+
     def _is_valid(self) -> Array:
-        return ~jnp.isnan(self.weights).any(-1)
+        return ~xp.isnan(self.weights).any(-1)
 
     def _each(self, fn: Callable[["Numerical", Array, Any], Any], extra: Any = None) -> Any:
         """`fn(family, weights, extra)` for each member. `extra` has this batch shape."""
@@ -57,7 +68,7 @@ class Tilted(Distribution):
         def members(family: "Numerical", given: tuple[Array, Any]) -> Any:
             return blocked_map(lambda one: fn(family, *one), given, cost)
 
-        given = (jnp.nan_to_num(self.weights, nan=1.0), extra)
+        given = (xp.nan_to_num(self.weights, nan=1.0), extra)
         return sweep(members, self.family, self.family.batch_shape, given, self.batch_shape, cost)
 
     def _summarize(self, fn: Summary, shared: Any = None, roughness: float | None = None) -> Array:
@@ -81,7 +92,7 @@ class Tilted(Distribution):
                 family, line, shared = parameters
                 value, scale = fn(family, line.at(x, 1 - x), shared)
                 shapes.append(value.shape)
-                scale = jnp.broadcast_to(hold(scale), value.shape).ravel()
+                scale = xp.broadcast_to(hold(scale), value.shape).ravel()
                 return Sample(value.ravel(), scale * family.precision, scale * noise)
 
             values = table_of(sample, (*given, shared), family, t)(t)[0]
@@ -93,8 +104,8 @@ class Tilted(Distribution):
         if family.follows or not roughness:
             return values
         # On a coarse or a discrete grid, quantiles have a kink or a jump at every node.
-        unresolved = jnp.isnan(values).reshape(*self.batch_shape, -1).any(-1) & self._is_valid()
-        return jax.lax.cond(unresolved.any(), directly, lambda: values)
+        unresolved = xp.isnan(values).reshape(*self.batch_shape, -1).any(-1) & self._is_valid()
+        return cond(unresolved.any(), directly, lambda: values)
 
     def _at(self, fn: Summary, x: Array, roughness: float) -> Array:
         """`fn(family, weights, many x)`, where x has a trailing axis and broadcasts."""
@@ -108,110 +119,132 @@ class Tilted(Distribution):
             y = self._each(lambda *given: fn(*given)[0], each)
         return nest.join(reshape_batch(y, self.batch_shape, nest.sizes[:1]))
 
-    def _mean_and_sd(self) -> tuple[Array, Array]:
-        def moments(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
-            nodes = family.nodes(weights)
-            mass = nodes.normalize(weights)[1]
-            mean, deviations = nodes.deviations(mass)
-            mean, sd = jnp.where(
-                hold(nodes).out_of_reach(hold(mass)),
-                jnp.nan,
-                jnp.stack([mean, jnp.sqrt(deviations**2 @ mass)]),
-            )
-            mean = jnp.where(nodes.diverges(mass * deviations), jnp.nan, mean)
-            infinite = nodes.diverges(mass * deviations**2)
-            return jnp.stack([mean, jnp.where(infinite, jnp.inf, sd)]), jnp.abs(deviations) @ mass
+    def _on_nodes(
+        self, fn: Callable[[Nodes, Array, Any], tuple[Array, Array]], shared: Any = None
+    ) -> Array:
+        """`_summarize`, for a function of the nodes and of their mass."""
 
-        return _unstack(self._summarize(moments))
+        def summary(family: "Numerical", weights: Array, shared: Any) -> tuple[Array, Array]:
+            return family.on_nodes(weights, lambda x: fn(x, x.normalize(weights)[1], shared))
+
+        return self._summarize(summary, shared)
+
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        def moments(nodes: Nodes, mass: Array, _: None) -> tuple[Array, Array]:
+            mean, deviations = nodes.deviations(mass)
+            sd = scale = xp.sqrt(deviations**2 @ mass)
+            if nodes.reaches_far:
+                mean = xp.where(nodes.diverges(mass * deviations), np.nan, mean)
+                sd = xp.where(nodes.diverges(mass * deviations**2), np.inf, sd)
+                scale = xp.abs(deviations) @ mass
+            unsettled = hold(nodes).out_of_reach(hold(mass))
+            return xp.where(unsettled, np.nan, xp.stack([mean, sd])), scale
+
+        return _unstack(self._on_nodes(moments))
 
     def _cov(self) -> Array:
-        def covariance(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
-            nodes = family.nodes(weights)
-            mass = nodes.normalize(weights)[1]
+        def covariance(nodes: Nodes, mass: Array, _: None) -> tuple[Array, Array]:
             deviations = nodes.deviations(mass)[1]
             cov = (deviations * mass) @ deviations.T
-            variance = jnp.where(nodes.diverges(mass * deviations**2), jnp.inf, jnp.diag(cov))
-            variance = jnp.where(hold(nodes).out_of_reach(hold(mass)), jnp.nan, variance)
-            scale = jnp.sqrt(jnp.outer(variance, variance))
-            absent = jnp.where(jnp.eye(len(cov), dtype=bool), scale, jnp.nan)
-            return jnp.where(jnp.isfinite(scale), cov, absent), scale
+            variance = xp.where(nodes.diverges(mass * deviations**2), np.inf, xp.diag(cov))
+            variance = xp.where(hold(nodes).out_of_reach(hold(mass)), np.nan, variance)
+            scale = xp.sqrt(xp.outer(variance, variance))
+            absent = xp.where(xp.eye(len(cov), dtype=bool), scale, np.nan)
+            return xp.where(xp.isfinite(scale), cov, absent), scale
 
-        return self._summarize(covariance)
+        return self._on_nodes(covariance)
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
         def laplace(family: "Numerical", weights: Array, _: None) -> Array:
             mode, covariance = family.mode(weights)
-            return jnp.stack([mode, jnp.sqrt(jnp.diag(covariance))])
+            return xp.stack([mode, xp.sqrt(xp.diag(covariance))])
 
         # The mode can jump from one peak to another, so it is never tabulated.
         return _unstack(self._each(laplace))
 
     def _cdf(self, x: Array) -> Array:
         def cdf(family: "Numerical", weights: Array, x: Array) -> tuple[Array, Array]:
-            return family.marginals(weights).cdf(x), jnp.ones(())
+            return family.marginals(weights).cdf(x), xp.ones(())
 
-        return jnp.clip(self._at(cdf, x, self.family.roughness / 8), -1e-300, 1 + 1e-15)
+        return xp.clip(self._at(cdf, x, self.family.roughness / 8), -1e-300, 1 + 1e-15)
 
     def _marginals(self) -> "_BatchOfMarginals":
-        return _BatchOfMarginals(self._each(lambda family, weights, _: family.marginals(weights)))
+        return _BatchOfMarginals(
+            self._each(lambda family, w, _: family.marginals(w).stackable()), self.batch_shape
+        )
 
     def _quantile(self, q: Array) -> Array:
         def quantile(family: "Numerical", weights: Array, q: Array) -> tuple[Array, Array]:
-            quartiles = jnp.broadcast_to(jnp.array([[0.25], [0.75]]), (2, q.shape[-1]))
-            values = family.marginals(weights).quantile(jnp.concatenate([q, quartiles]))
-            return values[:-2], values[-1] - values[-2]
+            quartiles = xp.broadcast_to(xp.array([[0.25], [0.75]]), (2, q.shape[-1]))
+            values = family.marginals(weights).quantile(xp.concatenate([q, quartiles]))
+            # In a tail, a quantile can move further for the same error in probability.
+            leeway = 0.2 / xp.sqrt(xp.maximum(xp.minimum(q, 1 - q), 0.001))
+            return values[:-2], (values[-1] - values[-2]) * leeway
 
         return self._at(quantile, q, self.family.roughness)
 
     def _log_prob(self, x: Array) -> Array:
         def log_normalizer(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
-            return family.log_integral(weights), jnp.ones(())
+            return family.log_integral(weights), xp.ones(())
 
-        def kernels(family: "Numerical", given: tuple[Array, Array]) -> Array:
-            cost = sum(term.cost for term in family.terms)
-            return blocked_map(lambda one: family.log_kernel(*one), given, cost)
-
-        shape = jnp.broadcast_shapes(self.batch_shape, x.shape[:-1])
-        given = tuple(jnp.broadcast_to(y, shape + y.shape[-1:]) for y in (self.weights, x))
-        values = sweep(kernels, self.family, self.family.batch_shape, given, shape)
-        return jnp.where(jnp.isnan(x).any(-1), jnp.nan, values - self._summarize(log_normalizer))
+        shape = xp.broadcast_shapes(self.batch_shape, x.shape[:-1])
+        given = tuple(xp.broadcast_to(y, shape + y.shape[-1:]) for y in (self.weights, x))
+        values = sweep(
+            lambda family, given: family.kernels(*given),
+            self.family,
+            self.family.batch_shape,
+            given,
+            shape,
+        )
+        return xp.where(xp.isnan(x).any(-1), np.nan, values - self._summarize(log_normalizer))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        def draw(family: "Numerical", weights: Array, key: Array) -> Array:
-            return family.sample(weights, key, math.prod(shape))
+        def draw(family: "Numerical", weights: Array, words: Array) -> Array:
+            own = jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
+            return family.sample(weights, own, math.prod(shape))
 
-        if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-            key = jax.random.wrap_key_data(key)
-        draws = self._each(draw, jax.random.split(key, self.batch_shape))
-        return jnp.moveaxis(draws, -2, 0).reshape(*shape, *self.batch_shape, self.layout.size)
+        typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+        keys = jax.random.split(key if typed else jax.random.wrap_key_data(key), self.batch_shape)
+        draws = self._each(draw, xp.asarray(jax.random.key_data(keys)))
+        return xp.moveaxis(draws, -2, 0).reshape(*shape, *self.batch_shape, self.layout.size)
 
     def _expect(self, fn: Staged) -> Any:
-        def expect(family: "Numerical", weights: Array, fn: Staged) -> tuple[Array, Array]:
-            nodes = family.nodes(weights)
-            mass = nodes.normalize(weights)[1]
-
-            def both(x: Array) -> Array:
-                flat = jnp.concatenate([jnp.ravel(y) for y in jax.tree.leaves(fn(x))]) * 1.0
-                return jnp.stack([flat, jnp.abs(flat)])
-
-            return _unstack(average(both, nodes.points, mass))
+        def expect(nodes: Nodes, mass: Array, fn: Staged) -> tuple[Array, Array]:
+            points = where_massive(nodes.points, mass)
+            values = (
+                in_fixed_lengths(lambda x, _: _flat_values_kernel(fn, x), points, 4096)
+                if on_host()
+                else _flat_values(fn, points)
+            )
+            return mass @ values, mass @ xp.abs(values)
 
         # Moving nodes make the mean of a function with jumps too rough to tabulate.
         source = self.replace(along=None) if self.family.follows else self
-        outputs = Layout.of(jax.eval_shape(fn, jnp.zeros(self.layout.size)))
-        return outputs.unravel(source._summarize(expect, fn))
+        outputs = Layout.of(jax.eval_shape(fn, xp.zeros(self.layout.size)))
+        return outputs.unravel(source._on_nodes(expect, fn))
 
     def _term(self) -> Term:
         shapes = [self.family.batch_shape, self.batch_shape]
         return map_batch(lambda family, w: family.term(w), [self.family, self.weights], shapes)
 
 
+def _flat_values(fn: Staged, points: Array) -> Array:
+    values = jax.tree.leaves(jax.vmap(fn)(points))
+    return xp.concatenate([y.reshape(len(points), -1) * 1.0 for y in values], 1)
+
+
+_flat_values_kernel = entry(_flat_values)
+
+
 class _BatchOfMarginals(Module):
-    marginals: Marginals
+    marginals: Marginals | SmoothMarginals
+    shape: tuple[int, ...] = static()
 
     def _cdf(self, x: Array) -> Array:
-        batch = self.marginals.curves.discrete.shape[:-1]
-        return sweep(Marginals.cdf, self.marginals, batch, x, x.shape[:-1])
+        return sweep(lambda one, x: one.cdf(x), self.marginals, self.shape, x, x.shape[:-1])
+
+    def _quantile(self, q: Array) -> Array:
+        return sweep(lambda one, q: one.quantile(q), self.marginals, self.shape, q, q.shape[:-1])
 
 
 def _unstack(pair: Array) -> tuple[Array, Array]:

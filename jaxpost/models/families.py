@@ -3,13 +3,18 @@
 import abc
 import functools
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, ndtr
 
+from jaxpost.arrays import xp
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.module import Module
 from jaxpost.numerics.special import softplus, stirling
 from jaxpost.tables.rows import Outcome, Rows
@@ -38,14 +43,18 @@ class Family(Module, abc.ABC):
     def constant(self, rows: Rows) -> Array:
         return jnp.zeros_like(rows.y)
 
+    def shear(self, studies: Sequence[Rows]) -> Values | None:
+        """See `Term.shear`."""
+        return None
+
     def typical(self, rows: Rows) -> Array:
         """A linear predictor, less the offset, that suits the whole study."""
-        return jnp.zeros(())
+        return xp.zeros(())
 
 
 def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
-    total = rows.weight @ (exposure * jnp.exp(rows.offset))
-    return jnp.log((rows.weight @ events + 0.5) / jnp.where(total > 0, total, 1.0))
+    total = rows.weight @ (exposure * xp.exp(rows.offset))
+    return xp.log((rows.weight @ events + 0.5) / xp.where(total > 0, total, 1.0))
 
 
 class Logit(Family):
@@ -59,8 +68,9 @@ class Logit(Family):
         counts = rows.weight * rows.trials
 
         def by_products() -> Array:
-            factors = (1 + counts * jnp.exp(-jnp.abs(eta))).reshape(-1, math.gcd(len(eta), 32))
-            linear = (rows.y * eta - rows.trials * jnp.maximum(eta, 0.0)) @ rows.weight
+            size = jnp.abs(eta)
+            factors = (1 + counts * jnp.exp(-size)).reshape(-1, math.gcd(len(eta), 512))
+            linear = (eta * (rows.y * rows.weight - counts / 2) - size * (counts / 2)).sum()
             return linear - jnp.log(factors.prod(-1)).sum()
 
         plain = functools.partial(Family.held_total, self, rows, eta, shape)
@@ -137,9 +147,7 @@ class Gamma(Family):
         return -jnp.log(rows.y)
 
     def typical(self, rows: Rows) -> Array:
-        return (
-            rows.weight @ (jnp.log(rows.y) - rows.offset) / jnp.maximum(rows.weight.sum(), 1e-300)
-        )
+        return rows.weight @ (xp.log(rows.y) - rows.offset) / xp.maximum(rows.weight.sum(), 1e-300)
 
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         return jnp.exp(eta) * jax.random.gamma(key, shape, eta.shape) / shape
@@ -170,6 +178,15 @@ class Weibull(Exponential):
         log_cumulative = eta + shape * log_time
         log_hazard = log_cumulative + jnp.log(shape) - log_time
         return rows.event * log_hazard - (rows.y > 0) * jnp.exp(log_cumulative)
+
+    def shear(self, studies: Sequence[Rows]) -> Values:
+        """The regression of log time on the columns, which takes the unit of time out of it."""
+        rows = hold(Rows(*map(xp.concatenate, zip(*studies, strict=True))))
+        roots = xp.sqrt(rows.weight * (rows.y > 0) * (rows.event + 0.01))
+        x, log_time = roots[:, None] * rows.x, xp.log(xp.where(rows.y > 0, rows.y, 1.0))
+        norms = xp.linalg.norm(x, axis=0)
+        norms = xp.where(norms > 0, norms, np.inf)
+        return xp.append(xp.linalg.lstsq(x / norms, roots * log_time)[0] / norms, 0.0)
 
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         return super().simulate(key, rows, eta, shape) ** (1 / shape)

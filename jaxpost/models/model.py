@@ -14,7 +14,7 @@ from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import entry, is_traced
+from jaxpost.numerics.boundary import host_entry, is_traced
 from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies
 
@@ -95,6 +95,6 @@ def as_prior_term(density: Any) -> Term:
     return term
 
 
-@entry
+@host_entry(lambda term: term.batch_shape == ())
 def _is_valid(term: Term) -> Array:
     return map_batch(lambda member: member.is_valid(), [term], [term.batch_shape])

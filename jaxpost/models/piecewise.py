@@ -11,7 +11,9 @@ from jax import Array
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import checked, namespace
+from jaxpost.models.glm import Rowwise
+from jaxpost.numerics.boundary import Values, checked, namespace
+from jaxpost.numerics.layout import Layout
 from jaxpost.tables.rows import Rows
 
 
@@ -39,6 +41,34 @@ def choose_breaks(breaks: Any, studies: Sequence[Rows]) -> np.ndarray:
 def interval_names(breaks: np.ndarray) -> tuple[str, ...]:
     edges = [0, *breaks, np.inf]
     return tuple(f"log hazard({a:.4g}, {b:.4g}]" for a, b in itertools.pairwise(edges))
+
+
+class PiecewiseLikelihood(Rowwise):
+    """A function of each interval's log hazard, and then of the slopes.
+
+    It equals that of `split_rows`, with one exponential for each subject and not for each row.
+    """
+
+    breaks: Values
+
+    def log_value(self, x: Array) -> Array:
+        return self.held_total(self.rows, x)
+
+    def held_total(self, rows: Rows, x: Array) -> Array:
+        edges = jnp.concatenate([jnp.zeros(1), self.breaks, jnp.full(1, jnp.inf)])
+        log_hazards, slopes = jnp.split(x, [len(edges) - 1])
+        time, events = rows.y[:, None], rows.weight * rows.event
+        exposure = rows.weight[:, None] * (jnp.clip(time, edges[:-1], edges[1:]) - edges[:-1])
+        interval = (time > self.breaks).sum(1, keepdims=True) == np.arange(len(edges) - 1)
+        linear = x @ (events @ jnp.hstack([interval, rows.x])) + events @ rows.offset
+        # Columns far from 0 make one factor overflow, and the other vanish.
+        level = slopes @ rows.x[0] + rows.offset[0]
+        relative = jnp.exp(slopes @ (rows.x - rows.x[0]).T + (rows.offset - rows.offset[0]))
+        return linear - (relative @ exposure) @ jnp.exp(log_hazards + level)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.array(self.breaks.shape[-1] + 1 + self.rows.x.shape[-1])
 
 
 def split_rows(rows: Rows, breaks: np.ndarray) -> Rows:

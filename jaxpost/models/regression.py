@@ -142,14 +142,19 @@ class Regression(Model):
         labels = labels or ["current data", *["historical data"] * (len(studies) - 1)]
         sizes = tuple((rows.weight * rows.trials).sum() for rows in studies[1:])
         names, baselines, model = tuple(columns), int(tuple(columns[:1]) == ("Intercept",)), self
+        subjects = studies
         if self.family == "piecewise_exponential":
             breaks = piecewise.choose_breaks(self.breaks, studies)
             model = self.replace(breaks=tuple(breaks.tolist()))
-            studies = [model._split(rows, columns) for rows in studies]
+            subjects = [_slopes(rows, columns) for rows in studies]
+            studies = [piecewise.split_rows(rows, breaks) for rows in subjects]
             names, baselines = piecewise.interval_names(breaks) + names[baselines:], len(breaks) + 1
         if self.glm is not None:
             limits.COORDINATES.check(len(names), "The parameter")
-        current, *historical = map(self._likelihood, studies, range(len(studies)), labels)
+        current, *historical = map(model._likelihood, subjects, range(len(studies)), labels)
+        if isinstance(current, RowLikelihood):
+            ridge = current.family.shear(studies)
+            current, *historical = (term.replace(ridge=ridge) for term in (current, *historical))
         free = np.zeros((0, len(names)))
         if self.prior_kind == "flat":
             free = identification.null_space(
@@ -178,22 +183,19 @@ class Regression(Model):
         chosen = list(itertools.compress(studies, present))
         return identification.explain(chosen, names, self.outcome)
 
-    def _split(self, rows: Rows, columns: Sequence[str]) -> Rows:
-        slopes = rows.x[:, int(tuple(columns[:1]) == ("Intercept",)) :]
-        return piecewise.split_rows(rows._replace(x=slopes), np.array(self.breaks))
-
     def _likelihood(self, rows: Rows, study: int, label: str) -> Term:
         if self.family == "weibull":
             message = f"The {label} has an event at time 0. A Weibull needs a positive time there."
             rows = rows._replace(
                 y=require(rows.y, (rows.y > 0) | (rows.event * rows.weight == 0), message)
             )
+        if self.family == "piecewise_exponential":
+            return piecewise.PiecewiseLikelihood(compact(rows), np.array(self.breaks, float))
         if self.glm is not None:
-            return RowLikelihood(self.glm, compact(rows))
+            return RowLikelihood(compact(rows), self.glm)
         squares, estimate = LeastSquares.of(rows), None
         if self.noise.kind == "plug-in":
-            xp = namespace(squares)
-            estimate = xp.where(squares.n > 0, squares.residual_sd(), 1.0)
+            estimate = namespace(squares).where(squares.n > 0, squares.residual_sd(), 1.0)
             message = f"The {label} leaves no residual variance to plug in. Give `sigma`."
             estimate = require(estimate, estimate > 0, message)
         sigma = self.noise.sigma(study, estimate)
@@ -210,16 +212,14 @@ class Regression(Model):
         if self.glm is not None:
             flat = self.prior_kind == "flat"
             return self._complete(
-                Flat(Layout.array(size))
-                if flat
-                else weak_glm(self.glm, list(map(compact, studies)), baselines)
+                Flat(Layout.array(size)) if flat else weak_glm(self.glm, studies, baselines)
             )
         gaussian, rank = GaussianKernel(np.zeros(()), np.zeros((size, size)), np.zeros(size)), 0
         if self.prior_kind == "weak":
             sigma = (
                 LeastSquares.of(studies[0]).residual_sd() if self.noise.kind == "unknown" else 1.0
             )
-            gaussian, rank = weak_gaussian(list(map(compact, studies)), sigma, baselines), size
+            gaussian, rank = weak_gaussian(studies, sigma, baselines), size
         if self.noise.kind == "unknown":
             return self.noise.conjugate_prior(gaussian, rank, gaussian.layout)
         return gaussian
@@ -264,7 +264,7 @@ class Regression(Model):
         coding = description.coding
         rows = coding.rows(data)
         if self.family == "piecewise_exponential":
-            rows = self._split(rows, coding.names)
+            rows = _slopes(rows, coding.names)
         term = self._likelihood(rows, 0, "new data")
         return term.replace(normalized=True) if isinstance(term, RowLikelihood) else term
 
@@ -286,3 +286,7 @@ class Regression(Model):
             return self.glm.simulate(key, rows, eta, last)
         sigma = last if self.noise.kind == "unknown" else self.noise.sigma(0, None)
         return eta + sigma * jax.random.normal(key, eta.shape)
+
+
+def _slopes(rows: Rows, columns: Sequence[str]) -> Rows:
+    return rows._replace(x=rows.x[:, int(tuple(columns[:1]) == ("Intercept",)) :])

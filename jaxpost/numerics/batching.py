@@ -8,23 +8,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
+from jaxpost.arrays import each, on_host, xp
 from jaxpost.numerics.devices import block_elements, spread, spread_count
 
 Shape = tuple[int, ...]
 
 _KEPT = "kept"
+# NumPy makes every temporary, and they should stay in the cache.
+_HOST_BLOCK = 2**19
+_SMALL_BATCH = 2**14
 
 
-def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
+def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = False) -> Any:
     """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers.
 
-    In an eager call, more than one block is shared among the devices.
+    In a compiled eager call, more than one block is shared among the devices. The host takes one
+    row at a time, unless `fn` is `wide`: written to take a leading axis as well.
     """
+    if on_host():
+        return _in_blocks(fn, xs, cost) if wide else each(fn, xs)
     count = len(jax.tree.leaves(xs)[0])
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
@@ -35,22 +41,34 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
         padded = _pad(xs, -(-count // shares) * shares)
         return take(spread(lambda share: blocked_map(fn, share, cost), padded), slice(count))
     if size == 1:
-        return jax.lax.map(_checkpoint(fn), xs)
+        return each(_checkpoint(fn), xs)
     # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
     folded = reshape_batch(_pad(xs, blocks * size), (0,), (blocks, size))
-    ys = jax.lax.map(_checkpoint(jax.vmap(fn)), folded)
+    ys = each(_checkpoint(jax.vmap(fn)), folded)
     return take(reshape_batch(ys, (0, 0), (blocks * size,)), slice(count))
+
+
+def _in_blocks(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
+    count, size = len(jax.tree.leaves(xs)[0]), max(1, _HOST_BLOCK // max(cost, 16))
+
+    def block(start: int) -> Any:
+        length = min(size, count - start)
+        ys = fn(take(xs, slice(start, start + size)))
+        return jax.tree.map(lambda y: y if np.ndim(y) else np.full(length, y), ys)
+
+    parts = [block(start) for start in range(0, max(count, 1), size)]
+    return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
 
 
 def _pad(xs: Any, count: int) -> Any:
     return jax.tree.map(
-        lambda x: jnp.pad(x, [(0, count - len(x))] + [(0, 0)] * (x.ndim - 1), mode="edge"), xs
+        lambda x: xp.pad(x, [(0, count - len(x))] + [(0, 0)] * (x.ndim - 1), mode="edge"), xs
     )
 
 
 def keep(x: Array) -> Array:
     """Mark the small result of a long search, so that reverse mode does not search again."""
-    return checkpoint_name(x, _KEPT)
+    return x if on_host() else checkpoint_name(x, _KEPT)
 
 
 def _checkpoint(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -70,12 +88,19 @@ def _blocks(count: int, cost: int) -> tuple[int, int]:
     return fewest, -(-count // (fewest * multiple)) * multiple
 
 
+def is_small(*shapes: Shape) -> bool:
+    """Whether NumPy finishes formulas on this batch long before XLA would have compiled them."""
+    return 0 < math.prod(np.broadcast_shapes(*shapes)) <= _SMALL_BATCH
+
+
 def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x[index], tree)
 
 
 def reshape_batch(tree: Any, old: Shape, new: Shape) -> Any:
-    return jax.tree.map(lambda x: jnp.reshape(x, new + jnp.shape(x)[len(old) :]), tree)
+    if old == new and on_host():
+        return tree
+    return jax.tree.map(lambda x: xp.reshape(x, new + xp.shape(x)[len(old) :]), tree)
 
 
 def pad_batch(tree: Any, shape: Shape, ndim: int) -> Any:
@@ -84,11 +109,18 @@ def pad_batch(tree: Any, shape: Shape, ndim: int) -> Any:
 
 
 def broadcast_batch(tree: Any, old: Shape, new: Shape) -> Any:
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, new + jnp.shape(x)[len(old) :]), tree)
+    if old == new and on_host():
+        return tree
+    return jax.tree.map(lambda x: xp.broadcast_to(x, new + xp.shape(x)[len(old) :]), tree)
 
 
 def map_batch(
-    fn: Callable[..., Any], trees: Sequence[Any], shapes: Sequence[Shape], cost: int = 0
+    fn: Callable[..., Any],
+    trees: Sequence[Any],
+    shapes: Sequence[Shape],
+    cost: int = 0,
+    *,
+    wide: bool = False,
 ) -> Any:
     """Apply `fn` to each member of the broadcast batch. Unbatched trees are shared, not copied."""
     batch = np.broadcast_shapes(*shapes)
@@ -108,7 +140,7 @@ def map_batch(
 
     if not mapped:
         return reshape_batch(call({}), (), batch)
-    return reshape_batch(blocked_map(call, mapped, cost), (0,), batch)
+    return reshape_batch(blocked_map(call, mapped, cost, wide=wide), (0,), batch)
 
 
 class Nest:
@@ -129,14 +161,14 @@ class Nest:
 
     def split(self, x: Array, event_ndim: int = 0) -> Array:
         """Reshape to (outer, inner, *event)."""
-        event = jnp.shape(x)[jnp.ndim(x) - event_ndim :]
-        x = jnp.broadcast_to(x, self.shape + event)
-        return jnp.moveaxis(x, self.order, range(len(self.order))).reshape(self.sizes + event)
+        event = xp.shape(x)[xp.ndim(x) - event_ndim :]
+        x = xp.broadcast_to(x, self.shape + event)
+        return xp.moveaxis(x, self.order, range(len(self.order))).reshape(self.sizes + event)
 
     def join(self, y: Array) -> Array:
         """Undo `split`."""
         y = y.reshape(tuple(self.shape[axis] for axis in self.order) + y.shape[2:])
-        return jnp.moveaxis(y, range(len(self.order)), self.order)
+        return xp.moveaxis(y, range(len(self.order)), self.order)
 
 
 def sweep(
@@ -149,7 +181,10 @@ def sweep(
 ) -> Any:
     """Call `fn(member, its values)` for each member of `tree`, with the values along one axis."""
     nest = Nest(tree_shape, values_shape)
+    split = jax.tree.map(lambda x: nest.split(x, xp.ndim(x) - len(values_shape)), values)
+    if nest.sizes[0] == 1:
+        results = fn(reshape_batch(tree, tree_shape, ()), take(split, 0))
+        return jax.tree.map(lambda y: nest.join(y[None]), results)
     members = reshape_batch(tree, tree_shape, nest.sizes[:1])
-    split = jax.tree.map(lambda x: nest.split(x, jnp.ndim(x) - len(values_shape)), values)
     results = blocked_map(lambda pair: fn(*pair), (members, split), cost * nest.sizes[1])
     return jax.tree.map(nest.join, results)

@@ -7,12 +7,10 @@ Either shape may be all but infinite, so a gamma's two tails are cases of this o
 import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import erfc
 
+from jaxpost.arrays import fold, special, xp
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.special import horner
 
@@ -45,20 +43,20 @@ class BetaTail(NamedTuple):
         central = (self.size > _LARGE) & (drop > _NEAR)
         # Each method is given harmless values where it does not serve.
         near = self._replace(
-            slope=jnp.where(central, self.slope, 0.0), size=jnp.where(central, self.size, _LARGE)
+            slope=xp.where(central, self.slope, 0.0), size=xp.where(central, self.size, _LARGE)
         )
-        area = near._series(jnp.where(central, drop, 0.0), log_peak, unrolled)
-        far = self._replace(slope=jnp.where(central, 1.0, self.slope))
+        area = near._series(xp.where(central, drop, 0.0), log_peak, unrolled)
+        far = self._replace(slope=xp.where(central, 1.0, self.slope))
         hazard = far._hazard(_TERMS_IN_A_PASS if unrolled else 1)
-        log_density = jnp.where(central, 0.0, drop + log_peak)
-        return jnp.log(jnp.where(central, area, 1 / hazard)) + log_density
+        log_density = xp.where(central, 0.0, drop + log_peak)
+        return xp.log(xp.where(central, area, 1 / hazard)) + log_density
 
     def _hazard(self, stride: int) -> Array:
         """The density over the area: the even part of the usual fraction, from its last term."""
         a, bx, x, slope = self[:4]
         # In these units nothing overflows within a pass.
         scale = 1 / (a + 1)
-        unit = hold(1 + jnp.abs(slope) + jnp.sqrt(bx))
+        unit = hold(1 + xp.abs(slope) + xp.sqrt(bx))
         shrink = 1 / unit
 
         def width(n: Array) -> Array:
@@ -67,22 +65,22 @@ class BetaTail(NamedTuple):
         def spare(n: Array) -> Array:
             return n * (bx - n * x)
 
-        def descend(above: Array, top: Any) -> tuple[Array, None]:
+        def descend(above: Array, top: Any) -> Array:
             # Divisions would wait for one another, so a pass keeps a ratio and divides once.
-            below = jnp.ones(())
+            below = xp.ones(())
             for k in range(1, stride + 1):
                 after, n, earlier = top - (k - 1), top - k, top - (k + 1)
                 shape, before = (a + n) * scale, width(earlier)
-                before = before if k < stride else jnp.where(n > 0, before, 1.0)
+                before = before if k < stride else xp.where(n > 0, before, 1.0)
                 own = width(n) * (n * before + spare(n) * scale)
-                own += shape * before * (slope + 1 + n * (2 - x))
+                own = own + shape * before * (slope + 1 + n * (2 - x))
                 link = shape * (x * shrink**2) + bx * scale * shrink**2
-                link *= shape * before * width(after) * spare(after)
+                link = link * (shape * before * width(after) * spare(after))
                 above, below = own * shrink * above + link * below, above
-            return above / below, None
+            return above / below
 
         tops = np.arange(_FRACTION_TERMS, 0.0, -stride)
-        return unit * jax.lax.scan(descend, jnp.array(1e20), tops)[0]
+        return unit * fold(descend, xp.array(1e20), tops)
 
     def _series(self, drop: Array, log_peak: Array, unrolled: bool) -> Array:
         """Temme's expansion: in the signed root of the drop, the density is a normal's times a
@@ -91,26 +89,26 @@ class BetaTail(NamedTuple):
         inverse = 1 / self.size
         shift = self.slope * inverse
         # At the mode the root is smooth, but the drop does not show it.
-        close, gap = jnp.abs(shift) < 0.01, 2 / np.arange(2.0, 9)
+        close, gap = xp.abs(shift) < 0.01, 2 / np.arange(2.0, 9)
         p, q = (1 + self.skew) / 2, (1 - self.skew) / 2
         ratio = p * horner(gap, p * shift) + q * horner(gap, -q * shift)
-        ratio = jnp.where(close, ratio, -2 * drop * inverse / jnp.where(close, 1.0, shift) ** 2)
-        root = -shift * jnp.sqrt(ratio)
+        ratio = xp.where(close, ratio, -2 * drop * inverse / xp.where(close, 1.0, shift) ** 2)
+        root = -shift * xp.sqrt(ratio)
 
-        def add(state: Any, row: Any) -> tuple[Any, None]:
+        def add(state: Any, row: Any) -> Any:
             (total, following, next_but_one), (power, polynomial) = state, row
-            own = horner(polynomial[::-1], self.skew**2) * jnp.where(power % 2, self.skew, 1.0)
-            own += (power + 1) * inverse * next_but_one
-            return (total * root + own, own, following), None
+            own = horner(polynomial[::-1], self.skew**2) * xp.where(power % 2, self.skew, 1.0)
+            own = own + (power + 1) * inverse * next_but_one
+            return total * root + own, own, following
 
-        rows = np.arange(1, _SERIES_TERMS + 1), _coefficients()
-        total = jax.lax.scan(add, (0 * root,) * 3, rows, reverse=True, unroll=unrolled)[0][0]
-        return normal_cdf(root * jnp.sqrt(self.size)) - jnp.exp(drop + log_peak) * inverse * total
+        rows = np.arange(_SERIES_TERMS, 0, -1), _coefficients()[::-1]
+        total = fold(add, (0 * root,) * 3, rows, unroll=unrolled)[0]
+        return normal_cdf(root * xp.sqrt(self.size)) - xp.exp(drop + log_peak) * inverse * total
 
 
 def normal_cdf(z: Array) -> Array:
     """Twice as fast as JAX's `ndtr`, which computes both erf and erfc."""
-    return erfc(z * -(0.5**0.5)) / 2
+    return special.erfc(z * -(0.5**0.5)) / 2
 
 
 @functools.cache

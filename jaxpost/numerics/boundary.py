@@ -8,12 +8,12 @@ from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxpost import limits
+from jaxpost.arrays import on_host
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.devices import sharded_by_compiler
-from jaxpost.numerics.program import Program, Signature, aligned_copy
+from jaxpost.numerics.program import Program, Signature, aligned_copy, read_only
 
 Values: TypeAlias = Any
 """A NumPy array while it is concrete, and a JAX array once it is traced."""
@@ -21,16 +21,14 @@ Values: TypeAlias = Any
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PROGRAMS_KEPT = 1024
+# For each function. A program holds megabytes, and hundreds of the few memory maps of a process.
+_PROGRAMS_KEPT = 48
 _ON_HOST = (np.ndarray, np.generic)
-
-with jax.core.eval_context():
-    _EAGER = get_opaque_trace_state()
 
 
 def is_traced() -> bool:
     """Whether the caller is inside `jit`, `vmap` or `grad`, where float64 must already be on."""
-    if get_opaque_trace_state() == _EAGER:
+    if on_host():
         return False
     # Switching it on here would be too late: the inputs have been rounded to float32.
     if not jax.enable_x64.value:
@@ -41,8 +39,17 @@ def is_traced() -> bool:
     return True
 
 
-def entry(fn: Callable[P, T], static_argnums: int | tuple[int, ...] = ()) -> Callable[P, T]:
-    """Compile `fn`. Called eagerly it runs in float64 and returns NumPy values."""
+def entry(
+    fn: Callable[P, T],
+    static_argnums: int | tuple[int, ...] = (),
+    *,
+    host: Callable[..., bool] | None = None,
+) -> Callable[P, T]:
+    """Compile `fn`. Called eagerly it runs in float64 and returns NumPy values.
+
+    Args:
+        host: says of the arguments of an eager call whether NumPy should run it, uncompiled.
+    """
     nested = jax.jit(fn, static_argnums=static_argnums)
     statics = np.ravel(static_argnums).tolist()
 
@@ -54,6 +61,8 @@ def entry(fn: Callable[P, T], static_argnums: int | tuple[int, ...] = ()) -> Cal
     def call(*args: Any) -> T:
         if is_traced():
             return sharded_by_compiler(nested, args)
+        if host and host(*args):
+            return run_on_host(fn, *args)
         variables = list(args)
         for position in statics:
             variables[position] = None
@@ -64,6 +73,23 @@ def entry(fn: Callable[P, T], static_argnums: int | tuple[int, ...] = ()) -> Cal
         return program(constants, tree, kinds)(leaves)
 
     return call  # type: ignore[return-value]
+
+
+def run_on_host(fn: Callable[..., T], *args: Any) -> T:
+    # As in JAX, a NaN is a value like any other. A user's own JAX code still needs float64.
+    with np.errstate(all="ignore"), jax.enable_x64(True):
+        return jax.tree.map(lambda x: read_only(np.asarray(x))[()], fn(*args))
+
+
+def host_entry(
+    host: Callable[..., bool], static_argnums: int | tuple[int, ...] = ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`entry` as a decorator, for a function that is written against `jaxpost.arrays`."""
+    return lambda fn: entry(fn, static_argnums, host=host)
+
+
+def always(*_: Any) -> bool:
+    return True
 
 
 class lazy(Generic[T]):
@@ -88,6 +114,11 @@ class lazy(Generic[T]):
 def computed(method: Callable[[Any], T]) -> lazy[T]:
     """A lazy property whose body is compiled."""
     return lazy(entry(method))
+
+
+def derived(method: Callable[[Any], T]) -> lazy[T]:
+    """Like `computed`, but on the host wherever its owner says that it `_suits_host`."""
+    return lazy(entry(method, host=lambda owner: owner._suits_host()))
 
 
 def has_tracers(tree: Any) -> bool:

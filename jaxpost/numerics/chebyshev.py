@@ -1,14 +1,25 @@
-"""Tabulate a smooth function on adaptive Chebyshev panels, inside one `jit`."""
+"""Tabulate a smooth function on adaptive Chebyshev panels."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import (
+    blank,
+    cond,
+    each,
+    extremes,
+    on_host,
+    put,
+    select,
+    traced_once,
+    while_loop,
+    xp,
+)
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map, broadcast_batch, reshape_batch
 from jaxpost.status import worst
@@ -49,23 +60,27 @@ class Panel(NamedTuple):
 
     def interpolate(self, x: Array) -> Array:
         """By Clenshaw's recurrence."""
-        u = (2 * x - self.left - self.right) / (self.right - self.left)
-        b1 = b2 = jnp.zeros(())
-        for coefficient in self.coefficients[:0:-1]:
+        u = ((2 * x - self.left - self.right) / (self.right - self.left))[..., None]
+        constant, *coefficients = xp.moveaxis(self.coefficients, -2, 0)
+        b1 = b2 = xp.zeros(())
+        for coefficient in coefficients[::-1]:
             b1, b2 = coefficient + 2 * u * b1 - b2, b1
-        return self.coefficients[0] + u * b1 - b2
+        return constant + u * b1 - b2
+
+    def where_resolved(self, values: Array) -> Array:
+        # A panel may be infinite throughout, as a variance that does not exist is.
+        absent = xp.where(xp.isposinf(self.ends).all(-2), np.inf, np.nan)
+        return xp.where(xp.isfinite(self.truncation), values, absent)
 
     def __call__(self, x: Array) -> Array:
         """The function at x: exact at the ends, and NaN where it was not resolved."""
         smooth = self.interpolate(x)
-        # A panel may be infinite throughout, as a variance that does not exist is.
-        absent = jnp.where(jnp.isposinf(self.ends).all(0), jnp.inf, jnp.nan)
-        y = jnp.where(jnp.isfinite(self.truncation), smooth, absent)
-        y = jnp.where(x == self.left, self.ends[0], jnp.where(x == self.right, self.ends[1], y))
-        return graft(y, smooth * jnp.where(jnp.isnan(y), jnp.nan, 1.0))
+        y = select(x == self.right, self.ends[..., 1, :], self.where_resolved(smooth))
+        y = select(x == self.left, self.ends[..., 0, :], y)
+        return graft(y, lambda: smooth * xp.where(xp.isnan(y), np.nan, 1.0))
 
     def status_at(self, x: Array) -> Array:
-        return jnp.where((self.trouble[0] < x) & (x < self.trouble[1]), self.status, 0)
+        return xp.where((self.trouble[..., 0] < x) & (x < self.trouble[..., 1]), self.status, 0)
 
 
 class Table(NamedTuple):
@@ -76,17 +91,19 @@ class Table(NamedTuple):
 
     def map(self, fn: Callable[[Panel, Any], Any], edges: Array, keys: Array, xs: Any) -> Any:
         """`fn(panel, x)` for many x, each on the first panel whose edge reaches its key."""
-        edges = jnp.where(jnp.arange(len(edges)) < self.used - 1, hold(edges), jnp.inf)
+        edges = xp.where(xp.arange(len(edges)) < self.used - 1, hold(edges), np.inf)
 
         def one(given: tuple[Array, Any]) -> Any:
             key, x = given
-            index = jnp.int32(0)
+            index = xp.zeros(xp.shape(key), xp.int32)
             for bit in reversed(range(len(edges).bit_length() - 1)):
-                index += 2**bit * (_gather(edges, index + (2**bit - 1)) < key).astype(jnp.int32)
+                index = index + 2**bit * (_gather(edges, index + (2**bit - 1)) < key).astype(
+                    xp.int32
+                )
             return fn(jax.tree.map(lambda y: _gather(y, index), self.panels), x)
 
         # Small blocks keep the gathered coefficients in the cache.
-        return blocked_map(one, (keys, xs), 16 * self.panels.coefficients[0].size)
+        return blocked_map(one, (keys, xs), 16 * self.panels.coefficients[0].size, wide=True)
 
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """The values, errors and statuses at a vector of points."""
@@ -105,22 +122,22 @@ class Table(NamedTuple):
         def split(panel: Panel) -> Panel:
             share = np.linspace(0, 1, _PIECES + 1)
             edges = panel.left * (1 - share) + panel.right * share
-            # Where the function was not resolved, only the panel's own ends have values.
-            absent = jnp.where(jnp.isposinf(panel.ends).all(0), jnp.inf, jnp.nan)
-            inner = jnp.where(jnp.isfinite(panel.truncation), to_ends @ panel.coefficients, absent)
-            values = jnp.concatenate([panel.ends[:1], inner, panel.ends[1:]])
+            inner = panel.where_resolved(to_ends @ panel.coefficients)
+            values = xp.concatenate([panel.ends[:1], inner, panel.ends[1:]])
             return broadcast_batch(panel, (), (_PIECES,))._replace(
                 left=edges[:-1],
                 right=edges[1:],
-                ends=jnp.stack([values[:-1], values[1:]], 1),
+                ends=xp.stack([values[:-1], values[1:]], 1),
                 coefficients=to_coefficients @ panel.coefficients,
             )
 
-        pieces = reshape_batch(jax.vmap(split)(self.panels), (0, 0), (-1,))
+        pieces = reshape_batch(blocked_map(split, self.panels, 0), (0, 0), (-1,))
         return Table(pieces, self.used * _PIECES)
 
 
 def _gather(array: Array, index: Array) -> Array:
+    if on_host():
+        return array[index]
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -157,26 +174,27 @@ def tabulate(
     fixed, low, high = hold((parameters, low, high))
     unit, transform = _lobatto(degree)
 
-    @jax.jit
+    @traced_once
     def fit(parameters: Any, left: Array, right: Array) -> tuple[Panel, Array]:
         """A panel, and whether splitting it would gain nothing."""
         points = left * (1 - unit) + right * unit
         values, wanted, noise, (errors, statuses) = blocked_map(
             lambda x: fn(parameters, x), points, cost
         )
-        finite, failed = jnp.isfinite(values), statuses != 0
-        coefficients = transform @ jnp.where(finite, values, 0.0)
-        tail = jnp.abs(coefficients[-2:]).max(0)
+        finite, failed = xp.isfinite(values), statuses != 0
+        coefficients = transform @ xp.where(finite, values, 0.0)
+        tail = xp.abs(coefficients[-2:]).max(0)
         # Splitting will never mend a jump that is a little above the stated noise.
-        patience = jnp.clip(jnp.minimum(right - low, high - left) / (right - left) / 4, 1.0, 10.0)
-        allowed = jnp.maximum(jnp.nanmin(wanted, 0), patience * jnp.nanmax(noise, 0))
-        narrow = right - left < _NARROWEST * jnp.maximum(right, 1e-6)
-        resolved = finite.all(0) & (tail <= allowed + 2e-15 * jnp.abs(values).max(0))
-        padded = jnp.concatenate([np.array([-np.inf]), points, np.array([np.inf])])
-        trouble = jnp.stack(
+        patience = xp.clip(xp.minimum(right - low, high - left) / (right - left) / 4, 1.0, 10.0)
+        least, most = extremes(wanted, 0)[0], extremes(noise, 0)[1]
+        allowed = xp.maximum(least, patience * most)
+        narrow = right - left < _NARROWEST * xp.maximum(right, 1e-6)
+        resolved = finite.all(0) & (tail <= allowed + 2e-15 * xp.abs(values).max(0))
+        padded = xp.concatenate([np.array([-np.inf]), points, np.array([np.inf])])
+        trouble = xp.stack(
             [
-                jnp.where(failed, padded[:-2], jnp.inf).min(),
-                jnp.where(failed, padded[2:], -jnp.inf).max(),
+                xp.where(failed, padded[:-2], np.inf).min(),
+                xp.where(failed, padded[2:], -np.inf).max(),
             ]
         )
         panel = Panel(
@@ -184,12 +202,12 @@ def tabulate(
             right,
             values[::degree],
             coefficients,
-            jnp.where(resolved, tail, jnp.inf),
-            jnp.max(errors * 1.0),
-            worst(statuses.astype(jnp.int32)),
+            xp.where(resolved, tail, np.inf),
+            xp.max(errors * 1.0),
+            worst(statuses.astype(xp.int32)),
             trouble,
         )
-        return panel, narrow | jnp.all(resolved | ~finite.any(0))
+        return panel, narrow | xp.all(resolved | ~finite.any(0))
 
     def visit(state: tuple[Table, Array, Array, Array]) -> tuple[Table, Array, Array, Array]:
         (panels, count), left, pending, depth = state
@@ -199,29 +217,32 @@ def tabulate(
         # Trouble lies at the ends, and a geometric mesh reaches it in fewer panels.
         share = 0.5 - 0.25 * (left == low) + 0.25 * (right == high)
         return (
-            Table(
-                jax.tree.map(lambda old, new: old.at[count].set(new), panels, panel), count + accept
-            ),
-            jnp.where(accept, right, left),
-            pending.at[depth + 1].set(left + share * (right - left), mode="drop"),
-            jnp.where(accept, depth - 1, depth + 1),
+            Table(put(panels or _unused(panel), count, panel), count + accept),
+            xp.where(accept, right, left),
+            put(pending, depth + 1, left + share * (right - left)),
+            xp.where(accept, depth - 1, depth + 1),
         )
 
-    shapes = jax.eval_shape(fit, fixed, low, high)[0]
-    blank = jax.tree.map(lambda x: jnp.zeros((_MAX_PANELS, *x.shape), x.dtype), shapes)
-    start = (Table(blank, jnp.int32(0)), low, jnp.full(_MAX_PANELS, high), jnp.int32(0))
-    panels, count = jax.lax.while_loop(lambda state: state[3] >= 0, visit, start)[0]
+    empty = _unused(blank(lambda: fit(fixed, low, high)[0]))
+    start = (Table(empty, xp.int32(0)), low, xp.full(_MAX_PANELS + 1, high), xp.int32(0))
+    panels, count = while_loop(lambda state: state[3] >= 0, visit, start)[0]
 
     # A while loop has no reverse derivative, so derivatives revisit the panels that it chose.
     # Each skipped step still costs reverse mode a copy of the parameters, so skip by groups.
     def revisit(indices: Array) -> Array:
         def evaluate() -> Array:
             if indices.ndim:
-                return jax.lax.map(jax.checkpoint(revisit), indices)
+                return each(jax.checkpoint(revisit), indices)
             return fit(parameters, panels.left[indices], panels.right[indices])[0].coefficients
 
-        return jax.lax.cond(indices.min() < count, evaluate, lambda: blank.coefficients[indices])
+        return cond(indices.min() < count, evaluate, lambda: empty.coefficients[indices])
 
-    twin = jax.lax.map(revisit, jnp.arange(_MAX_PANELS).reshape(-1, 8))
-    coefficients = graft(panels.coefficients, twin.reshape(panels.coefficients.shape))
-    return Table(panels._replace(coefficients=coefficients), count)
+    def twin() -> Array:
+        revisited = each(revisit, xp.arange(_MAX_PANELS).reshape(-1, 8))
+        return revisited.reshape(panels.coefficients.shape)
+
+    return Table(panels._replace(coefficients=graft(panels.coefficients, twin)), count)
+
+
+def _unused(like: Panel) -> Panel:
+    return jax.tree.map(lambda x: xp.zeros((_MAX_PANELS, *x.shape), x.dtype), like)

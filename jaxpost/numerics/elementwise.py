@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxpost.arrays import each, on_host, xp
 from jaxpost.numerics.batching import map_batch
 
 # A block's temporaries stay in the cache, and one slow element holds up only its own block.
@@ -17,8 +17,10 @@ ELEMENT_COST = 256
 
 def elementwise(fn: Callable[..., Any], *trees: Any) -> Any:
     """`fn` at each element. The leaves of a tree share a shape, and the trees broadcast."""
+    if on_host():
+        return fn(*trees)
     return map_batch(
-        fn, trees, [jnp.shape(jax.tree.leaves(tree)[0]) for tree in trees], ELEMENT_COST
+        fn, trees, [xp.shape(jax.tree.leaves(tree)[0]) for tree in trees], ELEMENT_COST
     )
 
 
@@ -51,14 +53,14 @@ def by_partials(
     def jvp(args: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         steps = jax.tree.leaves(tangents)
         moved = [index for index, step in enumerate(steps) if not isinstance(step, SymbolicZero)]
-        total = jnp.zeros(())
+        total = xp.zeros(())
         if last_partial and len(steps) - 1 in moved:
-            total += steps[moved.pop()] * last_partial(*args)
+            total = total + steps[moved.pop()] * last_partial(*args)
         if moved:  # A loop compiles one derivative for all the leaves.
             plain = functools.partial(partial, moved)
             slope = by_partials(plain, plain)
-            slopes = jax.lax.map(lambda index: slope(*args, index), jnp.array(moved))
-            total += sum(steps[index] * slopes[k] for k, index in enumerate(moved))
+            slopes = each(lambda index: slope(*args, index), xp.array(moved))
+            total = total + sum(steps[index] * slopes[k] for k, index in enumerate(moved))
         return wrapped(*args), total
 
     wrapped.defjvp(jvp, symbolic_zeros=True)

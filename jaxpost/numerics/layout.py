@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import common_shape, namespace, real
 
@@ -60,7 +60,7 @@ class Layout:
 
     def unravel(self, flat: Array) -> Any:
         ends = list(itertools.accumulate(map(math.prod, self.shapes)))
-        pieces = jnp.split(flat, ends[:-1], axis=-1) if len(ends) > 1 else [flat]
+        pieces = xp.split(flat, ends[:-1], axis=-1) if len(ends) > 1 else [flat]
         return self.structure.unflatten(
             piece.reshape(flat.shape[:-1] + shape)
             for piece, shape in zip(pieces, self.shapes, strict=True)

@@ -1,17 +1,27 @@
 """Safeguarded Newton for increasing functions, with implicit derivatives."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import on_host, while_loop, xp
 from jaxpost.numerics.autodiff import hold, value_and_slope
 
 _MAX_STEPS = 120
 FIRST_REACH = 8.0
+
+
+class _Search(NamedTuple):
+    steps: Any
+    x: Array
+    low: Array
+    high: Array
+    last: Array
+    extra: Any
 
 
 def newton(
@@ -19,8 +29,8 @@ def newton(
     start: Array,
     *,
     tolerance: float,
-    low: ArrayLike = -jnp.inf,
-    high: ArrayLike = jnp.inf,
+    low: ArrayLike = -np.inf,
+    high: ArrayLike = np.inf,
     last: ArrayLike = FIRST_REACH,
     extra: Any = None,
 ) -> tuple[Array, Array, Any]:
@@ -37,40 +47,40 @@ def newton(
         The root, an estimate of its error, and the `extra` of the last evaluation.
     """
 
-    def unfinished(state: tuple[Any, ...]) -> Array:
-        count, _, _, _, last, _ = state
-        return (count < _MAX_STEPS) & jnp.any(last > tolerance)
+    def unfinished(state: _Search) -> Array:
+        return (state.steps < _MAX_STEPS) & xp.any(state.last > tolerance)
 
-    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, x, low, high, last, _ = state
+    def advance(state: _Search) -> _Search:
+        steps, x, low, high, last, _ = state
         value, slope, extra = evaluate(x)
-        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
-        bracketed = jnp.isfinite(high - low)
-        step = jnp.where(value == 0, 0.0, -value / slope)
+        low, high = xp.where(value < 0, x, low), xp.where(value < 0, high, x)
+        bracketed = xp.isfinite(high - low)
+        step = xp.where(value == 0, 0.0, -value / slope)
         # Inside a bracket, steps must shrink, or Newton could cycle. Outside, they may double.
-        reach = jnp.where(bracketed, 0.9 * last, jnp.maximum(2 * last, FIRST_REACH))
-        trusted = (low <= x + step) & (x + step <= high) & (jnp.abs(step) <= reach)
-        fallback = jnp.where(bracketed, (low + high) / 2 - x, jnp.where(value < 0, reach, -reach))
-        step = jnp.where(trusted, step, fallback)
+        reach = xp.where(bracketed, 0.9 * last, xp.maximum(2 * last, FIRST_REACH))
+        trusted = (low <= x + step) & (x + step <= high) & (xp.abs(step) <= reach)
+        fallback = xp.where(bracketed, (low + high) / 2 - x, xp.where(value < 0, reach, -reach))
+        step = xp.where(trusted, step, fallback)
         # A bisection, or a step on a cliff, leaves its own length as the error, not its square.
-        size = jnp.abs(step)
-        final = trusted & (jnp.abs(value) < 0.1)
-        size = jnp.where(final | (size < tolerance**2), size, jnp.maximum(size, 2 * tolerance))
-        size = jnp.where(jnp.isnan(value), jnp.nan, size)
+        size = xp.abs(step)
+        final = trusted & (xp.abs(value) < 0.1)
+        size = xp.where(final | (size < tolerance**2), size, xp.maximum(size, 2 * tolerance))
+        size = xp.where(xp.isnan(value), np.nan, size)
         moving = last > tolerance
-        x, last = jnp.where(moving, x + step, x), jnp.where(moving, size, last)
-        return count + 1, x, low, high, last, extra
+        x, last = xp.where(moving, x + step, x), xp.where(moving, size, last)
+        return _Search(steps + 1, x, low, high, last, extra)
 
-    filled = (jnp.full_like(start, value) for value in (low, high, last))
-    state: tuple[Any, ...] = (0, start, *filled, extra)
-    _, root, _, _, step, extra = jax.lax.while_loop(unfinished, advance, state)
-    return root, step**2, extra
+    low, high, last = (xp.full_like(start, value) for value in (low, high, last))
+    found = while_loop(unfinished, advance, _Search(0, start, low, high, last, extra))
+    return found.x, found.last**2, found.extra
 
 
 def implicit(residual: Callable[[Array], Array], root: Array) -> Array:
     """Give an elementwise root of `residual` its derivatives, of every order and in both modes."""
+    if on_host():
+        return root
     return jax.lax.custom_root(
-        residual, hold(root), lambda _, x: x, lambda linear, y: y / linear(jnp.ones_like(y))
+        residual, hold(root), lambda _, x: x, lambda linear, y: y / linear(xp.ones_like(y))
     )
 
 
@@ -84,4 +94,4 @@ def invert(
         return *value_and_slope(lambda x: fn(fixed, x), x), None
 
     root, error, _ = newton(evaluate, hold(start), tolerance=1e-7, **hold(bounds))
-    return implicit(lambda x: fn(parameters, x), jnp.where(error < 1e-12, root, jnp.nan))
+    return implicit(lambda x: fn(parameters, x), xp.where(error < 1e-12, root, np.nan))

@@ -140,6 +140,12 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return read_only(copy)
 
 
+def resident(tree: Any) -> Any:
+    """The tree with its large arrays on the device, for arguments that many calls share."""
+    with jax.enable_x64(True):
+        return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > _SMALL else x, tree)
+
+
 def read_only(array: Any) -> Any:
     """Inputs and results share their memory, so none of them may be changed in place."""
     if isinstance(array, np.ndarray):

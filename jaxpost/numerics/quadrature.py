@@ -4,32 +4,23 @@ import abc
 import functools
 import itertools
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import on_host, xp
 from jaxpost.numerics.module import Module, static
 
-REPLICATES = 8
+PARTS = 8
+"""A rule's nodes fall into so many parts, each a rule of its own."""
 FINE_DOF = 12.0
 # Student's t on 7 degrees of freedom lies within this 96.5% of the time.
 _COVERAGE = 2.6
 
 
 class Rule(Module, abc.ABC):
-    aligned: ClassVar[bool]
-    """Whether the nodes lie in planes across the first axis, so that they give its marginal."""
-
-    dof: ClassVar[float]
-    """Of the t density that describes how the nodes thin out."""
-
-    @property
-    def reaches_far(self) -> bool:
-        return False
-
     @property
     @abc.abstractmethod
     def count(self) -> int: ...
@@ -43,16 +34,14 @@ class Rule(Module, abc.ABC):
         """Which nodes lie so far out that mass on them means more mass beyond."""
 
     @abc.abstractmethod
+    def contrasts(self) -> Array:
+        """A row for each run of nodes. The norm of the runs' sums times this is the error."""
+
     def error(self, contributions: Array) -> Array:
         """The error of a sum whose terms have shape (..., count)."""
-
-    def thinned(self, factor: int) -> "Rule":
-        """A cheaper rule, if there is one, for a job that needs less accuracy."""
-        return self
-
-    def variant(self, points: Array, index: int) -> Array:
-        """The points of the copy at one of several peaks."""
-        return points
+        contrasts = self.contrasts()
+        runs = contributions.reshape(*contributions.shape[:-1], len(contrasts), -1).sum(-1)
+        return xp.linalg.norm(runs @ contrasts, axis=-1)
 
 
 class Product(Rule):
@@ -66,12 +55,6 @@ class Product(Rule):
     knee: float = static()
     a: float = static()
     b: float = static()
-    aligned = True
-    dof = 8.0
-
-    @property
-    def reaches_far(self) -> bool:
-        return self.a + self.b > 10
 
     @property
     def count(self) -> int:
@@ -88,8 +71,10 @@ class Product(Rule):
 
     def _mesh(self, axes: list[np.ndarray]) -> Array:
         # The barrier keeps XLA from folding the whole mesh into a constant, slowly.
-        mesh = jnp.meshgrid(*jax.lax.optimization_barrier(axes), indexing="ij")
-        return jnp.stack(mesh, -1).reshape(-1, len(axes))
+        mesh = xp.meshgrid(
+            *(axes if on_host() else jax.lax.optimization_barrier(axes)), indexing="ij"
+        )
+        return xp.stack(mesh, -1).reshape(-1, len(axes))
 
     def nodes(self) -> tuple[Array, Array]:
         points, weights = zip(*map(self.axis, range(len(self.counts))), strict=True)
@@ -99,15 +84,22 @@ class Product(Rule):
         far = [np.abs(self._argument(n)[0]) > 0.85 * (self.a + self.b) for n in self.counts]
         return self._mesh(far).any(-1)
 
-    def error(self, contributions: Array) -> Array:
+    def contrasts(self) -> Array:
         coarse = self._mesh([2.0 * (np.arange(n) % 2 == 0) for n in self.counts]).prod(-1)
-        error = jnp.abs(contributions @ (coarse - 1))
         if len(self.counts) > 1:
-            return error
-        # At a kink the two rules can agree by luck. A slower wave sees it in one phase or another.
-        angles = 0.75 * np.pi * (np.arange(self.count) % 8)
-        waves = contributions @ np.stack([np.cos(angles), np.sin(angles)], -1)
-        return jnp.maximum(error, jnp.linalg.norm(waves, axis=-1))
+            return coarse[:, None] - 1
+        return xp.asarray(line_contrasts(np.arange(self.count)))
+
+
+def line_contrasts(positions: np.ndarray) -> np.ndarray:
+    """At a kink, two trapezoid rules can agree by luck. A slower wave sees it in some phase."""
+    angles = np.pi * (positions % PARTS)
+    return np.column_stack([np.cos(angles), np.cos(0.75 * angles), np.sin(0.75 * angles)])
+
+
+def sobol_contrasts(standard_errors: float = _COVERAGE) -> np.ndarray:
+    """For a bound from the spread of the parts."""
+    return standard_errors * (PARTS / (PARTS - 1)) ** 0.5 * (np.eye(PARTS) - 1 / PARTS)
 
 
 class Sobol(Rule):
@@ -115,9 +107,6 @@ class Sobol(Rule):
 
     points: Array
     log_weights: Any
-    freedom: float = static()
-    recipe: tuple[Any, ...] = static(default=(), kw_only=True)
-    aligned = False
 
     @property
     def count(self) -> int:
@@ -127,26 +116,15 @@ class Sobol(Rule):
         return self.points, self.log_weights
 
     def rim(self) -> Array:
-        return jnp.zeros(self.count, bool)
+        return xp.zeros(self.count, bool)
 
-    def error(self, contributions: Array) -> Array:
-        return _COVERAGE * standard_error(contributions, REPLICATES)
-
-    def variant(self, points: Array, index: int) -> Array:
-        # Copies at overlapping peaks would otherwise repeat one another's errors.
-        return jnp.roll(points, index, -1)
-
-    def thinned(self, factor: int) -> "Sobol":
-        return sobol(self.points.shape[-1], self.count // factor, *self.recipe)
-
-    @property
-    def dof(self) -> float:  # type: ignore[override]
-        return self.freedom
+    def contrasts(self) -> Array:
+        return xp.asarray(sobol_contrasts())
 
 
 def log_student(z: Array, dof: float) -> Array:
     """The unnormalized log density of a standard multivariate t."""
-    return -(dof + z.shape[-1]) / 2 * jnp.log1p((z**2).sum(-1) / dof)
+    return -(dof + z.shape[-1]) / 2 * xp.log1p((z**2).sum(-1) / dof)
 
 
 def standard_error(contributions: Array, parts: int) -> Array:
@@ -154,40 +132,40 @@ def standard_error(contributions: Array, parts: int) -> Array:
     *batch, count = contributions.shape
     if spare := -count % parts:
         centered = contributions - contributions.mean(-1, keepdims=True)
-        contributions = jnp.pad(centered, [(0, 0)] * len(batch) + [(0, spare)])
+        contributions = xp.pad(centered, [(0, 0)] * len(batch) + [(0, spare)])
     return parts**0.5 * contributions.reshape(*batch, parts, -1).sum(-1).std(-1, ddof=1)
 
 
 @functools.lru_cache(maxsize=16)
-def sobol(dimension: int, count: int, dof: float | None = None, knee: float = 3.0) -> Sobol:
+def sobol(dimension: int, count: int, dof: float | None = None) -> Sobol:
     """Points from a t with `dof` degrees of freedom or, by default, from stretched normals.
 
     Those are independent and come in opposite pairs, which makes errors about three times
-    smaller. A lower `knee` stretches them further, but never over power-law tails.
+    smaller.
     """
     from scipy import special
     from scipy.stats import qmc  # Slow to import, and small problems never need it.
 
-    size = count // REPLICATES // (1 if dof else 2)
+    size = count // PARTS // (1 if dof else 2)
     uniform = np.concatenate(
-        [qmc.Sobol(dimension + bool(dof), rng=seed).random(size) for seed in range(REPLICATES)]
+        [qmc.Sobol(dimension + bool(dof), rng=seed).random(size) for seed in range(PARTS)]
     )
-    uniform += 2.0**-31  # The centers of the cells, so that none is 0.
+    uniform = uniform + 2.0**-31  # The centers of the cells, so that none is 0.
     normal = special.ndtri(uniform[:, -dimension:])
     if dof:
         points = normal * np.sqrt(dof / special.chdtri(dof, uniform[:, :1]))
         log_density = special.gammaln((dof + dimension) / 2) - special.gammaln(dof / 2)
-        log_density -= dimension / 2 * np.log(dof * np.pi)
-        log_density -= (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
-        return Sobol(points, -log_density - np.log(count), dof, recipe=(dof,))
+        log_density = log_density - dimension / 2 * np.log(dof * np.pi)
+        log_density = log_density - (dof + dimension) / 2 * np.log1p((points**2).sum(-1) / dof)
+        return Sobol(points, -log_density - np.log(count))
     # What is wasted on wider margins compounds over the coordinates.
-    width, knee = 1 + min(0.15, 4 / dimension**2), max(knee, dimension**0.5 * (dimension > 6))
+    width, knee = 1 + min(0.15, 4 / dimension**2), max(3.0, dimension**0.5 * (dimension > 6))
     normal = np.stack([normal, -normal], 1).reshape(count, dimension)
     log_slopes = np.log(width * np.cosh(normal / knee)) + (normal**2 + np.log(2 * np.pi)) / 2
     points = width * knee * np.sinh(normal / knee)
-    parts = (np.split(x, REPLICATES) for x in (points, log_slopes.sum(-1)))
+    parts = (np.split(x, PARTS) for x in (points, log_slopes.sum(-1)))
     log_weights = np.concatenate(list(map(_calibrate, *parts))) - np.log(count)
-    return Sobol(points, log_weights, 8.0 + dimension, recipe=(None, knee))
+    return Sobol(points, log_weights)
 
 
 def _calibrate(points: np.ndarray, log_weights: np.ndarray) -> np.ndarray:

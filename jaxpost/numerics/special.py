@@ -8,8 +8,10 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
+
+from jaxpost.arrays import xp
+from jaxpost.numerics.autodiff import with_slope
 
 _SHIFT = 8.0
 # B(2k) / (2k (2k - 1)): at arguments from 8 the next term is below 1e-15.
@@ -34,42 +36,42 @@ def horner(coefficients: Any, x: Array) -> Array:
 
 def log_gap(excess: Array, ratio: Array) -> Array:
     """`ratio - 1 - log(ratio)`, given also `excess = ratio - 1` without rounding."""
-    near = jnp.abs(excess) < _NEAR
-    small = jnp.where(near, excess, 0.0)
+    near = xp.abs(excess) < _NEAR
+    small = xp.where(near, excess, 0.0)
     series = small**2 * horner([(-1) ** k / (k + 2) for k in range(7)], small)
-    return jnp.where(near, series, excess - jnp.log(ratio))
+    return xp.where(near, series, excess - xp.log(ratio))
 
 
 def _shifted(x: Array) -> tuple[Array, Array, Array, Array, Array]:
     """Where to shift, the shifted argument, and x (x + 1) ... (x + 7) with two derivatives."""
     shift = x < _SHIFT
-    small = jnp.where(shift, x, 1.0)
+    small = xp.where(shift, x, 1.0)
     # Pairing the factors as (x + k) (x + 7 - k) leaves a quartic in q.
     q, dq = small * (small + 7), 2 * small + 7
     product = q * horner((720, 252, 28, 1), q)
     slope = horner((720, 504, 84, 4), q)
     curvature = horner((504, 168, 12), q) * dq**2 + 2 * slope
-    return shift, jnp.where(shift, x + _SHIFT, x), product, slope * dq, curvature
+    return shift, xp.where(shift, x + _SHIFT, x), product, slope * dq, curvature
 
 
-@jax.custom_jvp
+@with_slope(lambda x: stirling_slope(x))
 def stirling(x: Array) -> Array:
     """`lgamma(x) - x log x + x`."""
     shift, z, product, _, _ = _shifted(x)
-    log_z, inverse = jnp.log(z), 1 / z
-    moved = _SHIFT * (log_z - 1) + x * jnp.log(z / x) - jnp.log(product)
+    log_z, inverse = xp.log(z), 1 / z
+    moved = _SHIFT * (log_z - 1) + x * xp.log(z / x) - xp.log(product)
     series = inverse * horner(_SERIES, inverse**2)
-    return (math.log(2 * math.pi) - log_z) / 2 + series + jnp.where(shift, moved, 0.0)
+    return (math.log(2 * math.pi) - log_z) / 2 + series + xp.where(shift, moved, 0.0)
 
 
-@jax.custom_jvp
+@with_slope(lambda x: stirling_curvature(x))
 def stirling_slope(x: Array) -> Array:
     """`digamma(x) - log x`."""
     shift, z, product, slope, _ = _shifted(x)
     inverse = 1 / z
     series = horner([-(2 * k + 1) * c for k, c in enumerate(_SERIES)], inverse**2)
-    moved = jnp.log(z / x) - slope / product
-    return inverse * (inverse * series - 0.5) + jnp.where(shift, moved, 0.0)
+    moved = xp.log(z / x) - slope / product
+    return inverse * (inverse * series - 0.5) + xp.where(shift, moved, 0.0)
 
 
 def stirling_curvature(x: Array) -> Array:
@@ -78,31 +80,24 @@ def stirling_curvature(x: Array) -> Array:
     inverse = 1 / z
     series = horner([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_SERIES)], inverse**2)
     moved = (slope**2 - curvature * product) / product**2 - _SHIFT * inverse / x
-    return inverse**2 * (inverse * series + 0.5) + jnp.where(shift, moved, 0.0)
-
-
-stirling.defjvps(lambda tangent, _, x: tangent * stirling_slope(x))
-stirling_slope.defjvps(lambda tangent, _, x: tangent * stirling_curvature(x))
+    return inverse**2 * (inverse * series + 0.5) + xp.where(shift, moved, 0.0)
 
 
 def log_gamma(x: Array) -> Array:
     """Several times faster than XLA's, and so are its derivatives."""
-    return x * (jnp.log(x) - 1) + stirling(x)
+    return x * (xp.log(x) - 1) + stirling(x)
 
 
 def stirling_gap(x: Array, y: Array, step: Array) -> Array:
     """How far `stirling(y)` lies above its tangent at x, given `step = y - x` without rounding."""
-    near = jnp.abs(step) < _GAUSS_JACOBI_REACH * x
-    small = jnp.where(near, step, 0.0)
+    near = xp.abs(step) < _GAUSS_JACOBI_REACH * x
+    small = xp.where(near, step, 0.0)
     # Taylor's remainder is the integral of (1 - v) f''(x + v step).
     remainder = small**2 * sum(w * stirling_curvature(x + v * small) for v, w in _GAUSS_JACOBI)
-    return jnp.where(near, remainder, stirling(y) - stirling(x) - step * stirling_slope(x))
+    return xp.where(near, remainder, stirling(y) - stirling(x) - step * stirling_slope(x))
 
 
-@jax.custom_jvp
+@with_slope(jax.nn.sigmoid)
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))` to an absolute 1e-16, at a third of the cost of `jax.nn.softplus`."""
-    return jnp.maximum(x, 0.0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
-
-
-softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-xp.abs(x)))

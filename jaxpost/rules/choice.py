@@ -54,10 +54,6 @@ class Choice(Module, abc.ABC):
         """Shape (*batch, study): the posterior mean of each study's weight."""
         return self.weights[..., 0, HISTORY]
 
-    def report(self) -> tuple[Array, Array]:
-        """The statuses and errors that decide whether the engine should try harder."""
-        return self.status, self.error
-
 
 class _Single(Choice):
     chosen: Array
@@ -108,6 +104,3 @@ class OnLine(Choice):
     @lazy
     def a0(self) -> Values:  # type: ignore[override]
         return read_only(self._weights_of(HISTORY))
-
-    def report(self) -> tuple[Array, Array]:
-        return self.detail.report()

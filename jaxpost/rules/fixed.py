@@ -1,14 +1,14 @@
 """The power prior with given weights."""
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Family, Line
-from jaxpost.engines.tables import along
+from jaxpost.arrays import xp
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, Family, Line
+from jaxpost.engines.tables import along, is_worth_a_table
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, broadcast_batch, sweep
+from jaxpost.numerics.batching import broadcast_batch, sweep
 from jaxpost.numerics.boundary import real
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.elementwise import ELEMENT_COST
@@ -24,6 +24,7 @@ class Fixed(Rule):
     """
 
     a0: Array
+    runs_on_host, swept = True, ("a0",)
 
     def __init__(self, a0: ArrayLike) -> None:
         self._set(a0=real(a0, "a0"))
@@ -31,24 +32,18 @@ class Fixed(Rule):
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         return {"a0": studies.per_study(self.a0, "a0").shape[:-1]}
 
-    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
+    def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         given = studies.per_study(self.a0, "a0")
-        valid = jnp.all((given >= 0) & (given <= 1), -1)
-        a0 = jnp.where(valid[..., None], given, 1.0)
-        rows = hold(a0).reshape(-1, a0.shape[-1])
-        span = Line(
-            studies.weights(rows.min(0, initial=1.0)), studies.weights(rows.max(0, initial=0.0))
-        )
-        family = family_of(
-            studies.terms, effort, lambda f: f.anchors(span) if len(rows) > 1 else span.end[None]
-        )
+        valid = xp.all((given >= 0) & (given <= 1), -1)
+        a0 = xp.where(valid[..., None], given, 1.0)
+        family = family_of(studies.terms, accuracy, _demand(studies, hold(a0)))
         weights, line = studies.weights(a0), None
         if a0.shape[-1] == 1:
-            line = Line(studies.weights(jnp.zeros(1)), studies.weights(jnp.ones(1)))
+            line = Line(studies.weights(xp.zeros(1)), studies.weights(xp.ones(1)))
 
         def check(family: Family, weights: Array) -> tuple[Array, Array]:
-            if line is None or not family.cost:
-                return blocked_map(family.measure, weights, family.cost)[1:]
+            if line is None or not is_worth_a_table(family, len(weights)):
+                return family.measures(weights)[1:]
             return along(_sample, (family, line), family, weights[:, -1], 1 - weights[:, -1])[1:]
 
         # Blocks store a large batch's statuses, which XLA would work out anew for each result.
@@ -64,8 +59,16 @@ class Fixed(Rule):
         return Choice.single(posterior, studies, weights, status, error)
 
 
+def _demand(studies: Studies, a0: Array) -> Demand | None:
+    rows = a0.reshape(-1, a0.shape[-1])
+    if a0.shape[-1] > 1 or len(rows) <= TABLE_FROM:
+        return Demand.of(studies.weights(rows)) if len(rows) else None
+    low, high = rows.min(), rows.max()
+    return Demand.of(studies.weights(low + (high - low) * ALONG[:, None]), whole=True)
+
+
 def _sample(given: tuple[Family, Line], t: Array, eta: Array) -> Sample:
     """The table only has to show where along the line the engine is accurate."""
     family, line = given
-    value, error, status = family.measure(jnp.where(t == 0, line.start, line.at(t, eta)))
-    return Sample(value[None], jnp.full(1, 0.01), error[None], (error, status))
+    value, error, status = family.measure(xp.where(t == 0, line.start, line.at(t, eta)))
+    return Sample(value[None], xp.full(1, 0.01), error[None], (error, status))

@@ -1,27 +1,29 @@
 """The normalized power prior: a0 is a parameter, with a prior of its own."""
 
-import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import fori_loop, select, softmax, special, xp
 from jaxpost.densities.beta import Beta
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.blend import blend
 from jaxpost.engines.closed_form import ClosedForm
-from jaxpost.engines.combine import Accuracy
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.family import Demand, Family, Measure
+from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
 from jaxpost.numerics.boundary import is_traced
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.elementwise import ELEMENT_COST
+from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import Product, sobol
@@ -31,9 +33,6 @@ from jaxpost.rules.choice import HISTORY, Choice, Mixed
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule, Studies, power_weights
 from jaxpost.status import Status, first, unless, void
-
-# Where the engine puts nodes, in posterior sds of logit a0. The prior widens as a0 falls.
-_ANCHORS = np.array([-4.5, -3.0, -2.0, -1.2, -0.5, 0.3, 1.8])
 
 _FINEST = 3
 
@@ -51,7 +50,7 @@ class Normalized(Rule):
 
     prior: Beta
     fineness: int = static()
-    lets_engine_share = False
+    runs_on_host = True
     max_studies = 50
 
     def __init__(self, prior: Any = None) -> None:
@@ -76,71 +75,92 @@ class Normalized(Rule):
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         return {"the prior of a0": studies.per_study(self.prior.a, "the prior of a0").shape[:-1]}
 
-    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
-        count = len(studies.historical)
-        # The evidence needs only normalizers, which take fewer nodes than means do.
-        light = effort and effort.replace(shared=True, rule=effort.rule.thinned(4))
-        evidence = Evidence.of(studies, light)
+    def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
+        count, evidence = len(studies.historical), Evidence.of(studies, accuracy)
+        adaptive = isinstance(evidence.posterior, Adaptive)
         prior = jax.tree.map(lambda x: studies.per_study(x, "the prior of a0"), self.prior)
-        prior = jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], count)), prior)
-        rule, tolerance = _quadrature(count, effort, self.fineness)
+        prior = jax.tree.map(lambda x: xp.broadcast_to(x, (*x.shape[:-1], count)), prior)
+        rule, tolerance = _quadrature(
+            count, adaptive and evidence.posterior.tolerance > 1e-5, self.fineness
+        )
         layout = Layout.array(count) if studies.listed else SCALAR
 
         def choose_one(evidence: Evidence, prior: Beta) -> tuple[Any, ...]:
             # Several studies can make up for one another, so only a lone one has a floor.
-            low = evidence.lowest(studies) if count == 1 else jnp.zeros(())
+            low = evidence.lowest(studies) if count == 1 else xp.zeros(())
             density = WeightDensity(evidence, prior, low, layout)
-            center, spread = hold(density).locate(rough=effort is not None)
-            anchors = density.weights(center + _ANCHORS[:, None] * spread)
-            density = density.replace(evidence=evidence.cover(anchors))
+            center, spread = hold(density).locate(rough=adaptive)
             z, log_weights = rule.nodes()
             logits = center + spread * z
-            weights = density.weights(logits)
-            value, errors, statuses = blocked_map(
-                density.evidence.measure, weights, density.evidence.cost
-            )
-            usable = jnp.isfinite(value) & (statuses != Status.IMPROPER)
+            weights, log_weights = density.weights(logits), density.log_prior(logits) + log_weights
+            if adaptive:
+                density, log_weights = _made_ready(density, weights, log_weights)
+            evidence = density.evidence
+
+            def normalizers(weights: Array) -> tuple[Measure, Measure]:
+                return blocked_map(evidence.normalizers, weights, evidence.cost, wide=evidence.wide)
+
+            # A component without mass takes the weights of one that has some.
+            counts = log_weights > -np.inf
+            above, below = normalizers(select(counts, weights, weights[xp.argmax(counts)]))
+            value, errors, statuses = evidence.ratio(above, below)
+            usable = xp.isfinite(value) & (statuses != Status.IMPROPER)
             if isinstance(evidence.prior, ClosedForm):
                 # The derivatives at an improper node are NaN, which even a mass of 0 passes on.
-                safe = jnp.where(usable[:, None], weights, 1.0)
-                value = graft(value, blocked_map(evidence.measure, safe, evidence.cost)[0])
-            log_mass = value + density.log_prior(logits) + log_weights
-            mass = jax.nn.softmax(jnp.where(usable, log_mass, -jnp.inf))
+                safe = xp.where(usable[:, None], weights, 1.0)
+                value = graft(value, lambda: evidence.ratio(*normalizers(safe)).log_normalizer)
+            mass = softmax(xp.where(usable, value + log_weights, -np.inf))
             share, a0 = hold((mass, weights[:, HISTORY].T))
             own_error = rule.error(share * (a0 - (a0 @ share)[:, None])).max()
-            if effort is None and rule.aligned:
+            if not adaptive and isinstance(rule, Product):
                 # Halving the step about squares the coarse rule's error on an analytic integrand.
-                own_error **= 1.4
-            engine_error = share @ jnp.where(share > 0, errors, 0.0) / 2
-            heaviest = statuses[jnp.argmax(jnp.nan_to_num(share))]
+                own_error = own_error**1.4
+            engine_error = share @ xp.where(share > 0, errors, 0.0) / 2
+            heaviest = statuses[xp.argmax(xp.nan_to_num(share))]
             status = first(
                 unless(prior._is_valid().all(), Status.INVALID_DENSITY),
-                jnp.where(heaviest == Status.INACCURATE, 0, heaviest),
-                unless(engine_error <= evidence.prior.tolerance, Status.INACCURATE),
+                xp.where(heaviest == Status.INACCURATE, 0, heaviest),
+                unless(engine_error <= SLACK * evidence.prior.tolerance, Status.INACCURATE),
                 unless(own_error <= tolerance, Status.UNRESOLVED_A0),
             )
             # Components without mass get harmless weights.
-            weights = jnp.where(share[:, None] > 0, weights, 1.0)
-            return density, weights, mass, status, own_error + engine_error
+            weights = xp.where(share[:, None] > 0, weights, 1.0)
+            return density, weights, mass, above.log_normalizer, status, own_error + engine_error
 
         shapes = [evidence.batch_shape, prior.batch_shape[:-1]]
         cost = rule.count * max(evidence.cost, ELEMENT_COST // 2)
-        density, weights, mass, status, error = map_batch(
+        density, weights, mass, log_normalizers, status, error = map_batch(
             choose_one, [evidence, prior], shapes, cost
         )
         family = density.evidence.posterior
-        if effort is not None:
-            family, measure = map_batch(
-                functools.partial(blend, effort), [family, weights, mass], [status.shape] * 3, cost
-            )
-            status, error = first(status, measure.status), jnp.maximum(error, measure.error)
-            posterior = family.posterior(void(jnp.ones(1), status[..., None]))
+        if adaptive:
+
+            def blended(*parts: Any) -> tuple[Family, Measure]:
+                family = blend(*parts)
+                return family, family.measure(xp.ones(1))
+
+            parts = [family, weights, mass, log_normalizers]
+            family, measure = map_batch(blended, parts, [status.shape] * 4, cost)
+            status, error = first(status, measure.status), xp.maximum(error, measure.error)
+            posterior = family.posterior(void(xp.ones(1), status[..., None]))
         else:
             family = reshape_batch(family, status.shape, (*status.shape, 1))
             posterior = Mixture(void(mass, status[..., None]), family.posterior(weights))
         mass = void(mass, status[..., None])
         a0 = (mass[..., None] * weights[..., HISTORY]).sum(-2)
         return Mixed(posterior, status, error, studies.terms, density, weights, mass, a0)
+
+
+def _made_ready(
+    density: "WeightDensity", weights: Array, log_weights: Array
+) -> tuple["WeightDensity", Array]:
+    """Place nodes for the components that Laplace's method gives any mass, and drop the others."""
+    evidence = density.evidence
+    shares = hold(softmax(or_lowest(evidence.estimates(weights) + log_weights)))
+    matters = ~(shares < evidence.prior.tolerance / 100)
+    care = xp.where(matters, xp.nan_to_num(shares, nan=1.0), 0.0)
+    evidence = evidence.cover(Demand.of(weights, care, insists=True, mixed=True))
+    return density.replace(evidence=evidence), xp.where(matters, log_weights, -np.inf)
 
 
 class WeightDensity(Term):
@@ -153,8 +173,8 @@ class WeightDensity(Term):
 
     def log_value(self, x: Array) -> Array:
         value, _, status = self.evidence.measure(power_weights(x, len(x)))
-        value += self.prior._log_prob(x[:, None]).sum()
-        return jnp.where(status == Status.IMPROPER, -jnp.inf, value)
+        value = value + self.prior._log_prob(x[:, None]).sum()
+        return xp.where(status == Status.IMPROPER, -np.inf, value)
 
     @property
     def layout(self) -> Layout:
@@ -162,7 +182,7 @@ class WeightDensity(Term):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.low)
+        return xp.shape(self.low)
 
     @property
     def box(self) -> Box:
@@ -177,7 +197,7 @@ class WeightDensity(Term):
         return max(self.evidence.cost, 1)
 
     def _a0(self, logits: Array) -> Array:
-        return self.low + (1 - self.low) * jax.nn.sigmoid(logits)
+        return self.low + (1 - self.low) * special.expit(logits)
 
     def weights(self, logits: Array) -> Array:
         return power_weights(self._a0(logits), self.layout.size)
@@ -185,8 +205,8 @@ class WeightDensity(Term):
     def log_prior(self, logits: Array) -> Array:
         """The log prior density of the logits, without forming 1 - a0."""
         log_share = -softplus(-logits)
-        floored = jnp.log(jnp.where(self.low > 0, self._a0(logits), 1.0))
-        log_a0 = jnp.where(self.low > 0, floored, log_share)
+        floored = xp.log(xp.where(self.low > 0, self._a0(logits), 1.0))
+        log_a0 = xp.where(self.low > 0, floored, log_share)
         powers = (self.prior.a - 1) * log_a0 + self.prior.b * (log_share - logits)
         return (powers + log_share).sum(-1)
 
@@ -198,27 +218,22 @@ class WeightDensity(Term):
         )
         z, log_weights = rule.nodes()
 
-        def match(moments: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        def match(_: int, moments: tuple[Array, Array]) -> tuple[Array, Array]:
             center, spread = moments
             logits = center + spread * z
-            value = blocked_map(self.evidence.estimate, self.weights(logits), self.evidence.cost)
-            log_mass = value + self.log_prior(logits) + log_weights
-            mass = jax.nn.softmax(jnp.where(jnp.isfinite(log_mass), log_mass, -jnp.inf))
+            value = self.evidence.estimates(self.weights(logits))
+            mass = softmax(or_lowest(value + self.log_prior(logits) + log_weights))
             mean = mass @ logits
             # If few nodes hold the mass, their spread is too small to believe.
             variance = mass @ (logits - mean) ** 2 + (mass @ mass) * (spread / 2) ** 2
-            return (
-                jnp.where(jnp.isnan(mean), center, mean),
-                jnp.where(jnp.isnan(mean), spread, jnp.sqrt(variance)),
-            ), None
+            return select(xp.isnan(mean), moments, (mean, xp.sqrt(variance)))
 
         mean, sd = self.prior._line.mean_and_sd()
-        return jax.lax.scan(match, (mean[:, 0], sd[:, 0]), length=2 if rough else 4)[0]
+        return fori_loop(0, 2 if rough else 4, match, (mean[:, 0], sd[:, 0]))
 
 
-def _quadrature(count: int, effort: Effort | None, fineness: int) -> tuple[Quadrature, float]:
+def _quadrature(count: int, coarse: bool, fineness: int) -> tuple[Quadrature, float]:
     """The rule for the logits of a0, and the error that it may make in their means."""
-    coarse = effort is not None and effort.tolerance > 1e-5
     if count == 1:
         nodes = (32 if coarse else 128) * 4**fineness + 1
         return Product((nodes,), 1.0, 3.6, 0.6), 1e-3 if coarse else 1e-6

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Line, Segment
+from jaxpost.arrays import xp
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import cost_of
+from jaxpost.engines.family import Family, Line, Segment
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import checked
+from jaxpost.numerics.boundary import Values, checked
 from jaxpost.numerics.module import static
 from jaxpost.rules.choice import Choice, OnLine
 from jaxpost.rules.rule import Rule, Studies, family_of
@@ -41,6 +42,7 @@ class Radius(Rule):
     given_as: str = static()
     a0_at_ends: tuple[Any, Any]
     names: tuple[str | None, str | None] = static()
+    runs_on_host, swept = True, ("r", "fraction")
 
     def __init__(
         self,
@@ -79,23 +81,35 @@ class Radius(Rule):
         return Line(
             *(
                 studies.weights(
-                    studies.per_study(jnp.asarray(a0), "a0"), _POSTERIORS[name or "pooled"][0]
+                    studies.per_study(xp.asarray(a0), "a0"), _POSTERIORS[name or "pooled"][0]
                 )
                 for name, a0 in zip(self.names, self.a0_at_ends, strict=True)
             )
         )
 
-    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
+    def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         line = self.line(studies)
         at = at_radius if self.given_as == "r" else at_fraction
-        return OnLine.of(at(segments(studies, effort, line), self.value), studies.terms, line)
+        radius = np.inf
+        if self.given_as == "r":
+            radius = xp.where(self.value > 0, self.value, 0.0).max(initial=0.0)
+        segment = segments(studies, accuracy, line, radius)
+        return OnLine.of(at(segment, self.value), studies.terms, line)
 
 
-def segments(studies: Studies, effort: Effort | None, line: Line) -> Segment:
-    family = family_of(studies.terms, effort)
-    shapes = [family.batch_shape, line.start.shape[:-1], line.end.shape[:-1]]
-    cost = effort.cost if effort else 0
-    return map_batch(lambda family, *ends: family.segment(*ends), [family, *line], shapes, cost)
+def segments(
+    studies: Studies, accuracy: Accuracy, line: Line, radius: Values | None = np.inf
+) -> Segment:
+    """See `Family.segment`."""
+    shapes = [line.start.shape[:-1], line.end.shape[:-1]]
+    accuracy = accuracy.for_batch(*shapes, *(term.batch_shape for term in studies.terms))
+    family = family_of(studies.terms, accuracy)
+
+    def segment(family: Family, center: Array, target: Array) -> Segment:
+        return family.segment(center, target, radius)
+
+    cost = cost_of(studies.terms, accuracy)
+    return map_batch(segment, [family, *line], [family.batch_shape, *shapes], cost)
 
 
 def _end(role: str, given: str | ArrayLike) -> tuple[str | None, Any]:

@@ -4,18 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import special, xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.term import Term
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.family import Demand
+from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch, take
@@ -45,7 +46,7 @@ class RobustMixture(Rule):
     weight: Array
     a0: Array
     vague: Any
-    lets_engine_share = False
+    runs_on_host, swept = True, ("weight",)
 
     def __init__(self, weight: ArrayLike = 0.2, a0: ArrayLike = 1.0, vague: Any = None) -> None:
         self._set(weight=real(weight, "weight"), a0=real(a0, "a0"), vague=vague)
@@ -74,55 +75,55 @@ class RobustMixture(Rule):
     def terms(self, studies: Studies) -> tuple[Term, ...]:
         return studies.terms if self.vague is None else (*studies.terms, self.vague)
 
-    def choose(self, studies: Studies, effort: Effort | None) -> Choice:
-        vague, keeps_prior = self.vague, jnp.zeros(())
+    def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
+        vague, keeps_prior = self.vague, xp.zeros(())
         if vague is None:
-            sizes = jnp.stack(jnp.broadcast_arrays(*studies.sizes), -1)
+            sizes = xp.stack(xp.broadcast_arrays(*studies.sizes), -1)
             # Only a normal's vague part looks at the current study, and so takes on its batch.
             current = studies.current if isinstance(studies.current, NormalKernel) else studies.pin
             terms = current, *studies.prior_terms
             shapes = [sizes.shape[:-1], *(term.batch_shape for term in terms)]
-            build = functools.partial(unit_information, effort)
+            build = functools.partial(unit_information, accuracy)
             vague, keeps_prior = map_batch(build, [sizes, *terms], shapes)
-        evidence = Evidence.of(studies, effort and effort.replace(shared=True), vague)
+        evidence = Evidence.of(studies, accuracy, vague)
         a0 = studies.per_study(self.a0, "a0")
 
         def compare(evidence: Evidence, a0: Array, keeps_prior: Array) -> tuple[Any, ...]:
             # The terms are the prior, the current study, history and the vague part.
             index = np.arange(len(studies.terms) + 1)
-            informed = jnp.pad(studies.weights(a0), (0, 1))
-            robust = jnp.where(index == 0, keeps_prior, (index == 1) | (index == index[-1]))
+            informed = xp.pad(studies.weights(a0), (0, 1))
+            robust = xp.where(index == 0, keeps_prior, (index == 1) | (index == index[-1]))
             # Without history there is nothing to be robust against.
-            robust = jnp.where(evidence.empty, informed, robust)
-            weights = jnp.where(np.array([[True], [False]]), informed, robust)
-            evidence = evidence.cover(weights)
+            robust = xp.where(evidence.empty, informed, robust)
+            weights = xp.where(np.array([[True], [False]]), informed, robust)
+            evidence = evidence.cover(Demand.of(weights))
             measure = functools.partial(evidence.measure, moments=True)
             if evidence.cost:
                 both = blocked_map(measure, weights, evidence.cost)
                 return evidence.posterior, weights, take(both, 0), take(both, 1)
             return evidence.posterior, weights, measure(informed), measure(robust)
 
-        shapes = [evidence.batch_shape, a0.shape[:-1], jnp.shape(keeps_prior)]
+        shapes = [evidence.batch_shape, a0.shape[:-1], xp.shape(keeps_prior)]
         family, weights, *parts = map_batch(
             compare, [evidence, a0, keeps_prior], shapes, evidence.cost or ELEMENT_COST
         )
-        gain = jnp.clip(parts[0].log_normalizer - parts[1].log_normalizer, -690.0, 690.0)
-        above, below = (1 - self.weight) * jax.nn.sigmoid(gain), self.weight * jax.nn.sigmoid(-gain)
+        gain = xp.clip(parts[0].log_normalizer - parts[1].log_normalizer, -690.0, 690.0)
+        above, below = (1 - self.weight) * special.expit(gain), self.weight * special.expit(-gain)
         shares = above / (above + below), below / (above + below)
         # A part that the data all but rule out need not be known as well.
-        error = jnp.maximum(
+        error = xp.maximum(
             *(
-                part.error * jnp.minimum(3 * jnp.sqrt(hold(share)), 1.0)
+                part.error * xp.minimum(3 * xp.sqrt(hold(share)), 1.0)
                 for part, share in zip(parts, shares, strict=True)
             )
         )
-        valid = jnp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
+        valid = xp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
         status = first(
             unless(valid, Status.INVALID_WEIGHT),
-            *(jnp.where(part.status == Status.INACCURATE, 0, part.status) for part in parts),
-            unless(error <= family.tolerance, Status.INACCURATE),
+            *(xp.where(part.status == Status.INACCURATE, 0, part.status) for part in parts),
+            unless(error <= SLACK * family.tolerance, Status.INACCURATE),
         )
-        mass = void(jnp.stack(shares, -1), status[..., None])
+        mass = void(xp.stack(shares, -1), status[..., None])
         weights = weights.reshape((1,) * (mass.ndim + 1 - weights.ndim) + weights.shape)
         family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
         posterior = Mixture(mass, family.posterior(weights))

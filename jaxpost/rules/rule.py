@@ -1,22 +1,21 @@
 """What a rule is given, and what every rule does."""
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.term import Term
-from jaxpost.engines.combine import Accuracy, combine, refine
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Family
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import combine, cost_of, suits_host
+from jaxpost.engines.family import Demand, Family
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import Values, entry
+from jaxpost.numerics.batching import Shape, map_batch
+from jaxpost.numerics.boundary import Values, host_entry
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice
 
@@ -45,7 +44,7 @@ class Studies(Module):
     @property
     def extent(self) -> Array:
         """Shape (*batch, study). It is 0 where a study holds no data."""
-        return jnp.stack(jnp.broadcast_arrays(*(self.extents or self.sizes)), -1)
+        return xp.stack(xp.broadcast_arrays(*(self.extents or self.sizes)), -1)
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -76,27 +75,35 @@ def power_weights(a0: Array, count: int, current: float = 1.0) -> Array:
     """The weights of the prior, the current study and `count` historical ones."""
     index = np.arange(2 + count)
     # XLA fuses a selection, where it would store a concatenation one element at a time.
-    history = a0 if a0.shape[-1] == 1 else jnp.pad(a0, [(0, 0)] * (a0.ndim - 1) + [(2, 0)])
-    return jnp.where(index < 2, np.where(index == 1, current, 1.0), history)
+    history = a0 if a0.shape[-1] == 1 else xp.pad(a0, [(0, 0)] * (a0.ndim - 1) + [(2, 0)])
+    return xp.where(index < 2, np.where(index == 1, current, 1.0), history)
 
 
 class Rule(Module, abc.ABC):
     """Subclasses implement `choose`, which is traced. Their fields are batchable leaves."""
 
-    lets_engine_share: ClassVar[bool] = True
-    """False if the rule decides for itself where one set of nodes is to serve many weights."""
+    runs_on_host: ClassVar[bool] = False
+    """Whether `choose` is written against `jaxpost.arrays`, and so need not be compiled."""
+    swept: ClassVar[tuple[str, ...]] = ()
+    """The settings whose values are all answered by one family."""
     max_studies: ClassVar[int] = 500
     """Each study is compiled on its own, and some rules search or integrate over all of them."""
 
     @abc.abstractmethod
-    def choose(self, studies: Studies, effort: Effort | None) -> Choice: ...
+    def choose(self, studies: Studies, accuracy: Accuracy) -> Choice: ...
 
     def apply(self, studies: Studies, accuracy: Accuracy) -> Choice:
-        """`choose`, compiled, with as much effort as the accuracy takes."""
+        """`choose`, as an eager call or a traced one."""
         limit = Limit(self.max_studies, "historical studies", "Pool those that are alike.")
         limit.check(len(studies.historical), f"This {type(self).__name__} fit")
-        accuracy = accuracy._replace(share=self.lets_engine_share)
-        return refine(functools.partial(_choose, self, studies), self.terms(studies), accuracy)
+        return _choose(self, studies, accuracy.for_batch(self._shapes(studies)[0]))
+
+    def _shapes(self, studies: Studies) -> tuple[Shape, Shape]:
+        """Those of the batch of families, and of their members."""
+        own = self.batch_shapes(studies)
+        shapes = [term.batch_shape for term in self.terms(studies)]
+        problems = np.broadcast_shapes(*shapes, *(own[k] for k in own if k not in self.swept))
+        return problems, np.broadcast_shapes(problems, *own.values())
 
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         """The batch shape of each setting, by name."""
@@ -111,22 +118,20 @@ class Rule(Module, abc.ABC):
         return studies.terms
 
 
-@entry
-def _choose(rule: Rule, studies: Studies, effort: Effort | None) -> tuple[Choice, Any, Any]:
-    choice = rule.choose(studies, effort)
-    statuses, errors = choice.report() if effort else (None, None)
-    return choice, statuses, errors
+def _suits_host(rule: Rule, studies: Studies, _: Accuracy) -> bool:
+    return rule.runs_on_host and suits_host(rule.terms(studies), *rule._shapes(studies))
 
 
-def family_of(
-    terms: Sequence[Term], effort: Effort | None, anchors: Callable[[Family], Array] | None = None
-) -> Family:
-    """The batch of families of a batch of terms, each ready for its `anchors`."""
+@host_entry(_suits_host)
+def _choose(rule: Rule, studies: Studies, accuracy: Accuracy) -> Choice:
+    return rule.choose(studies, accuracy)
+
+
+def family_of(terms: Sequence[Term], accuracy: Accuracy, demand: Demand | None = None) -> Family:
+    """The batch of families of a batch of terms, each ready for the demand."""
 
     def build(*terms: Term) -> Family:
-        family = combine(terms, effort)
-        return family if anchors is None else family.cover(anchors(family))
+        family = combine(terms, accuracy)
+        return family if demand is None else family.cover(demand)
 
-    return map_batch(
-        build, terms, [term.batch_shape for term in terms], effort.cost if effort else 0
-    )
+    return map_batch(build, terms, [term.batch_shape for term in terms], cost_of(terms, accuracy))

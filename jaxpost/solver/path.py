@@ -1,25 +1,26 @@
 """The public entry points: `path`, `solve`, `kl` and `log_normalizer`."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import on_host, xp
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.inputs import Source, as_source, as_term
 from jaxpost.densities.term import Kernel, Term
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm, ClosedSegment
-from jaxpost.engines.combine import Accuracy, combine, first_effort
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.combine import combine, cost_of, is_adaptive, suits_host
 from jaxpost.engines.family import Segment
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import Values, common_shape, entry, is_traced, lazy, real
+from jaxpost.numerics.batching import Shape, map_batch
+from jaxpost.numerics.boundary import Values, common_shape, entry, host_entry, is_traced, lazy, real
 from jaxpost.numerics.module import Module, static
-from jaxpost.solver.questions import QUESTIONS, Segments
+from jaxpost.solver.questions import QUESTIONS, ask
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, raise_on_failure
 
@@ -59,13 +60,12 @@ class Path(Module):
         return self._ask("eta", real(eta, "eta"), throw)
 
     @lazy
-    def _segments(self) -> Segments:
-        terms = (self._center, self._target)
-        return Segments(functools.partial(_compiled_segments, terms), terms, self._accuracy)
+    def _segments(self) -> Segment:
+        return _prepare((self._center, self._target), self._accuracy, np.array(np.inf))
 
     def _ask(self, question: str, values: Values, throw: bool | None = None) -> Any:
         _check_shapes(question, self._target, self._center, values)
-        answer, status = self._segments.ask(QUESTIONS[question], values)
+        answer, status = ask(QUESTIONS[question], self._segments, values)
         if self._throw if throw is None else throw:
             _check_status(question, values, status)
         return answer
@@ -82,8 +82,8 @@ def path(
         h: the center.
         tol: the error in η that adaptive quadrature may make. The default is 1e-6 for one or
             two parameters, 1e-3 up to six, and 1e-2 beyond.
-        level: how fine the quadrature starts, from 0 to 4. An eager call goes on to finer levels
-            by itself; a traced call cannot, and reports `Status.INACCURATE`.
+        level: how many nodes the quadrature starts with, from 0 to 4. It adds more by itself.
+            Levels 3 and 4 also reserve more room for them under `jit`.
         throw: whether an eager call raises `JaxpostError` when a member fails. Otherwise, and
             always under `jit`, `vmap` and `grad`, that member is NaN and has a status.
     """
@@ -141,21 +141,25 @@ def blame(name: str | None, values: Any, cause: Status, member: tuple[int, ...])
     return None
 
 
-def _segment(effort: Effort | None, center: Term, target: Term) -> Segment:
-    family = combine([center, target], effort)
-    if isinstance(family, ClosedForm):  # Spare the ends the rounding of a product.
-        near, far = family.factors
-        return ClosedSegment.of(near, far, family.status)
-    return family.segment(*jnp.eye(2))
-
-
-def _segments(terms: tuple[Term, Term], effort: Effort | None) -> Segment:
+def _segments(terms: tuple[Term, Term], accuracy: Accuracy, radius: Values | None) -> Segment:
+    """See `Family.segment`."""
     shapes = [term.batch_shape for term in terms]
-    cost = 0 if effort is None else effort.cost
-    return map_batch(functools.partial(_segment, effort), terms, shapes, cost)
+
+    def segment(*terms: Term) -> Segment:
+        family = combine(terms, accuracy.for_batch(*shapes))
+        if isinstance(family, ClosedForm):  # Spare the ends the rounding of a product.
+            near, far = family.factors
+            return ClosedSegment.of(near, far, family.status)
+        return family.segment(*xp.eye(2), radius)
+
+    return map_batch(segment, terms, shapes, cost_of(terms, accuracy))
 
 
-_compiled_segments = entry(_segments)
+def _suit_host(terms: Sequence[Term], members: Shape = ()) -> bool:
+    return suits_host(terms, np.broadcast_shapes(*(term.batch_shape for term in terms)), members)
+
+
+_prepare = entry(_segments, host=lambda terms, *_: _suit_host(terms))
 
 
 class _Pair(Module):
@@ -163,16 +167,17 @@ class _Pair(Module):
     h: Source
 
     def __call__(self) -> Segment:
-        return _segments((self.h._term(), self.g._term()), None)
+        return _segments((self.h._term(), self.g._term()), Accuracy(), np.inf)
 
 
 def _ask_once(
     question: str, g: Any, h: Any, values: Values, accuracy: Accuracy, throw: bool
 ) -> Any:
-    sources, traced = (as_source(g, "g"), as_source(h, "h")), is_traced()
-    answer, status, terms = _at_once(question, traced, *sources, values)
-    if terms:
-        return Path(terms[0], terms[1], accuracy, throw)._ask(question, values)
+    sources = as_source(g, "g"), as_source(h, "h")
+    if not is_traced() and all(map(_is_light, sources)):
+        sources = as_term(sources[0], "g"), as_term(sources[1], "h")
+        _check_shapes(question, *sources, values)
+    answer, status = _at_once(question, is_traced(), *sources, values, accuracy)
     if throw:
         _check_status(question, values, status)
     if isinstance(answer, Solution) and answer._source is None:
@@ -180,19 +185,30 @@ def _ask_once(
     return answer
 
 
-@functools.partial(entry, static_argnums=(0, 1))
-def _at_once(question: str, traced: bool, g: Source, h: Source, values: Array) -> tuple[Any, ...]:
-    """The answer and its status in one call; or just the terms, if they may need several tries."""
-    target, center = g._term(), h._term()
+def _is_light(source: Source) -> bool:
+    """Whether the call may run on the host. Otherwise even its terms are made in compiled code."""
+    return isinstance(source, Term) or (isinstance(source, Distribution) and source._suits_host())
+
+
+def _at_once_on_host(
+    question: str, traced: bool, g: Source, h: Source, values: Array, _: Any
+) -> bool:
+    return isinstance(g, Term) and isinstance(h, Term) and _suit_host((h, g), values.shape)
+
+
+@host_entry(_at_once_on_host, (0, 1))
+def _at_once(
+    question: str, traced: bool, g: Source, h: Source, values: Array, accuracy: Accuracy
+) -> tuple[Any, Array]:
+    terms = center, target = h._term(), g._term()
     _check_shapes(question, target, center, values)
-    if first_effort((center, target), Accuracy(), final=True):
-        return None, None, (target, center)
-    answer, status, _ = QUESTIONS[question](_segments((center, target), None), values)
+    segments = _segments(terms, accuracy, None if question == "r_star" else np.inf)
+    answer, status = QUESTIONS[question](segments, values)
     # To hand the segments to the host would cost more than to make them again.
-    cheap = all(isinstance(term, Kernel | Tabulated) for term in (target, center))
-    if isinstance(answer, Solution) and cheap and not traced:
+    cheap = not is_adaptive(terms) and all(isinstance(x, Kernel | Tabulated) for x in terms)
+    if isinstance(answer, Solution) and cheap and not (traced or on_host()):
         answer = answer.replace(_source=None)
-    return answer, status, None
+    return answer, status
 
 
 def _argument(question: str) -> str | None:

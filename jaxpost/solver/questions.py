@@ -1,103 +1,73 @@
-"""What can be asked of a batch of segments, and the asking, with as much effort as it takes."""
+"""What can be asked of a batch of segments."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term
-from jaxpost.engines.combine import Accuracy, refine
-from jaxpost.engines.effort import Effort
+from jaxpost.arrays import xp
 from jaxpost.engines.family import Segment
 from jaxpost.engines.tables import along
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import sweep
-from jaxpost.numerics.boundary import Values, entry, is_traced
+from jaxpost.numerics.boundary import host_entry
 from jaxpost.numerics.chebyshev import Sample
-from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star, report
+from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star
 from jaxpost.status import Status, first, unless, void
 
-Question = Callable[[Segment, Array], tuple[Any, Array, Array]]
-"""From segments and values, such as radii, to an answer, its status and its error."""
+Question = Callable[[Segment, Array], tuple[Any, Array]]
+"""From segments and values, such as radii, to an answer and its status."""
 
 
-class Segments:
-    """The segments that `build` makes of some terms. They are kept for the next question."""
-
-    def __init__(
-        self, build: Callable[[Effort | None], Segment], terms: Sequence[Term], accuracy: Accuracy
-    ) -> None:
-        self._build, self._terms, self._accuracy = build, terms, accuracy
-        self._built: dict[Any, Segment] = {}
-
-    def ask(self, question: Question, values: Values) -> tuple[Any, Array]:
-        """The answer and its status."""
-
-        def run(effort: Effort | None) -> Any:
-            if is_traced():  # What is built under a trace must not outlive it.
-                return ask(question, self._build(effort), values)
-            settings = jax.tree.structure(effort)
-            if settings not in self._built:
-                self._built[settings] = self._build(effort)
-            return ask(question, self._built[settings], values)
-
-        return refine(run, self._terms, self._accuracy)
+@host_entry(lambda question, segment, values: segment._suits_host(values.shape), 0)
+def ask(question: Question, segment: Segment, values: Array) -> tuple[Any, Array]:
+    """It is compiled apart from the segment, which a new shape of radii then leaves alone."""
+    return question(segment, values)
 
 
-@functools.partial(entry, static_argnums=0)
-def ask(question: Question, segment: Segment, values: Array) -> tuple[Any, Any, Any]:
-    """The answer with its status, then the statuses and errors that `refine` needs.
-
-    It is compiled apart from the segment, which a new shape of radii then leaves alone.
-    """
-    answer, status, error = question(segment, values)
-    statuses, errors = report(segment, status, error) if segment.follows else (None, None)
-    return (answer, status), statuses, errors
+def _reported(solution: Solution) -> tuple[Solution, Array]:
+    return solution, solution.status
 
 
-def _reported(solution: Solution) -> tuple[Solution, Array, Array]:
-    return solution, solution.status, solution.error
-
-
-def _radius(segment: Segment, r: Array) -> tuple[Solution, Array, Array]:
+def _radius(segment: Segment, r: Array) -> tuple[Solution, Array]:
     return _reported(at_radius(segment, r))
 
 
-def _fraction(segment: Segment, fraction: Array) -> tuple[Solution, Array, Array]:
+def _fraction(segment: Segment, fraction: Array) -> tuple[Solution, Array]:
     return _reported(at_fraction(segment, fraction))
 
 
-def _eta(segment: Segment, eta: Array) -> tuple[Solution, Array, Array]:
+def _eta(segment: Segment, eta: Array) -> tuple[Solution, Array]:
     return _reported(at_eta(segment, eta))
 
 
-def _r_star(segment: Segment, _: Array) -> tuple[Array, Array, Array]:
+def _r_star(segment: Segment, _: Array) -> tuple[Array, Array]:
     ends = segment.ends
     disjoint = ends.status == Status.DISJOINT
-    status = jnp.where(disjoint, Status.OK, first(ends.status, ends.far_status))
-    return jnp.where(disjoint, jnp.inf, r_star(segment)), status, ends.error
+    status = xp.where(disjoint, Status.OK, first(ends.status, ends.far_status))
+    return xp.where(disjoint, np.inf, r_star(segment)), status
 
 
-def _r_min(segment: Segment, _: Array) -> tuple[Array, Array, Array]:
+def _r_min(segment: Segment, _: Array) -> tuple[Array, Array]:
     ends = segment.ends
-    return void(ends.r_min, ends.status), ends.status, ends.error
+    return void(ends.r_min, ends.status), ends.status
 
 
-def _overlap(segment: Segment, eta: Array) -> tuple[Array, Array, Array]:
+def _overlap(segment: Segment, eta: Array) -> tuple[Array, Array]:
     def sample(segment: Segment, t: Array, eta: Array) -> Sample:
         value, error, status = segment.overlap(t, eta)
-        wanted = jnp.full(1, segment.precision)
-        return Sample(value[None], wanted, hold(error)[None] * segment.follows, (error, status))
+        wanted = xp.full(1, segment.precision)
+        return Sample(
+            value[..., None], wanted, hold(error)[..., None] * segment.follows, (error, status)
+        )
 
-    def members(segment: Segment, eta: Array) -> tuple[Array, Array, Array]:
+    def members(segment: Segment, eta: Array) -> tuple[Array, Array]:
         valid = (eta >= 0) & (eta <= 1)
-        safe = jnp.where(valid, eta, 0.5)
-        value, error, status = along(sample, segment, segment, 1 - safe, safe)
+        safe = xp.where(valid, eta, 0.5)
+        value, _, status = along(sample, segment, segment, 1 - safe, safe)
         status = first(unless(valid, Status.INVALID_WEIGHT), status)
-        return void(value[:, 0], status, eta), status, error
+        return void(value[:, 0], status, eta), status
 
     return sweep(members, segment, segment.batch_shape, eta, eta.shape, segment.cost)
 

@@ -7,10 +7,10 @@ steps on the dual, taken in coordinates where it is nearly linear.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxpost.arrays import fori_loop, running_max, xp
 from jaxpost.engines.family import Ends, Probe, Segment
 from jaxpost.engines.tables import is_worth_a_table, table_of
 from jaxpost.numerics.autodiff import hold, value_and_slope
@@ -45,31 +45,34 @@ def locate(segment: Segment, radii: Array) -> Point:
     )
     at_target = excess >= ends.span * (1 - _ROUNDING)
     inside = (status == 0) & (excess > 0) & ~at_target
-    goal = jnp.sqrt(jnp.where(inside, excess, 1.0))
+    goal = xp.sqrt(xp.where(inside, excess, 1.0))
     if is_worth_a_table(segment, len(radii)):
         found = _look_up(segment, goal, inside)
     else:
         found = blocked_map(
-            lambda pair: _search(segment, *pair), (goal, inside), segment.cost or CLOSED_FORM_COST
+            lambda pair: _search(segment, *pair),
+            (goal, inside),
+            segment.cost or CLOSED_FORM_COST,
+            wide=segment.wide,
         )
     # A failed member stays tied to the densities, so that its NaN reaches their gradients.
     free = inside | (status != 0)
     return Point(
-        jnp.where(free, found.t, at_target),
-        jnp.where(free, found.eta, ~at_target),
-        jnp.where(
+        xp.where(free, found.t, at_target),
+        xp.where(free, found.eta, ~at_target),
+        xp.where(
             inside,
-            jnp.minimum(found.error, 1.0),
-            jnp.where(at_target, _doubt(*hold((ends, excess))), 0.0),
+            xp.minimum(found.error, 1.0),
+            xp.where(at_target, _doubt(*hold((ends, excess))), 0.0),
         ),
-        first(status, jnp.where(inside, found.status, jnp.where(at_target, ends.far_status, 0))),
+        first(status, xp.where(inside, found.status, xp.where(at_target, ends.far_status, 0))),
     )
 
 
 def _doubt(ends: Ends, excess: Array) -> Array:
     """How far η may be above 0 at a radius past the end of the path, which is itself estimated."""
     doubt = ends.doubt - (excess - ends.span * (1 + 4 * _ROUNDING)) / ends.far_variance
-    return jnp.where(doubt > 0, jnp.minimum(doubt, 1.0), 0.0)
+    return xp.where(doubt > 0, xp.minimum(doubt, 1.0), 0.0)
 
 
 def _split(odds: Array) -> tuple[Array, Array]:
@@ -85,22 +88,22 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
     fixed, aim = hold((segment, goal))
     sketch = fixed.sketch()
     # Dividing by a square root would become XLA's rsqrt, which keeps a loop from vectorizing.
-    top = jnp.sqrt(jnp.minimum(fixed.ends.span, 1e100))
+    top = xp.sqrt(xp.minimum(fixed.ends.span, 1e100))
 
     def compare(on: Segment, t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
         """The odds of s / s* over those of the goal, and that slope, each as two factors."""
         probe = on.probe(t, eta)
-        s = jnp.sqrt(probe.divergence)
+        s = xp.sqrt(probe.divergence)
         rise, run = t**2 * eta * probe.variance * top, 2 * probe.divergence * (top - s)
         return s * (top - aim), aim * (top - s), rise, run, probe
 
     def evaluate(shift: Array) -> tuple[Array, Array, tuple[Array, Array] | None]:
-        t, eta = _split(odds * jnp.exp(shift))
+        t, eta = _split(odds * xp.exp(shift))
         above, below, rise, run, probe = compare(fixed, t, eta)
-        value = jnp.where(below <= 0, jnp.inf, jnp.log(above / below))
+        value = xp.where(below <= 0, np.inf, xp.log(above / below))
         # Rounding may leave the very end of the path a little short of r*.
-        slack = jnp.where(eta < _ROUNDING, 1e-11, _ROUNDING) * aim * top
-        value = jnp.where(~wanted | (jnp.abs(above - below) < slack), 0.0, value)
+        slack = xp.where(eta < _ROUNDING, 1e-11, _ROUNDING) * aim * top
+        value = xp.where(~wanted | (xp.abs(above - below) < slack), 0.0, value)
         return value, rise / run, (probe.error, probe.status) if segment.cost else None
 
     def hurry(odds: Array) -> Array:
@@ -109,30 +112,30 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
         scale, step = rise * (above + below), run * (above - below)
         return odds * (scale - step) / (scale + step)
 
-    odds, last = _first_guess(fixed.ends, aim, top), jnp.array(FIRST_REACH)
+    odds, last = _first_guess(fixed.ends, aim, top), xp.array(FIRST_REACH)
     if sketch:
-        better = jax.lax.fori_loop(0, _HURRIED_STEPS + 1, lambda _, x: hurry(x), odds)
-        odds = jnp.where((better > 0) & (better < jnp.inf), better, odds)
+        better = fori_loop(0, _HURRIED_STEPS + 1, lambda _, x: hurry(x), odds)
+        odds = xp.where((better > 0) & (better < np.inf), better, odds)
     elif not segment.cost:
-        odds, last = _hurry(hurry, odds, lambda before, after: jnp.abs(after - before) / after)
-    extra = (jnp.zeros(()), jnp.int32(Status.OK)) if segment.cost else None
+        odds, last = _hurry(hurry, odds, lambda before, after: xp.abs(after - before) / after)
+    extra = (xp.zeros(()), xp.int32(Status.OK)) if segment.cost else None
     tolerance = max(segment.precision, 1e-9) ** 0.5
-    odds, last = jnp.where(wanted, odds, 1.0), jnp.where(wanted, last, 0.0)
+    odds, last = xp.where(wanted, odds, 1.0), xp.where(wanted, last, 0.0)
     root, error, extra = newton(
-        evaluate, jnp.zeros(()), tolerance=tolerance, last=last, extra=extra
+        evaluate, xp.zeros_like(odds), tolerance=tolerance, last=last, extra=extra
     )
     probe_error, status = extra or (0.0, Status.OK)
     status = first(status, unless(error <= 1.001 * tolerance**2, Status.NOT_CONVERGED))
 
-    odds, root = keep(odds), keep(jnp.where(jnp.isnan(root), 0.0, root))
+    odds, root = keep(odds), keep(xp.where(xp.isnan(root), 0.0, root))
 
     def residual(shift: Array) -> Array:
-        gap = segment.probe(*_split(odds * jnp.exp(shift))).divergence - goal**2
-        return gap + jnp.where(wanted, 0.0, shift)
+        gap = segment.probe(*_split(odds * xp.exp(shift))).divergence - goal**2
+        return gap + xp.where(wanted, 0.0, shift)
 
-    t, eta = _split(odds * jnp.exp(implicit(residual, root)))
+    t, eta = _split(odds * xp.exp(implicit(residual, root)))
     # A bend in the path multiplies Newton's error. Where it is flat, r's last digit moves η.
-    error = 4 * error + 2 * _ROUNDING * top / jnp.maximum(top - aim, _ROUNDING * top)
+    error = 4 * error + 2 * _ROUNDING * top / xp.maximum(top - aim, _ROUNDING * top)
     return Point(t, eta, hold(probe_error + error * t * eta + _ROUNDING), status)
 
 
@@ -146,19 +149,19 @@ def _hurry(
 
     Each is one pass over a batch, where a safeguarded step is several, and few members need more.
     """
-    before = jax.lax.fori_loop(0, count - 1, lambda _, x: step(x), start)
+    before = fori_loop(0, count - 1, lambda _, x: step(x), start)
     after = step(before)
     last = length(before, after)
     sound = (last >= 0) & (last < 1)
-    return jnp.where(sound, after, start), jnp.where(sound, last, FIRST_REACH)
+    return xp.where(sound, after, start), xp.where(sound, last, FIRST_REACH)
 
 
 def _first_guess(ends: Ends, goal: Array, top: Array) -> Array:
     """The odds of t. They are exact toward both ends, where K″ gives the line's intercept."""
-    share, reach = goal / top, jnp.where(jnp.isinf(ends.span), 1.0, top)
-    near = jnp.log(jnp.clip(2 * reach**2 / ends.variance, 1e-12, 1e12)) / 2
-    far = jnp.log(jnp.clip(ends.far_variance / (2 * top**2), 1e-12, 1e12))
-    return goal / (reach * (1 - share)) * jnp.exp(near + share * (far - near))
+    share, reach = goal / top, xp.where(xp.isinf(ends.span), 1.0, top)
+    near = xp.log(xp.clip(2 * reach**2 / ends.variance, 1e-12, 1e12)) / 2
+    far = xp.log(xp.clip(ends.far_variance / (2 * top**2), 1e-12, 1e12))
+    return goal / (reach * (1 - share)) * xp.exp(near + share * (far - near))
 
 
 def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
@@ -167,9 +170,9 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
     def sample(segment: Segment, t: Array) -> Sample:
         probe = segment.probe(t, 1 - t)
         moved = probe.divergence > 0
-        s = jnp.where(moved, jnp.sqrt(jnp.where(moved, probe.divergence, 1.0)), probe.divergence)
-        slope = hold(jnp.where(moved, t * probe.variance / (2 * s), jnp.sqrt(probe.variance / 2)))
-        noise = 1e-14 * hold(jnp.maximum(s, 1.0)) + probe.error * slope * segment.follows
+        s = xp.where(moved, xp.sqrt(xp.where(moved, probe.divergence, 1.0)), probe.divergence)
+        slope = hold(xp.where(moved, t * probe.variance / (2 * s), xp.sqrt(probe.variance / 2)))
+        noise = 1e-14 * hold(xp.maximum(s, 1.0)) + probe.error * slope * segment.follows
         return Sample(
             s[None], segment.precision * slope[None], noise[None], (probe.error, probe.status)
         )
@@ -177,37 +180,38 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
     def invert(panel: Panel, given: tuple[Array, Array]) -> Point:
         goal, wanted = given
         fixed, aim = hold((panel, goal))
-        (low, high), width = fixed.ends[:, 0], fixed.right - fixed.left
-        resolved = jnp.isfinite(fixed.truncation[0]) & wanted & (high > low)
+        (low, high), width = xp.moveaxis(fixed.ends[..., 0], -1, 0), fixed.right - fixed.left
+        resolved = xp.isfinite(fixed.truncation[..., 0]) & wanted & (high > low)
 
         def gap(panel: Panel, goal: Array, u: Array) -> Array:
-            return jnp.where(resolved, panel.interpolate(fixed.left + u * width)[0] - goal, u)
+            return xp.where(resolved, panel.interpolate(fixed.left + u * width)[..., 0] - goal, u)
 
         def evaluate(u: Array) -> tuple[Array, Array, None]:
             value, slope = value_and_slope(lambda u: gap(fixed, aim, u), u)
-            return jnp.where(jnp.abs(value) > 2 * _ROUNDING * aim, value, 0.0), slope, None
+            return xp.where(xp.abs(value) > 2 * _ROUNDING * aim, value, 0.0), slope, None
 
         def hurry(u: Array) -> Array:
             value, slope, _ = evaluate(u)
-            return jnp.clip(u - value / slope, 0.0, 1.0)
+            return xp.clip(u - value / slope, 0.0, 1.0)
 
-        start = jnp.where(resolved, (aim - low) / (high - low), 0.0)
-        steps = 2 if len(panel.coefficients) < 8 else _HURRIED_STEPS
-        start, last = _hurry(hurry, start, lambda before, after: jnp.abs(after - before), steps)
+        start = xp.where(resolved, (aim - low) / (high - low), 0.0)
+        steps = 2 if panel.coefficients.shape[-2] < 8 else _HURRIED_STEPS
+        start, last = _hurry(hurry, start, lambda before, after: xp.abs(after - before), steps)
         root = newton(evaluate, start, tolerance=1e-5, low=-1e-9, high=1 + 1e-9, last=last)[0]
         root = keep(root)
-        t = jnp.clip(
+        t = xp.clip(
             fixed.left + width * implicit(lambda u: gap(panel, goal, u), root), -1e-300, 1.0
         )
-        error = fixed.error + width * jnp.where(
-            resolved, fixed.truncation[0] / evaluate(root)[1], 1.0
+        error = fixed.error + width * xp.where(
+            resolved, fixed.truncation[..., 0] / evaluate(root)[1], 1.0
         )
         # No panel resolves the climb to an infinite r*, but a narrow one pins η down.
-        pinned = resolved | ((width < 1e-12) & jnp.isinf(segment.ends.span))
-        status = first(fixed.status_at(t), unless(pinned, Status.NOT_CONVERGED))
+        pinned = resolved | ((width < 1e-12) & xp.isinf(segment.ends.span))
+        reached = (aim <= high) | (fixed.right < segment.reach) | (segment.reach == 1)
+        status = first(fixed.status_at(t), unless(pinned & reached, Status.NOT_CONVERGED))
         return Point(t, 1 - t, error, status)
 
-    table = table_of(sample, segment, segment).for_lookups(len(goal))
+    table = table_of(sample, segment, segment, np.arange(2) * segment.reach).for_lookups(len(goal))
     # A search for the first edge that reaches a radius needs them in order, gaps and all.
-    edges = jax.lax.cummax(jnp.nan_to_num(hold(table.panels.ends[:, 1, 0])))
+    edges = running_max(xp.nan_to_num(hold(table.panels.ends[:, 1, 0])))
     return table.map(invert, edges, goal, (goal, wanted))

@@ -1,34 +1,30 @@
 """One term as a distribution."""
 
-import jax.numpy as jnp
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
-from jaxpost.engines.combine import Accuracy, combine, refine
-from jaxpost.engines.effort import Effort
-from jaxpost.engines.family import Family, Measure
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import combine, cost_of, suits_host
+from jaxpost.engines.family import Demand, Family
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import entry, is_traced
+from jaxpost.numerics.boundary import host_entry, is_traced
 from jaxpost.status import raise_on_failure, void
 
 
 def normalize(term: Term, accuracy: Accuracy) -> Distribution:
-    def run(effort: Effort | None) -> tuple[tuple[Distribution, Array], Array, Array]:
-        density, measure = _normalize(term, effort)
-        return (density, measure.status), measure.status, measure.error
-
-    density, status = refine(run, [term], accuracy._replace(share=False))
+    density, status = _normalize(term, accuracy.for_batch(term.batch_shape))
     if not is_traced():
         raise_on_failure(status)
     return density
 
 
-@entry
-def _normalize(term: Term, effort: Effort | None) -> tuple[Distribution, Measure]:
-    def one(term: Term) -> tuple[Family, Measure]:
-        family = combine([term], effort).cover(jnp.ones((1, 1)))
-        return family, family.measure(jnp.ones(1))
+@host_entry(lambda term, _: suits_host([term], term.batch_shape))
+def _normalize(term: Term, accuracy: Accuracy) -> tuple[Distribution, Array]:
+    def one(term: Term) -> tuple[Family, Array]:
+        family = combine([term], accuracy).cover(Demand.of(xp.ones((1, 1))))
+        return family, family.measure(xp.ones(1)).status
 
-    family, measure = map_batch(one, [term], [term.batch_shape], effort.cost if effort else 0)
-    return family.posterior(void(jnp.ones(1), measure.status[..., None])), measure
+    family, status = map_batch(one, [term], [term.batch_shape], cost_of([term], accuracy))
+    return family.posterior(void(xp.ones(1), status[..., None])), status

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Flat, Term
-from jaxpost.engines.combine import Accuracy, first_effort
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
 from jaxpost.numerics.module import static
 from jaxpost.status import Status, raise_on_failure, void, worst
@@ -130,8 +130,7 @@ def maxent(
     """
     problems = read_problems(real(moments, "moments"), support, prior, functions, about, init)
     term = problems.prior.term
-    if tol is not None or level is not None:
-        first_effort([term], Accuracy(tol, level), final=True)  # Refuses bad values.
+    Accuracy.of(tol, level)  # Refuses bad values.
     if term.layout.size > MAX_PRODUCT and problems.of_powers and isinstance(term, Flat):
         out = _join(problems, _solve(problems.by_coordinate(), tol, level, throw))
     else:

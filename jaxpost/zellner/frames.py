@@ -17,11 +17,12 @@ from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
-from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.effort import Effort
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.numerical import Numerical
+from jaxpost.engines.on_rule import OnRule
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import Peak, climb
 from jaxpost.numerics.module import Module, static
@@ -129,21 +130,22 @@ class Frame(NamedTuple):
         return jax.scipy.linalg.solve_triangular(self.scale, offsets.T, lower=True).T
 
 
-class Framed(Adaptive):
+class Framed(OnRule):
     """The adaptive engine, told where its nodes go."""
 
     frame: Frame | None = None
 
-    def peaks(self, weights: Array) -> tuple[Peak, Array]:
+    def peak(self, weights: Array) -> tuple[Peak, Array]:
         assert self.frame is not None
         peak = Peak(self.frame.center, self.frame.scale, jnp.zeros(()), jnp.array(True))
-        return jax.tree.map(lambda x: x[None], hold(peak)), jnp.int32(Status.OK)
+        return hold(peak), jnp.int32(Status.OK)
 
     def laplace(self, weights: Array) -> Peak:
         family, weights = hold((self, weights))
         nodes = family.nodes(weights)
         top = nodes.released[jnp.argmax(nodes.log_mass(weights) - nodes.log_weights)]
-        return climb(family.released(weights), top, nodes.peaks.scale[0], smooth=False)
+        surface = family.landscape(weights).surface(weights)
+        return take(climb(surface, top[None], nodes.peaks.scale, smooth=False), 0)
 
 
 def has_own_nodes(prior: Term) -> bool:
@@ -153,8 +155,8 @@ def has_own_nodes(prior: Term) -> bool:
 def place(terms: Sequence[Term], frame: Frame, rule: Rule) -> Numerical:
     """The family of a prior and a tilt: on the prior's own nodes, or else in the frame."""
     if has_own_nodes(terms[0]):
-        return family_of(terms, None)  # type: ignore[return-value]
-    return Framed.of(terms, Effort(rule, 0, 1, False, jnp.inf)).replace(frame=frame)
+        return family_of(terms, Accuracy())  # type: ignore[return-value]
+    return Framed.of(terms, Accuracy(np.inf)).replace(rule=rule, frame=frame)
 
 
 def released(nodes: Nodes) -> Array:

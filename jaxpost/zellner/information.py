@@ -96,7 +96,7 @@ def _of_solution(solution: Solution, density: Distribution) -> Balance:
         overlap = segment.overlap(t, eta).log_normalizer
         return _weigh(density, logs, jnp.stack([eta, t]), overlap, terms)
 
-    trees = solution._segment, (solution._t, solution.eta), density
+    trees = solution._segment.completed(), (solution._t, solution.eta), density
     shapes = solution._segment.batch_shape, solution.status.shape, density.batch_shape
     found = map_batch(one, trees, shapes, MEMBER_COST)
     return jax.tree.map(lambda x: void(x, solution.status), found)

@@ -15,7 +15,7 @@ from jaxpost.engines.nodes import Nodes
 from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.quadrature import Rule
+from jaxpost.numerics.quadrature import Product, Rule
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.dual import Minimum, minimize
 from jaxpost.zellner.frames import Frame, Plan, has_own_nodes, place, released
@@ -65,7 +65,7 @@ class Problem(NamedTuple):
 
     def tabulate(self, frame: Frame, rule: Rule) -> _Table:
         family, both = place([self.prior, self.domain], frame, rule), jnp.ones(2)
-        nodes = family.nodes(both)
+        nodes = family.on_nodes(both, lambda nodes: nodes)
         log_base = nodes.log_mass(both)
         return _Table(nodes, log_base, self.gaps(hold(nodes.points)), family.status)
 
@@ -162,7 +162,7 @@ def _search(problem: Problem, plan: Plan, free: Array) -> tuple[Frame, Minimum, 
         return frame, found, nodes.offset.sum()
 
     # Sobol's weights are exact for a normal density, but only in the frame of its own moments.
-    final_passes = 0 if plan.coarse.aligned or has_own_nodes(prior) else 2
+    final_passes = 0 if isinstance(plan.coarse, Product) or has_own_nodes(prior) else 2
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         frame, left, count, (_, before, _) = state
@@ -232,4 +232,4 @@ def _differentiable(
         lambda _, root: root,
         lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y),
     )
-    return multipliers + move @ basis, graft(value, dual(move))
+    return multipliers + move @ basis, graft(value, lambda: dual(move))

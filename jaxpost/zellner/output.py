@@ -6,14 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import xp
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.combine import Accuracy
-from jaxpost.numerics.boundary import common_shape, entry, is_traced, lazy, namespace
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.numerics.boundary import (
+    always,
+    common_shape,
+    host_entry,
+    is_traced,
+    lazy,
+    namespace,
+)
 from jaxpost.numerics.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.inputs import Input, read_likelihood
@@ -90,7 +97,7 @@ class Output(Module, abc.ABC):
         with jax.enable_x64(True):
             flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(lead) :]), parameters)
             data = jax.vmap(simulate)(jax.random.split(data_key, math.prod(lead)), flat)
-            mask = jnp.broadcast_to(jnp.where(self.ok, 1.0, jnp.nan), lead).ravel()
+            mask = xp.broadcast_to(xp.where(self.ok, 1.0, np.nan), lead).ravel()
             data = jax.tree.map(lambda y: (y.T * mask).T.reshape(lead + y.shape[1:]), data)
         return data if is_traced() else jax.tree.map(lambda y: np.asarray(y)[()], data)
 
@@ -135,15 +142,15 @@ def is_endless(status: Array) -> Array:
     return (status == Status.IMPROPER) | (status == Status.CUT_OFF)
 
 
-@entry
+@host_entry(always)
 def _normalize(total: Array, status: Array, given: Any, known: Any) -> tuple[Array, Array]:
     endless = is_endless(status) & given
-    constant = jnp.where(endless, 0.0, -total)
-    status = first(jnp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))
-    return jnp.stack([constant, jnp.zeros_like(constant)], -1), status
+    constant = xp.where(endless, 0.0, -total)
+    status = first(xp.where(endless, 0, status), unless(known, Status.ARBITRARY_CONSTANT))
+    return xp.stack([constant, xp.zeros_like(constant)], -1), status
 
 
-@entry
+@host_entry(always)
 def _evidence(
     log_integral: Array, weights: Array, constants: Array, statuses: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -154,8 +161,8 @@ def _evidence(
 def _log_ratio(top: Integral, bottom: Array, status: Array) -> tuple[Array, Array]:
     # Data that no parameter can produce have predictive density 0, which is an answer.
     impossible = top.status == Status.DISJOINT
-    status = first(status, jnp.where(impossible, 0, top.status))
-    return void(jnp.where(impossible, -jnp.inf, top.log_value) - bottom, status), status
+    status = first(status, xp.where(impossible, 0, top.status))
+    return void(xp.where(impossible, -np.inf, top.log_value) - bottom, status), status
 
 
 def _total(integral: Integral) -> tuple[Array, Array]:

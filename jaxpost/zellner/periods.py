@@ -17,7 +17,8 @@ from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Conjugate, Term, box_of
-from jaxpost.engines.combine import Accuracy, first_effort, is_closed_form
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import check_terms, is_closed_form
 from jaxpost.engines.nodes import evaluate
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
@@ -86,8 +87,8 @@ def sequential(
         raise JaxpostError(
             "Draws wear out as periods pass. Give the prior as a Density, or on a Grid."
         )
-    accuracy, discount = Accuracy(tol, level), real(discount, "discount")
-    first_effort([start.term, periods.term], accuracy, final=False)  # Do the parameters agree?
+    accuracy, discount = Accuracy.of(tol, level), real(discount, "discount")
+    check_terms([start.term, periods.term])
     batch = common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
     _check_size(start, periods, math.prod(batch))
     priors, status = _priors(start, periods, discount)
@@ -230,10 +231,6 @@ class _Past(Term):
     def starts(self) -> Array | None:
         own = self.prior.starts
         return take(self.likelihoods, 0).starts if own is None else own
-
-    @property
-    def start_count(self) -> int:
-        return self.prior.start_count
 
     @property
     def cost(self) -> int:

@@ -2,15 +2,15 @@
 
 from typing import Any, Self
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.combine import Accuracy
+from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import broadcast_reals, common_shape, computed, namespace
+from jaxpost.numerics.boundary import broadcast_reals, common_shape, derived, namespace
 from jaxpost.status import first, void
 from jaxpost.zellner.inputs import VANISHING, Input, read
 from jaxpost.zellner.integral import Integral, integrate
@@ -41,7 +41,10 @@ class Update(Output):
         out._check(out.status)
         return out
 
-    @computed
+    def _suits_host(self) -> bool:
+        return self._family._suits_host(self.status.shape)
+
+    @derived
     def posterior(self) -> Distribution:
         return self._family.posterior(void(self._qualities, self.status[..., None]))
 
@@ -91,13 +94,13 @@ def update(
     xp = namespace(w1, w2)
     qualities = xp.stack([w1 + xp.where(w1 == 0, VANISHING, 0.0), w2], -1)
     inputs = read(prior, log_likelihood, args, None, init, support)
-    return Update.of(inputs, qualities, Accuracy(tol, level), throw)
+    return Update.of(inputs, qualities, Accuracy.of(tol, level), throw)
 
 
 def _align(integral: Integral, status: Any) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
     """The report and the parts of an output, with the batch axes of all in line."""
     status = first(status, integral.status)
     inputs = tuple(given.padded(status.ndim) for given in integral.inputs)
-    weights = jnp.broadcast_to(integral.weights, (*status.shape, len(inputs)))
+    weights = xp.broadcast_to(integral.weights, (*status.shape, len(inputs)))
     report = status, integral.error, void(integral.log_value, status)
     return report, (inputs, weights, integral.family)

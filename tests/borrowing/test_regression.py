@@ -239,7 +239,6 @@ def test_very_many_rows():
     fit = jp.borrow(
         Regression("y ~ u + v + w", "poisson"), frame[:30_000], frame[30_000:], rules.Fixed(1.0)
     )
-    assert fit.posterior.family.effort.surrogate
     # With this many rows the posterior's mean is within 0.01 sd of its mode.
     mode = smf.poisson("y ~ u + v + w", frame).fit(disp=False)
     assert_allclose((fit.posterior.mean - mode.params) / mode.bse, 0, atol=0.015)

@@ -1,0 +1,212 @@
+"""One array namespace and one set of loops: JAX's under a trace, and NumPy's and Python's outside.
+
+Compiling takes seconds, and a small eager call takes milliseconds in NumPy. Code that is written
+against this module serves both. It must never change an array in place, as `x += y` would.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import get_opaque_trace_state
+from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
+
+def on_host() -> bool:
+    """Whether code is being run, and not traced."""
+    return get_opaque_trace_state() == _NO_TRACE
+
+
+class _Either:
+    def __init__(self, host: str, traced: str) -> None:
+        self._load = functools.cache(lambda eager: importlib.import_module((traced, host)[eager]))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(on_host()), name)
+
+
+if TYPE_CHECKING:
+    from jax import numpy as xp
+    from jax.scipy import special as special
+else:
+    xp, special = _Either("numpy", "jax.numpy"), _Either("scipy.special", "jax.scipy.special")
+
+__all__ = ["special", "xp"]
+
+
+def when_traced(wrap: Callable[..., Any], fn: Callable[P, T], **options: Any) -> Callable[P, T]:
+    """`wrap(fn)` under a trace, as for `jax.jit`, and `fn` itself on the host."""
+    wrapped = wrap(fn, **options)
+    return functools.wraps(fn)(lambda *a, **k: (fn if on_host() else wrapped)(*a, **k))
+
+
+def traced_once(fn: Callable[P, T]) -> Callable[P, T]:
+    """For a function with several callers in one program."""
+    return when_traced(jax.jit, fn)
+
+
+def while_loop(proceed: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    if not on_host():
+        return jax.lax.while_loop(proceed, step, state)
+    while proceed(state):
+        state = step(state)
+    return state
+
+
+def fori_loop(start: Any, stop: Any, step: Callable[[Any, T], T], state: T) -> T:
+    if not on_host():
+        return jax.lax.fori_loop(start, stop, step, state)
+    for index in range(start, stop):
+        state = step(index, state)
+    return state
+
+
+def fold(step: Callable[[T, Any], T], state: T, xs: Any, *, unroll: bool = False) -> T:
+    """`state = step(state, x)` for each row x of a tree."""
+    if not on_host():
+        return jax.lax.scan(lambda state, x: (step(state, x), None), state, xs, unroll=unroll)[0]
+    return functools.reduce(step, _rows(xs), state)
+
+
+def each(fn: Callable[[Any], Any], xs: Any) -> Any:
+    """`fn` of each row of a tree, one after another."""
+    if not on_host():
+        return jax.lax.map(fn, xs)
+    return jax.tree.map(lambda *ys: np.array(ys), *map(fn, _rows(xs)))
+
+
+def _rows(tree: Any) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return map(structure.unflatten, zip(*leaves, strict=True))
+
+
+def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """A condition that is already known traces only its own branch."""
+    if isinstance(condition, jax.core.Tracer):
+        return jax.lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def switch(index: Any, branches: Sequence[Callable[[], T]]) -> T:
+    return branches[index]() if on_host() else jax.lax.switch(index, branches)
+
+
+def select(condition: ArrayLike, first: T, second: T) -> T:
+    """`where` for trees, with the condition on their leading axes."""
+
+    def pick(x: Array, y: Array) -> Array:
+        spare = max(xp.ndim(x), xp.ndim(y)) - xp.ndim(condition)
+        return xp.where(xp.reshape(condition, xp.shape(condition) + (1,) * spare), x, y)
+
+    return jax.tree.map(pick, first, second)
+
+
+def put(tree: T, index: Any, new: Any) -> T:
+    """A copy of the tree with one row of each leaf replaced."""
+
+    def replace(old: Any, row: Any) -> Any:
+        if not on_host():
+            return jnp.asarray(old).at[index].set(row, mode="drop")
+        copy = np.array(old)
+        copy[index] = row
+        return copy
+
+    return jax.tree.map(replace, tree, new)
+
+
+def blank(fn: Callable[..., T], *args: Any) -> T:
+    """Zeros like what `fn` gives, to start a traced loop with. A loop on the host needs none."""
+    if on_host():
+        return None  # type: ignore[return-value]
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(fn, *args))
+
+
+def running_max(x: Array) -> Array:
+    """Along the last axis."""
+    return np.maximum.accumulate(x, -1) if on_host() else jax.lax.cummax(x, x.ndim - 1)  # type: ignore[return-value]
+
+
+def extremes(x: Array, axis: int) -> tuple[Array, Array]:
+    """The least and the greatest value that is not NaN."""
+    if on_host():  # Unlike `nanmin`, these do not warn if all are NaN.
+        return np.fmin.reduce(x, axis), np.fmax.reduce(x, axis)
+    return jnp.nanmin(x, axis), jnp.nanmax(x, axis)
+
+
+def log_sum_exp(x: Array, axis: int = -1) -> Array:
+    top = xp.maximum(x.max(axis, keepdims=True), -1e300)
+    top = top if on_host() else jax.lax.stop_gradient(top)
+    return xp.log(xp.exp(x - top).sum(axis)) + top.squeeze(axis)
+
+
+def softmax(x: Array, axis: int = -1) -> Array:
+    return xp.exp(x - xp.expand_dims(log_sum_exp(x, axis), axis))
+
+
+def cholesky(matrix: Array) -> Array:
+    """NaN if the matrix is not positive definite."""
+    return _or_nan(xp.linalg.cholesky, matrix)
+
+
+def inverse(matrix: Array) -> Array:
+    """Not finite if the matrix is singular."""
+    return _or_nan(xp.linalg.inv, matrix)
+
+
+def _or_nan(factorize: Callable[[Array], Array], matrix: Array) -> Array:
+    try:
+        return factorize(matrix)
+    except np.linalg.LinAlgError:  # NumPy gives up on the whole batch.
+        if matrix.ndim == 2:
+            return matrix * np.nan
+        return xp.stack([_or_nan(factorize, one) for one in matrix])
+
+
+def tally(index: Array, weights: Array, length: int) -> Array:
+    """The sum of the weights at each index."""
+    if on_host():
+        return np.bincount(index, weights, length)  # type: ignore[return-value]
+    return (
+        jnp.zeros(length)
+        .at[index]
+        .add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+
+
+def in_use(tree: T, count: Any) -> T:
+    """The first rows of each leaf. Under a trace shapes are fixed, and so the rest stay too."""
+    return jax.tree.map(lambda x: x[:count], tree) if on_host() else tree
+
+
+def largest_in_batch(count: Array) -> Array:
+    """Under `vmap`, one count for all members, so that a loop or a branch on it stays one."""
+    return count if on_host() else _largest(count)
+
+
+@jax.custom_batching.custom_vmap
+def _largest(count: Array) -> Array:
+    return count
+
+
+@_largest.def_vmap
+def _largest_of_members(_: int, __: Any, counts: Array) -> tuple[Array, bool]:
+    return _largest(counts.max(initial=0)), False
+
+
+def each_in_use(fn: Callable[[Any], T], room: int, count: Any) -> T:
+    """`fn` of each index below `count`, in rows. Under a trace, there is `room` for more."""
+    if on_host() or room == 1:
+        return each(fn, xp.arange(room))
+    rows = jax.tree.map(lambda x: jnp.stack([x] * room), blank(fn, jnp.array(0)))
+    return fori_loop(0, count, lambda index, rows: put(rows, index, fn(index)), rows)

@@ -1,0 +1,266 @@
+"""Smooth marginal distributions from weighted nodes.
+
+Counting the nodes past a threshold integrates a step, which no rule does well. Nodes integrate
+waves far better, so each marginal is a Fourier series, cut off where the nodes stop resolving it.
+Scattered nodes also integrate a normal like the density, whose known marginals cancel most of their
+error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxpost.arrays import cholesky, each, inverse, running_max, softmax, tally, xp
+from jaxpost.densities.normal import LOG_2PI
+from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import take
+from jaxpost.numerics.beta_tail import normal_cdf
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.module import Module, static
+from jaxpost.numerics.newton import implicit, newton
+from jaxpost.numerics.quadrature import PARTS
+from jaxpost.numerics.sequences import Stretch
+
+MOST_CHARTS = 12
+_SCATTER_STRETCH, _SCATTER_BINS, _LATTICE_BINS = Stretch(4.0, 2.2, 0.7), 1024, 4096
+_WAVES = np.arange(1, _SCATTER_BINS // 4)
+# The lowest cutoff is five radians for an sd, which keeps all but 1e-4 of a normal's shape.
+_CUTOFFS = np.geomspace(15, 160, 16)
+_WIDENING = np.minimum(np.array([[1.1], [2.2]]) * (_CUTOFFS / _CUTOFFS[0]) ** 0.5, [[1.5], [2.5]])
+# A thin tail has little noise, and may lie at the foot of a cliff. So it keeps more waves.
+_FILTERS = np.exp(
+    -((np.append(0, _WAVES) / np.minimum((_WIDENING * _CUTOFFS)[..., None], 230)) ** 8)
+)
+_TRIED_FILTERS = np.exp(-((_WAVES / _CUTOFFS[:, None]) ** 8))
+_TAIL = 0.006
+_GUESSES = np.linspace(-1, 1, 65)
+
+
+class Axes(Module):
+    """For each chart and coordinate, the variable v in which the series is written."""
+
+    center: Array
+    scale: Array
+    lattice: Stretch | None = static()
+    """The map of the nodes, if they are a lattice's."""
+
+    @property
+    def stretch(self) -> Stretch:
+        return self.lattice or _SCATTER_STRETCH
+
+    @property
+    def bins(self) -> int:
+        return _LATTICE_BINS if self.lattice else _SCATTER_BINS
+
+    def v(self, y: Array) -> Array:
+        return xp.clip(self.stretch.inverse((y - self.center) / self.scale), -1.0, 1.0)
+
+    def bin(self, y: Array) -> tuple[Array, Array | None]:
+        """The bin of each of one chart's nodes and, where it matters, how far it is to the next."""
+        position = xp.clip(xp.nan_to_num(self.v(y).T + 1) * (self.bins / 2), 0, self.bins - 1.5)
+        if self.lattice:
+            return position.astype(xp.int16), position % 1
+        return (position + 0.5).astype(xp.int16), None
+
+
+class Control(NamedTuple):
+    """A normal that stands for a share of the mass, so that the nodes need show only the rest."""
+
+    share: Array
+    mean: Array
+    sd: Array
+
+
+class Bins(NamedTuple):
+    """Where the nodes fall, with the nodes on the last axis."""
+
+    axes: Axes
+    points: Array
+    """Each coordinate is released on its own."""
+    log_volumes: Array
+    cells: Array
+    shares: Array | None
+    charts: Array
+    """The chart of each run of nodes."""
+    parts: Array
+    """And its part of the rule."""
+    per_axis: Array
+    """The nodes along one axis of a lattice."""
+
+    def marginals(self, mass: Array, box: Box | None) -> "SmoothMarginals":
+        axes = self.axes
+        if axes.lattice is None:
+            control, rest = self._controlled(mass)
+            spectra = self._spectra(rest, 1)[0]
+            return self._smoothed(control, rest, spectra)[0].replace(box=box)
+        spectra, waves = self._spectra(mass, 1)[0], np.arange(axes.bins // 4)
+        kept = xp.exp(-((waves / xp.minimum(0.57 * self.per_axis, axes.bins / 6)) ** 12))
+        home = take(axes, spectra[:, 0, 0].real.argmax())
+        return SmoothMarginals.of(axes, home, spectra[None] * kept, None).replace(box=box)
+
+    def errors(self, mass: Array, levels: np.ndarray) -> Array:
+        """Shape (level, coordinate): the standard errors of a scatter's cdfs at these quantiles."""
+        control, rest = self._controlled(mass)
+        parts = self._spectra(rest, PARTS)
+        marginals, kept = self._smoothed(control, rest, parts.sum(0))
+        v = self.axes.v(marginals.guess(levels[:, None])[1][:, None])[..., None] + 1
+        turns = xp.cumprod(
+            xp.broadcast_to(xp.exp(1j * np.pi * v), (*v.shape[:-1], len(_WAVES))), -1
+        )
+        rises = xp.concatenate([v / 2, (turns - 1) / (1j * np.pi * _WAVES)], -1)
+        rises = rises * kept[1 * (np.minimum(levels, 1 - levels) < _TAIL)]
+        areas = xp.einsum("pcdk,lcdk->ldp", parts, rises).real
+        # Each part's own total would be divided out.
+        areas = areas - levels[:, None, None] * parts[..., 0, 0].real.sum(1)
+        return PARTS**0.5 * areas.std(-1, ddof=1)
+
+    def _controlled(self, mass: Array) -> tuple[Control, Array]:
+        mean = self.points @ mass
+        offsets = self.points - mean[:, None]
+        covariance = (offsets * mass) @ offsets.T
+        white = inverse(cholesky(covariance)) @ offsets
+        normal = softmax(self.log_volumes - xp.einsum("dn,dn->n", white, white) / 2)
+        share = (mass @ normal) / (normal @ normal)
+        # Beside a cliff, the nodes do not cover a normal, and it does harm.
+        unexplained = 1 - share * (mass @ normal) / (mass @ mass)
+        share = xp.minimum(share, 1.0) * xp.clip(2 - unexplained / 0.12, 0.0, 1.0)
+        return Control(share, mean, xp.sqrt(xp.diag(covariance))), mass - share * normal
+
+    def _spectra(self, mass: Array, parts: int) -> Array:
+        """Shape (part, chart, coordinate, wave), from the wave of frequency 0."""
+        bins, count = self.axes.bins, len(self.axes.center)
+        rows, length = (
+            (self.parts % parts * count + self.charts)[:, None] * bins,
+            parts * count * bins,
+        )
+
+        def histogram(given: tuple[Array, Array | None]) -> Array:
+            cells, shares = given
+            index = (cells.reshape(len(rows), -1) + rows).ravel()
+            if shares is None:
+                return tally(index, mass, length)
+            above = tally(index, mass * shares, length)
+            return tally(index, mass, length) - above + xp.roll(above, 1)
+
+        binned = each(histogram, (self.cells, self.shares)).reshape(-1, parts, count, bins)
+        return xp.moveaxis(xp.fft.rfft(binned)[..., : bins // 4], 0, 2)
+
+    def _smoothed(
+        self, control: Control, rest: Array, spectra: Array
+    ) -> tuple["SmoothMarginals", Array]:
+        """With the filter whose cdf has the least estimated error, from bias and noise together."""
+        squares = (hold(rest).reshape(len(self.charts), -1) ** 2).sum(1)
+        noise = 2 * tally(self.charts, squares, len(spectra))[:, None, None]
+        filters, waves = _TRIED_FILTERS, hold(spectra[..., 1:])
+        weights = filters / _WAVES**2
+        risks = (waves.real**2 + waves.imag**2) @ (weights * (filters - 2)).T
+        kept = xp.asarray(_FILTERS)[:, (risks + noise * weights.sum(1)).argmin(-1)]
+        home = hold(Axes(control.mean, control.sd, None))
+        return SmoothMarginals.of(self.axes, home, spectra * kept, control), kept
+
+
+class SmoothMarginals(Module):
+    """Each coordinate's cdf, as a sum over charts of cubics on even steps of v.
+
+    With a box, they are the cdfs of the released coordinates.
+    """
+
+    axes: Axes
+    home: Axes
+    """Those of the bulk of the mass, on which quantiles are sought."""
+    cumulative: Array
+    """Shape (filter, chart, coordinate, knot). A second filter serves the tails."""
+    density: Array
+    """In mass for a step."""
+    control: Control | None
+    box: Box | None = None
+
+    @classmethod
+    def of(
+        cls, axes: Axes, home: Axes, spectra: Array, control: Control | None
+    ) -> "SmoothMarginals":
+        mass, waves = spectra[..., 0].real, spectra[..., 1:]
+        steps, numbers = axes.bins // 2, np.arange(1, waves.shape[-1] + 1)
+        both = xp.stack([waves * (steps / (2j * np.pi * numbers)), waves])
+        series = xp.fft.irfft(xp.concatenate([0 * both[..., :1], both], -1), steps)
+        ripple, density = xp.concatenate([series, series[..., :1]], -1)
+        cumulative = mass[..., None] * np.linspace(0, 1, steps + 1) + ripple - ripple[..., :1]
+        return cls(axes, home, cumulative, density + mass[..., None] / steps, control)
+
+    def stackable(self) -> "SmoothMarginals":
+        """With empty charts added, so that all members have equally many."""
+        index = np.minimum(np.arange(MOST_CHARTS), self.density.shape[1] - 1)
+        own = (np.arange(MOST_CHARTS) == index)[:, None, None]
+        cumulative, density = (
+            xp.where(own, x[:, index], 0.0) for x in (self.cumulative, self.density)
+        )
+        return self.replace(axes=take(self.axes, index), cumulative=cumulative, density=density)
+
+    def _cdf_and_density(self, y: Array) -> tuple[Array, Array]:
+        axes, (filters, count, size, knots) = self.axes, self.cumulative.shape
+        # An infinite y would spoil the derivatives.
+        y = xp.clip(y, -1e100, 1e100)
+        v = axes.v(y[..., None, None, :])
+        position = (v + 1) * ((knots - 1) / 2)
+        cell = xp.clip(xp.nan_to_num(hold(position)).astype(int), 0, knots - 2)
+        u, index = (
+            position - cell,
+            cell + knots * np.arange(filters * count * size).reshape(filters, count, size),
+        )
+        low, high = (self.cumulative.ravel()[index + k] for k in (0, 1))
+        first, last = (self.density.ravel()[index + k] for k in (0, 1))
+        second, third = 3 * (high - low) - 2 * first - last, first + last - 2 * (high - low)
+        area = low + u * (first + u * (second + u * third))
+        slope = (first + u * (2 * second + 3 * u * third)) * ((knots - 1) / 2)
+        area, density = area.sum(-2), (slope / (axes.scale * axes.stretch.slope(v))).sum(-2)
+        if self.control is None:
+            return area[..., 0, :], density[..., 0, :]
+        share, mean, sd = self.control
+        z = (y - mean) / sd
+        area = area + (share * normal_cdf(z))[..., None, :]
+        density = density + (share * xp.exp(-(z**2 + LOG_2PI) / 2) / sd)[..., None, :]
+        outer = 1 / (1 + (area[..., 0, :] * (1 - area[..., 0, :]) / _TAIL) ** 4)
+        area, density = (
+            x[..., 0, :] + outer * (x[..., 1, :] - x[..., 0, :]) for x in (area, density)
+        )
+        return area, density
+
+    def cdf(self, x: Array) -> Array:
+        y = x if self.box is None else self.box.release(x)
+        return xp.clip(self._cdf_and_density(y)[0], 0.0, 1.0 + 1e-15)
+
+    def _from_home(self, v: Array) -> tuple[Array, Array]:
+        """The point and its slope."""
+        center, scale = self.home.center, self.home.scale
+        return center + scale * self.axes.stretch(v), scale * self.axes.stretch.slope(v)
+
+    def guess(self, q: Array) -> tuple[Array, Array]:
+        """Roughly the quantiles: as v, and as released coordinates."""
+        areas = self._cdf_and_density(self._from_home(_GUESSES[:, None])[0])[0]
+        rising = running_max(areas.T)
+        cell = xp.clip((rising < q[..., None]).sum(-1), 1, len(_GUESSES) - 1)
+        low, high = (rising[np.arange(len(rising)), cell - k] for k in (1, 0))
+        share = xp.clip(xp.nan_to_num((q - low) / (high - low)), 0.0, 1.0)
+        v = (cell - 1 + share) * (2 / (len(_GUESSES) - 1)) - 1
+        return v, self._from_home(v)[0]
+
+    def quantile(self, q: Array) -> Array:
+        q = xp.broadcast_to(q, (*q.shape[:-1], self.density.shape[2]))
+        inside = (q > 0) & (q < 1)
+        level = xp.where(inside, q, 0.5)
+        fixed, goal = hold((self, level))
+        start, step = fixed.guess(goal)[0], 2 / (len(_GUESSES) - 1)
+
+        def evaluate(u: Array) -> tuple[Array, Array, None]:
+            y, slope = fixed._from_home(u * step)
+            area, density = fixed._cdf_and_density(y)
+            return area - goal, density * slope * step, None
+
+        start = start / step
+        root = newton(evaluate, start, tolerance=1e-4, low=start - 1, high=start + 1)[0]
+        y = fixed._from_home(root * step)[0]
+        y = implicit(lambda y: self._cdf_and_density(y)[0] - level, y)
+        x = y if self.box is None else self.box.constrain(y)
+        low, high = self.box or (-np.inf, np.inf)
+        return xp.where(inside, x, xp.where(q > 0, high, xp.where(q == 0, low, np.nan)))

@@ -1,0 +1,152 @@
+"""The terms as functions of released coordinates z, in which the support is all of R^d.
+
+On the host, these kernels are all that the adaptive engine compiles. They see one piece of one
+term at a fixed number of points, so other weights, studies and amounts of data compile nothing.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpost.arrays import fori_loop, on_host, put, traced_once, xp
+from jaxpost.densities.term import Flat, Term, weighted_sum
+from jaxpost.numerics.batching import blocked_map, take
+from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.laplace import Surface, slope_and_curvature
+from jaxpost.numerics.program import resident
+
+_MANY_POINTS = 2048
+
+
+class Coordinates(NamedTuple):
+    """The parameter is `box.constrain(z)`, less `shear` times its last coordinate."""
+
+    box: Box | None
+    shear: Array | None
+
+    def parameter(self, z: Array) -> Array:
+        x = z if self.box is None else self.box.constrain(z)
+        return x if self.shear is None else x - self.shear * x[..., -1:]
+
+    def release(self, x: Array) -> Array:
+        x = x if self.shear is None else x + self.shear * x[..., -1:]
+        return x if self.box is None else self.box.release(x)
+
+    def unsheared(self, z: Array) -> Array:
+        """Each coordinate of the parameter, released on its own. Only free ones are sheared."""
+        return z if self.shear is None else xp.where(self.shear == 0, z, self.parameter(z))
+
+    def log_slope(self, z: Array) -> Array:
+        return xp.zeros(z.shape[:-1]) if self.box is None else self.box.log_slope(z).sum(-1)
+
+    def crowded(self, x: Array, margin: float) -> Array:
+        """See `Box.crowds`."""
+        return xp.array(False) if self.box is None else self.box.crowds(x, margin).any(-1)
+
+
+class Landscape:
+    def __init__(self, terms: Sequence[Term], coordinates: Coordinates) -> None:
+        self.terms, self.coordinates = terms, coordinates
+        self._pieces = [resident(term.pieces()) if on_host() else [term] for term in terms]
+
+    def term(self, index: int, x: Array) -> Array:
+        """One term at points of shape (count, size). It has no derivatives."""
+        return sum((held_values(piece, x) for piece in self._pieces[index]), xp.zeros(len(x)))
+
+    def values(self, x: Array) -> Array:
+        return xp.stack([self.term(index, x) for index in range(len(self.terms))])
+
+    def surface(self, weights: Array, *, jacobian: bool = True) -> Surface:
+        """The log density of z; without the Jacobian, that of the parameter as a function of z.
+
+        `weights` is one vector, or a row for each search.
+        """
+
+        def heights(z: Array) -> Array:
+            x = self.coordinates.parameter(z)
+            values = self.values(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
+            own = weights.T.reshape(len(values), -1, *[1] * (z.ndim - 2))
+            total = combine_values(own, values) + jacobian * self.coordinates.log_slope(z)
+            return xp.where(self.coordinates.crowded(x, 0.0), -np.inf, total)
+
+        def expand(centers: Array, scales: Array) -> tuple[Array, Array]:
+            rows = xp.broadcast_to(weights, (len(centers), len(self.terms)))
+            parts = [(piece, rows[:, k]) for k, own in enumerate(self._pieces) for piece in own]
+            if jacobian and self.coordinates.box is not None:
+                parts.append((None, xp.ones(len(centers))))  # type: ignore[arg-type]
+            slope, curvature = xp.zeros(centers.shape), xp.zeros(scales.shape)
+            for piece, weight in parts:
+                own_slope, own_curvature = _expand(piece, self.coordinates, centers, scales)
+                slope = slope + _times(weight[:, None], own_slope)
+                curvature = curvature + _times(weight[:, None, None], own_curvature)
+            return slope, curvature
+
+        return Surface(heights, expand)
+
+
+def combine_values(weights: Array, values: Array) -> Array:
+    """Σ w T over the first axis. It is -inf where a term that counts is not finite."""
+    usable = xp.isfinite(values)
+    total = weighted_sum(list(weights), list(xp.where(usable, values, 0.0)))
+    return xp.where(xp.all(usable | (weights == 0), 0), total, -np.inf)
+
+
+def _times(weight: Array, values: Array) -> Array:
+    return xp.where(weight == 0, 0.0, weight * values)
+
+
+def held_values(term: Term, x: Array) -> Array:
+    if not on_host():
+        return xp.zeros(len(x)) if isinstance(term, Flat) else _values(term, x)
+    few = 16 if term.cost > 10_000 else 128
+    length = few if len(x) <= _MANY_POINTS // 4 else _MANY_POINTS
+    return in_fixed_lengths(lambda x, _: _values_kernel(term, x), x, length)
+
+
+def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) -> Any:
+    """A compiled `kernel(rows, how many count)`, for any number of rows on the host."""
+    count = len(jax.tree.leaves(rows)[0])
+
+    def part(start: int) -> Any:
+        used = min(length, count - start)
+        index = slice(start, start + used) if used == length else start + np.arange(length) % used
+        return take(kernel(take(rows, index), np.int32(used)), slice(used))
+
+    parts = [part(start) for start in range(0, count, length)]
+    return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
+
+
+@traced_once
+def _values(term: Term, x: Array) -> Array:
+    return blocked_map(term.held_value, x, term.cost)
+
+
+def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales: Array) -> Any:
+    """Of a term, or else of the log Jacobian."""
+    if not on_host():
+        return _expansions(term, coordinates, (centers, scales))
+    kernel = functools.partial(_expansions_kernel, term, coordinates)
+    return in_fixed_lengths(kernel, (centers, scales), max(1, min(16, 512 // centers.shape[1])))
+
+
+@traced_once
+def _expansions(
+    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Any = None
+) -> tuple[Array, Array]:
+    def log_value(z: Array) -> Array:
+        return (
+            coordinates.log_slope(z) if term is None else term.log_value(coordinates.parameter(z))
+        )
+
+    def fill(row: Array, found: Any) -> Any:
+        return put(found, row, slope_and_curvature(log_value, *take(frames, row)))
+
+    return fori_loop(0, len(frames[0]) if count is None else count, fill, frames)
+
+
+_values_kernel, _expansions_kernel = entry(_values), entry(_expansions)

@@ -1,0 +1,281 @@
+"""Evaluate the nodes of some charts block by block, until the sums over them are accurate."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpost.arrays import (
+    blank,
+    cond,
+    each,
+    fori_loop,
+    largest_in_batch,
+    on_host,
+    switch,
+    while_loop,
+    xp,
+)
+from jaxpost.densities.spectral import Axes, Bins
+from jaxpost.engines.accuracy import Plan
+from jaxpost.engines.chart import Chart, Evaluated
+from jaxpost.engines.landscape import Coordinates, Landscape
+from jaxpost.engines.nodes import differentiable_values
+from jaxpost.engines.placed import Audit, Placed
+from jaxpost.numerics.autodiff import graft, hold
+from jaxpost.numerics.batching import blocked_map, take
+from jaxpost.numerics.boundary import lazy
+from jaxpost.numerics.laplace import Peak
+from jaxpost.numerics.module import Module, static
+from jaxpost.numerics.quadrature import PARTS
+from jaxpost.numerics.sequences import RUN, Lattice
+
+T = TypeVar("T")
+
+VERY_LOW = -1e200
+
+
+class Atlas(NamedTuple):
+    """Charts that share out the space between them."""
+
+    charts: Chart
+    used: Array
+    log_share: Callable[[Array, Evaluated], Array]
+    """The part of each node that belongs to its own chart, which is given by its index."""
+    status: Array
+
+
+class _Columns(NamedTuple):
+    """All that is kept of the nodes, which are on the last axis."""
+
+    z: Array
+    log_weights: Array
+    terms: Array
+    rim: Array | None
+    cells: Array
+    shares: Array | None
+
+
+class Pool(Module):
+    """The blocks of the charts, in turn. Traced code has spare room after them."""
+
+    columns: _Columns
+    offset: Array
+    coordinates: Coordinates
+    peaks: Peak
+    axes: Axes
+    charts: Array
+    each_has: Array
+    """How many nodes."""
+    audit: Audit | None
+    status: Array
+    plan: Plan = static()
+    lengths: tuple[int, ...] = static()
+    """Sums stop at the first of these that is enough, and each is compiled."""
+    smooth: bool = static()
+    shared: bool = static()
+
+    def use(self, fn: Callable[[Placed], T]) -> T:
+        if len(self.lengths) == 1:
+            return fn(self._all)
+        index = largest_in_batch((self.charts * self.each_has > np.array(self.lengths)).sum())
+
+        def branch(length: int) -> Callable[[], T]:
+            # Reverse mode would otherwise fill the temporaries of every branch.
+            return jax.checkpoint(lambda: fn(self._first(length)))
+
+        return switch(index, [branch(length) for length in self.lengths])
+
+    def of_one_term(self, fn: Callable[[Array], Array], cost: int) -> "Pool":
+        """The same nodes for a term that is `fn` of these, given for many nodes as rows."""
+        values = blocked_map(
+            lambda row: fn(row + self.offset), self.columns.terms.T, cost, wide=True
+        )
+        return self.replace(columns=self.columns._replace(terms=values[None]), offset=xp.zeros(1))
+
+    @lazy
+    def _all(self) -> Placed:
+        return self._first(self.lengths[0])
+
+    def _first(self, length: int) -> Placed:
+        z, log_weights, terms, rim, cells, shares = take(self.columns, np.s_[..., :length])
+        rule, starts = self.plan.rule, xp.arange(0, length, RUN)
+        blocks, within = xp.divmod(starts, rule.block_length)
+        ranks = blocks // self.charts * rule.block_length + within
+        parts = xp.minimum(ranks * PARTS // self.each_has, PARTS - 1)
+        if not on_host():
+            log_weights = xp.where(xp.repeat(ranks < self.each_has, RUN), log_weights, -np.inf)
+        # The weights hold the Jacobian, whose dependence on the bounds is the same everywhere.
+        widths = self.coordinates.log_slope(xp.zeros(len(z)))
+        per_axis = self.each_has ** (1 / len(z))
+        return Placed(
+            points=self.coordinates.parameter(z.T),
+            log_weights=log_weights + (widths - hold(widths) - xp.log(self.each_has)),
+            terms=terms,
+            offset=self.offset,
+            released=z.T,
+            peaks=self.peaks,
+            contrasts=xp.asarray(rule.contrasts)[parts],
+            rim=rim,
+            bins=Bins(
+                self.axes,
+                self.coordinates.unsheared(z.T).T,
+                log_weights - self.coordinates.log_slope(z.T),
+                cells,
+                shares,
+                blocks % self.charts,
+                parts,
+                per_axis,
+            ),
+            audit=self.audit,
+            status=self.status,
+            plan=self.plan,
+            smooth=self.smooth,
+            pooled=self.shared,
+        )
+
+
+class _Growth(NamedTuple):
+    pool: Pool
+    blocks: Array
+    """How many have been evaluated."""
+    wanted: Array
+    """The nodes that each chart is to have next."""
+
+
+def grow(
+    landscape: Landscape,
+    plan: Plan,
+    atlas: Atlas,
+    examine: Callable[[Placed], Audit],
+    *,
+    shared: bool,
+    room: int,
+) -> Pool:
+    """Nodes on which `examine` finds no shortfall, or else all for which there is room."""
+    rule, terms, coordinates = plan.rule, landscape.terms, landscape.coordinates
+    # Spare rows repeat the last chart, and so are harmless.
+    charts = take(
+        atlas.charts, xp.minimum(xp.arange(len(atlas.charts.peak.center)), atlas.used - 1)
+    )
+    smooth, peaks = all(term.smooth for term in terms), charts.peak
+    offset = landscape.values(coordinates.parameter(peaks.center[:1]))[:, 0]
+    offset = xp.where(xp.isfinite(offset), offset, 0.0)
+    axes = each(
+        lambda chart: chart.axes(landscape, rule.stretch if isinstance(rule, Lattice) else None),
+        charts,
+    )
+
+    def evaluate(block: Array) -> _Columns:
+        rank, index = xp.divmod(block, atlas.used)
+        found = take(charts, index).evaluate(landscape, rule.block(rank))
+        values = found.values - offset[:, None]
+        return _Columns(
+            found.z,
+            found.log_weights + atlas.log_share(index, found),
+            xp.maximum(values, VERY_LOW) if smooth else values,
+            found.rim,
+            *take(axes, index).bin(coordinates.unsheared(found.z.T)),
+        )
+
+    def advance(state: _Growth) -> _Growth:
+        blocks = largest_in_batch(atlas.used * state.wanted // rule.block_length)
+        columns = _extend(state.pool.columns, state.blocks, blocks, evaluate)
+        pool = state.pool.replace(columns=columns, each_has=state.wanted)
+        if on_host():
+            pool = pool.replace(lengths=(len(columns.log_weights),))
+        audit = pool.replace(audit=None).use(examine)
+        wanted = _next_count(plan, state.wanted, audit.shortfall, room // atlas.used)
+        return _Growth(pool.replace(audit=audit), blocks, wanted)
+
+    # A lattice is whole in each chart. A scatter's charts help one another.
+    first = plan.first if plan.is_lattice else plan.first >> xp.log2(atlas.used).astype(int)
+    first = _next_count(
+        plan, xp.maximum(first, rule.block_length), xp.zeros(()), room // atlas.used
+    )
+    like = blank(evaluate, xp.array(0))
+    pool = Pool(
+        columns=jax.tree.map(lambda x: xp.zeros((*x.shape[:-1], room), x.dtype), like),
+        offset=offset,
+        coordinates=coordinates,
+        peaks=peaks,
+        axes=axes,
+        charts=atlas.used,
+        each_has=0 * first,
+        audit=Audit(xp.zeros(()), xp.zeros(()), xp.array(False)),
+        status=atlas.status,
+        plan=plan,
+        lengths=_lengths(plan, room),
+        smooth=smooth,
+        shared=shared,
+    )
+
+    def unfinished(state: _Growth) -> Array:
+        # Nodes that could not be placed are not worth refining.
+        hopeful = (atlas.status == 0) | (state.blocks == 0)
+        return largest_in_batch(1 * (hopeful & (state.wanted > state.pool.each_has))) > 0
+
+    return while_loop(unfinished, advance, _Growth(pool, 0 * largest_in_batch(first), first)).pool
+
+
+def _next_count(plan: Plan, count: Array, shortfall: Array, most: Array) -> Array:
+    """A lattice's error falls too fast to predict. A scatter's falls like a power of its count."""
+    growth = plan.rule.growth
+    steps = 1 if plan.is_lattice else xp.clip(xp.ceil(1.2 * xp.log2(shortfall)), 1, 3)
+    fits = xp.floor(xp.log2(most / count) / np.log2(growth) + 1e-9)
+    steps = xp.minimum(xp.where(shortfall > 1, steps, 0), fits)
+    return xp.round(count * float(growth) ** steps).astype(int)
+
+
+def _lengths(plan: Plan, room: int) -> tuple[int, ...]:
+    lengths = [room]
+    while lengths[0] > plan.first:
+        lengths.insert(0, max(lengths[0] // 4, plan.first))
+    return tuple(lengths)
+
+
+def _extend(columns: Any, start: Array, stop: Array, block: Callable[[Array], Any]) -> Any:
+    if on_host():
+        blocks = [columns] * bool(start) + [block(index) for index in np.arange(start, stop)]
+        return jax.tree.map(lambda *xs: np.concatenate(xs, -1), *blocks)
+
+    def write(index: Array, columns: Any) -> Any:
+        def update(old: Array, new: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, new, index * new.shape[-1], -1)
+
+        return jax.tree.map(update, columns, block(index))
+
+    return fori_loop(start, stop, write, columns)
+
+
+def with_derivatives(pool: Pool, landscape: Landscape) -> Pool:
+    """A loop that grows has no reverse derivative, so derivatives revisit the nodes it chose."""
+    columns, length = pool.columns, max(pool.lengths[-1] // 32, pool.plan.rule.block_length)
+
+    def revisit(used: Array, given: tuple[Array, Array, Array]) -> Array:
+        start, z, values = given
+        x, values = (
+            landscape.coordinates.parameter(z.T),
+            xp.where(values > VERY_LOW, values, -np.inf),
+        )
+
+        def evaluate() -> Array:
+            pairs = zip(landscape.terms, values, strict=True)
+            return xp.stack([differentiable_values(term, x, own) for term, own in pairs])
+
+        return cond(start < used, evaluate, lambda: xp.zeros_like(values))
+
+    def twin() -> Array:
+        used = largest_in_batch(pool.charts * pool.each_has)
+        # Spare room holds no node, and so must not be evaluated at one.
+        values = xp.where(xp.arange(pool.lengths[-1]) < used, columns.terms, -np.inf)
+        z, values = (x.reshape(len(x), -1, length).swapaxes(0, 1) for x in (columns.z, values))
+        step = jax.checkpoint(functools.partial(revisit, used))
+        found = each(step, (length * xp.arange(len(z)), z, values))
+        return found.swapaxes(0, 1).reshape(columns.terms.shape)
+
+    columns = columns._replace(terms=graft(columns.terms, twin))
+    return pool.replace(columns=columns, coordinates=landscape.coordinates)
