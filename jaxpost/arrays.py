@@ -23,6 +23,11 @@ with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
 
 
+# Until it has freed a block this large, glibc returns each large temporary to the system, and
+# NumPy spends most of its time in page faults.
+np.empty(2**25 - 2**16, np.uint8)
+
+
 def on_host() -> bool:
     """Whether code is being run, and not traced."""
     return get_opaque_trace_state() == _NO_TRACE
@@ -145,13 +150,18 @@ def extremes(x: Array, axis: int) -> tuple[Array, Array]:
 
 
 def log_sum_exp(x: Array, axis: int = -1) -> Array:
-    top = xp.maximum(x.max(axis, keepdims=True), -1e300)
-    top = top if on_host() else jax.lax.stop_gradient(top)
+    top = _top(x, axis)
     return xp.log(xp.exp(x - top).sum(axis)) + top.squeeze(axis)
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
-    return xp.exp(x - xp.expand_dims(log_sum_exp(x, axis), axis))
+    shares = xp.exp(x - _top(x, axis))
+    return shares * (1 / shares.sum(axis, keepdims=True))
+
+
+def _top(x: Array, axis: int) -> Array:
+    top = xp.maximum(x.max(axis, keepdims=True), -1e300)
+    return top if on_host() else jax.lax.stop_gradient(top)
 
 
 def cholesky(matrix: Array) -> Array:

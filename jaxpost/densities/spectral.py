@@ -116,10 +116,19 @@ class Bins(NamedTuple):
         return PARTS**0.5 * areas.std(-1, ddof=1)
 
     def _controlled(self, mass: Array) -> tuple[Control, Array]:
-        mean = self.points @ mass
-        offsets = self.points - mean[:, None]
-        covariance = (offsets * mass) @ offsets.T
-        white = inverse(cholesky(covariance)) @ offsets
+        # Any normal that is near will do, and in a few dimensions a few of the nodes find one.
+        stride = min(8, len(self.charts) // 32 or 1, 64 // len(self.points) ** 2 * 4 or 1)
+        sample, shares = (
+            x.reshape(*x.shape[:-1], len(self.charts), -1)[..., ::stride, :].reshape(
+                *x.shape[:-1], -1
+            )
+            for x in (self.points, mass)
+        )
+        shares = shares / shares.sum()
+        mean = sample @ shares
+        offsets = sample - mean[:, None]
+        covariance = (offsets * shares) @ offsets.T
+        white = inverse(cholesky(covariance)) @ (self.points - mean[:, None])
         normal = softmax(self.log_volumes - xp.einsum("dn,dn->n", white, white) / 2)
         share = (mass @ normal) / (normal @ normal)
         # Beside a cliff, the nodes do not cover a normal, and it does harm.

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import xp
+from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -27,9 +28,14 @@ class Term(Module, abc.ABC):
     @abc.abstractmethod
     def log_value(self, x: Array) -> Array: ...
 
-    def held_value(self, x: Array) -> Array:
-        """`log_value` where no derivative is needed, which may allow a shortcut."""
-        return self.log_value(x)
+    def held_values(self, points: Array) -> Array:
+        """`log_value` at each row, where no derivative is needed, which may allow a shortcut."""
+        return blocked_map(self.log_value, points, self.cost)
+
+    @property
+    def runs_on_host(self) -> bool:
+        """Whether `held_values` is about as quick in NumPy as it would be compiled."""
+        return False
 
     def pieces(self) -> Sequence["Term"]:
         """Terms that add up to this one, in shapes that its amount of data does not change."""
@@ -152,6 +158,13 @@ class Flat(Term):
 
     def log_value(self, x: Array) -> Array:
         return xp.zeros(())
+
+    def held_values(self, points: Array) -> Array:
+        return xp.zeros(len(points))
+
+    @property
+    def runs_on_host(self) -> bool:
+        return True
 
     def pieces(self) -> Sequence[Term]:
         return []

@@ -173,9 +173,12 @@ class _Rough(Term):
     term: Term
 
     def log_value(self, x: Array) -> Array:
-        term, x = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), (self.term, x))
+        return self.term.log_value(x)
+
+    def held_values(self, points: Array) -> Array:
+        term, x = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), (self.term, points))
         with jax.default_matmul_precision("highest"):  # A GPU would otherwise keep only 10 bits.
-            return term.held_value(x).astype(jnp.float64)
+            return term.held_values(x).astype(jnp.float64)
 
     @property
     def layout(self) -> Layout:

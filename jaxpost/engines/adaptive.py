@@ -5,6 +5,7 @@ every answer is a sum over it. Where members are too unlike to share nodes, each
 its own. Where the nodes go is held constant under differentiation.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
@@ -22,6 +23,7 @@ from jaxpost.arrays import (
     in_use,
     on_host,
     put,
+    select,
     xp,
 )
 from jaxpost.densities.spectral import SmoothMarginals
@@ -31,7 +33,7 @@ from jaxpost.engines.anchors import Anchors, choose_anchors
 from jaxpost.engines.chart import Chart, log_share_of_mode
 from jaxpost.engines.family import Demand, Examiner
 from jaxpost.engines.landscape import Coordinates, Landscape
-from jaxpost.engines.numerical import Numerical
+from jaxpost.engines.numerical import Numerical, examine_total
 from jaxpost.engines.placed import SLACK, Audit, Placed
 from jaxpost.engines.pool import Atlas, Pool, grow, with_derivatives
 from jaxpost.engines.proposal import Pilot
@@ -224,6 +226,9 @@ class Adaptive(Numerical):
         if on_host() and not served:
             return None, served, reach
         atlas = anchors.atlas(demand)
+        if plan.is_lattice and examine is examine_total:
+            # These are of all widths, and a wide lattice cannot resolve its share of a narrow one.
+            atlas = atlas._replace(log_share=None)
         atlas = atlas._replace(status=first(atlas.status, unless(served, Status.INACCURATE)))
         # A lattice's error swings with the weights, and costs little to lower.
         margin = 4.0 if plan.is_lattice else 1.0
@@ -272,10 +277,12 @@ class Adaptive(Numerical):
     def estimates(self, rows: Array) -> Array:
         family, rows = hold((self, rows))
         landscape = family.landscape(rows.max(0))
-        start, unit = family._released_starts(landscape)[0], xp.eye(self.layout.size)
-
-        starts = xp.broadcast_to(start, (len(rows), len(start)))
-        peaks = climb(landscape.surface(rows), starts, unit, smooth=self.smooth)
+        start, unit = family._released_starts(landscape)[:1], xp.eye(self.layout.size)
+        search = functools.partial(climb, smooth=self.smooth, gain=0.1 if self.smooth else 1e-3)
+        central = search(landscape.surface(rows.mean(0)), start, unit)
+        start, unit = select(central.found[0], (central.center, central.scale[0]), (start, unit))
+        starts = xp.broadcast_to(start, (len(rows), self.layout.size))
+        peaks = search(landscape.surface(rows), starts, unit)
         return xp.where(peaks.found, peaks.height + peaks.log_volume, np.nan)
 
     def marginals(self, weights: Array) -> SmoothMarginals:
@@ -340,9 +347,8 @@ def _of_anchors(
             found = Audit(found.shortfall * care * margin, found.moment_error * care, found.heavy)
             return jax.tree.map(xp.maximum, worst, found)
 
-        return fori_loop(
-            0, anchors.used + 1, include, Audit(xp.zeros(()), xp.zeros(()), xp.array(False))
-        )
+        count = anchors.used + (in_use(anchors.rows, anchors.used) != weakest).all()
+        return fori_loop(0, count, include, Audit(xp.zeros(()), xp.zeros(()), xp.array(False)))
 
     return audit
 

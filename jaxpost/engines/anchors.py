@@ -19,7 +19,7 @@ from jaxpost.status import first
 
 # An anchor gives exp(-δ² / 2) to a member that is δ sds away. So much in all serves a member, so
 # much makes it a fit place for the next anchor, and with less than the last there is a gap.
-_SERVED, _WITHIN_REACH, _GAP = 0.8, 0.15, 0.01
+_SERVED, _WITHIN_REACH, _GAP = 0.6, 0.08, 0.01
 
 
 class Anchors(NamedTuple):
@@ -45,7 +45,8 @@ class Anchors(NamedTuple):
         return (demand.care > 0) & ~passed
 
     def pending(self, demand: Demand) -> Array:
-        return self.wanted(demand) & ~(self.cover >= _SERVED * demand.care**0.25)
+        enough = 1.3 * _SERVED * demand.care**0.25 if demand.mixed else _SERVED * demand.care**0.25
+        return self.wanted(demand) & ~(self.cover >= enough)
 
     def atlas(self, demand: Demand) -> Atlas:
         """Charts share each node in proportion to their own members' densities there."""

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import fori_loop, on_host, put, traced_once, xp
-from jaxpost.densities.term import Flat, Term, weighted_sum
-from jaxpost.numerics.batching import blocked_map, take
+from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import entry
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import Surface, slope_and_curvature
@@ -52,11 +52,16 @@ class Coordinates(NamedTuple):
 class Landscape:
     def __init__(self, terms: Sequence[Term], coordinates: Coordinates) -> None:
         self.terms, self.coordinates = terms, coordinates
-        self._pieces = [resident(term.pieces()) if on_host() else [term] for term in terms]
+        self._on_host = [on_host() and term.runs_on_host for term in terms]
+
+    @functools.cached_property
+    def _pieces(self) -> list[Sequence[Term]]:
+        return [resident(term.pieces()) if on_host() else [term] for term in self.terms]
 
     def term(self, index: int, x: Array) -> Array:
         """One term at points of shape (count, size). It has no derivatives."""
-        return sum((held_values(piece, x) for piece in self._pieces[index]), xp.zeros(len(x)))
+        parts = [self.terms[index]] if self._on_host[index] else self._pieces[index]
+        return sum((held_values(part, x) for part in parts), xp.zeros(len(x)))
 
     def values(self, x: Array) -> Array:
         return xp.stack([self.term(index, x) for index in range(len(self.terms))])
@@ -102,7 +107,9 @@ def _times(weight: Array, values: Array) -> Array:
 
 def held_values(term: Term, x: Array) -> Array:
     if not on_host():
-        return xp.zeros(len(x)) if isinstance(term, Flat) else _values(term, x)
+        return _values(term, x)
+    if term.runs_on_host:
+        return term.held_values(x)
     few = 16 if term.cost > 10_000 else 128
     length = few if len(x) <= _MANY_POINTS // 4 else _MANY_POINTS
     return in_fixed_lengths(lambda x, _: _values_kernel(term, x), x, length)
@@ -123,7 +130,7 @@ def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) 
 
 @traced_once
 def _values(term: Term, x: Array) -> Array:
-    return blocked_map(term.held_value, x, term.cost)
+    return term.held_values(x)
 
 
 def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales: Array) -> Any:

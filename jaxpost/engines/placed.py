@@ -9,6 +9,7 @@ from jaxpost.arrays import cond, xp
 from jaxpost.densities.spectral import Bins
 from jaxpost.engines.accuracy import Plan
 from jaxpost.engines.nodes import Nodes
+from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.module import static
 from jaxpost.status import Status, first, unless
@@ -19,6 +20,9 @@ _DIVERGENT_SHARE = 0.1
 _MAX_KURTOSIS = 60.0
 _LEVELS = np.array([0.001, 0.025, 0.2, 0.5, 0.8, 0.975, 0.999])
 _STANDARD_ERRORS = 2.5
+# The parts of a scatter cancel one another's errors, and so overstate those of the whole: always
+# for moments, and in a few dimensions for all but the far tails.
+_OF_MOMENTS, _OF_LEVELS = 0.7, np.array([1.1, 0.7, 0.7, 0.7, 0.7, 0.7, 1.1])
 SLACK = 1.5
 """Nodes grow until their bounds meet the tolerance at some weights, and then serve those between.
 The bounds overstate a typical error several times, so only a larger excess is a failure.
@@ -51,6 +55,8 @@ class Placed(Nodes):
     smooth: bool = static()
     """If so, `terms` has a very low number in place of -inf."""
     pooled: bool = static()
+    separate: bool = static(default=False)
+    """Whether each chart is a whole rule, so that a member takes the one that suits it best."""
 
     @property
     def shared(self) -> bool:
@@ -73,8 +79,19 @@ class Placed(Nodes):
 
     def log_mass(self, weights: Array) -> Array:
         if self.smooth:
-            return self.statistic(weights) + self.log_weights
-        return super().log_mass(weights)
+            log_mass = self.statistic(weights) + self.log_weights
+        else:
+            log_mass = super().log_mass(weights)
+        return self._in_best_chart(log_mass) if self.separate else log_mass
+
+    def _in_best_chart(self, log_mass: Array) -> Array:
+        assert self.bins is not None
+        charts, runs = self.bins.charts, log_mass.reshape(len(self.contrasts), -1)
+        own = charts == np.arange(len(self.bins.axes.center))[:, None]
+        sums = own * xp.exp(xp.maximum(hold(runs - runs.max()), -200.0)).sum(1)
+        errors = xp.linalg.norm(sums @ self.contrasts, axis=1) / sums.sum(1)
+        best = xp.argmin(xp.where(sums.sum(1) > 1e-60, errors, np.inf))
+        return xp.where((charts == best)[:, None], runs, -np.inf).ravel()
 
     def error(self, contributions: Array) -> Array:
         runs = contributions.reshape(*contributions.shape[:-1], len(self.contrasts), -1)
@@ -125,6 +142,7 @@ class Placed(Nodes):
         error = xp.maximum(xp.where(heavy, 0.0, errors).max(), own)
         # A heavy tail that is nearly settled is worth more nodes. No number mends a divergence.
         wanted = xp.maximum(xp.where(errors < 4 * tolerance, errors, 0.0).max(), error)
+        wanted = wanted * (_OF_MOMENTS if self.rim is None else 1.0)
         return Audit(xp.where(self.diverges(mass), 0.0, wanted / tolerance), error, heavy.any())
 
     def examine_all(self, mass: Array) -> Audit:
@@ -133,6 +151,8 @@ class Placed(Nodes):
         if self.rim is not None or self.bins is None:
             return audit
         ratios = self.bins.errors(mass, _LEVELS) / self.plan.allowed(_LEVELS)[:, None]
+        if len(self.bins.points) <= 6:
+            ratios = ratios * _OF_LEVELS[:, None]
         # Each estimate is too rough for their maximum to mean much.
         return audit.needing(_STANDARD_ERRORS * xp.sqrt((ratios**2).mean(0).max()))
 

@@ -36,6 +36,8 @@ from jaxpost.numerics.sequences import RUN, Lattice
 T = TypeVar("T")
 
 VERY_LOW = -1e200
+# The power of their number by which the error of scattered nodes falls. Random ones give 0.5.
+_RATE = 0.65
 
 
 class Atlas(NamedTuple):
@@ -43,8 +45,10 @@ class Atlas(NamedTuple):
 
     charts: Chart
     used: Array
-    log_share: Callable[[Array, Evaluated], Array]
-    """The part of each node that belongs to its own chart, which is given by its index."""
+    log_share: Callable[[Array, Evaluated], Array] | None
+    """The part of each node that belongs to its own chart, which is given by its index. If there
+    is none, each chart is a whole rule.
+    """
     status: Array
 
 
@@ -77,6 +81,7 @@ class Pool(Module):
     """Sums stop at the first of these that is enough, and each is compiled."""
     smooth: bool = static()
     shared: bool = static()
+    separate: bool = static()
 
     def use(self, fn: Callable[[Placed], T]) -> T:
         if len(self.lengths) == 1:
@@ -135,6 +140,7 @@ class Pool(Module):
             plan=self.plan,
             smooth=self.smooth,
             pooled=self.shared,
+            separate=self.separate,
         )
 
 
@@ -171,11 +177,11 @@ def grow(
 
     def evaluate(block: Array) -> _Columns:
         rank, index = xp.divmod(block, atlas.used)
-        found = take(charts, index).evaluate(landscape, rule.block(rank))
+        found = take(charts, index).evaluate(landscape, rule.variant(rule.block(rank), index))
         values = found.values - offset[:, None]
         return _Columns(
             found.z,
-            found.log_weights + atlas.log_share(index, found),
+            found.log_weights + (atlas.log_share(index, found) if atlas.log_share else 0.0),
             xp.maximum(values, VERY_LOW) if smooth else values,
             found.rim,
             *take(axes, index).bin(coordinates.unsheared(found.z.T)),
@@ -187,7 +193,8 @@ def grow(
         pool = state.pool.replace(columns=columns, each_has=state.wanted)
         if on_host():
             pool = pool.replace(lengths=(len(columns.log_weights),))
-        audit = pool.replace(audit=None).use(examine)
+        foreseen, is_safe = _foresee(plan, state.pool, state.wanted)
+        audit = cond(is_safe, lambda: foreseen, lambda: pool.replace(audit=None).use(examine))
         wanted = _next_count(plan, state.wanted, audit.shortfall, room // atlas.used)
         return _Growth(pool.replace(audit=audit), blocks, wanted)
 
@@ -211,6 +218,7 @@ def grow(
         lengths=_lengths(plan, room),
         smooth=smooth,
         shared=shared,
+        separate=atlas.log_share is None,
     )
 
     def unfinished(state: _Growth) -> Array:
@@ -221,10 +229,20 @@ def grow(
     return while_loop(unfinished, advance, _Growth(pool, 0 * largest_in_batch(first), first)).pool
 
 
+def _foresee(plan: Plan, pool: Pool, count: Array) -> tuple[Audit, Array]:
+    """The audit of a scatter that has grown, and whether it is sure to pass without being made."""
+    assert pool.audit is not None
+    shortfall, moment_error, heavy = pool.audit
+    fall = (pool.each_has / count) ** _RATE
+    near = (count <= 4 * pool.each_has) & (not plan.is_lattice)
+    is_safe = near & (shortfall * fall <= 1) & ~heavy
+    return Audit(shortfall * fall, moment_error * fall, heavy), is_safe
+
+
 def _next_count(plan: Plan, count: Array, shortfall: Array, most: Array) -> Array:
     """A lattice's error falls too fast to predict. A scatter's falls like a power of its count."""
     growth = plan.rule.growth
-    steps = 1 if plan.is_lattice else xp.clip(xp.ceil(1.2 * xp.log2(shortfall)), 1, 3)
+    steps = 1 if plan.is_lattice else 1 + 1 * (shortfall > 2**_RATE) + 1 * (shortfall > 4.5)
     fits = xp.floor(xp.log2(most / count) / np.log2(growth) + 1e-9)
     steps = xp.minimum(xp.where(shortfall > 1, steps, 0), fits)
     return xp.round(count * float(growth) ** steps).astype(int)

@@ -19,7 +19,7 @@ from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.tables import is_worth_a_table, table_of
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import Nest, blocked_map, map_batch, reshape_batch, sweep
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import entry, lazy
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import Module, static
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # A summary of one member: its value, and the scale against which its accuracy is judged.
 Summary = Callable[["Numerical", Array, Any], tuple[Array, Array]]
 
-_MAX_TABULATED = 4096
+_MAX_TABULATED, _MAX_KEPT = 4096, 2**22
 
 
 class Tilted(Distribution):
@@ -162,21 +162,36 @@ class Tilted(Distribution):
         # The mode can jump from one peak to another, so it is never tabulated.
         return _unstack(self._each(laplace))
 
+    @lazy
+    def _kept_marginals(self) -> dict[bytes, Marginals | SmoothMarginals]:
+        return {}
+
+    def _marginals_of(self, family: "Numerical", weights: Array) -> Marginals | SmoothMarginals:
+        """Intervals and probabilities are found at the same weights, so the host keeps these."""
+        if not on_host() or math.prod(self.family.batch_shape) > 1:
+            return family.marginals(weights)
+        kept, key = self._kept_marginals, weights.tobytes()
+        found = kept.get(key) or family.marginals(weights)
+        if len(kept) * sum(np.size(x) for x in jax.tree.leaves(found)) < _MAX_KEPT:
+            kept[key] = found
+        return found
+
     def _cdf(self, x: Array) -> Array:
         def cdf(family: "Numerical", weights: Array, x: Array) -> tuple[Array, Array]:
-            return family.marginals(weights).cdf(x), xp.ones(())
+            return self._marginals_of(family, weights).cdf(x), xp.ones(())
 
         return xp.clip(self._at(cdf, x, self.family.roughness / 8), -1e-300, 1 + 1e-15)
 
     def _marginals(self) -> "_BatchOfMarginals":
         return _BatchOfMarginals(
-            self._each(lambda family, w, _: family.marginals(w).stackable()), self.batch_shape
+            self._each(lambda family, w, _: self._marginals_of(family, w).stackable()),
+            self.batch_shape,
         )
 
     def _quantile(self, q: Array) -> Array:
         def quantile(family: "Numerical", weights: Array, q: Array) -> tuple[Array, Array]:
             quartiles = xp.broadcast_to(xp.array([[0.25], [0.75]]), (2, q.shape[-1]))
-            values = family.marginals(weights).quantile(xp.concatenate([q, quartiles]))
+            values = self._marginals_of(family, weights).quantile(xp.concatenate([q, quartiles]))
             # In a tail, a quantile can move further for the same error in probability.
             leeway = 0.2 / xp.sqrt(xp.maximum(xp.minimum(q, 1 - q), 0.001))
             return values[:-2], (values[-1] - values[-2]) * leeway

@@ -1,9 +1,7 @@
 """Regression families: the likelihood of the rows, given their linear predictors."""
 
 import abc
-import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax
@@ -12,12 +10,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, ndtr
 
-from jaxpost.arrays import xp
+from jaxpost.arrays import cond, largest_in_batch, on_host, xp
 from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.batching import blocked_map, take
 from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.module import Module
 from jaxpost.numerics.special import softplus, stirling
 from jaxpost.tables.rows import Outcome, Rows
+
+_SHARING = 16
 
 
 class Family(Module, abc.ABC):
@@ -27,6 +28,8 @@ class Family(Module, abc.ABC):
     ratio: ClassVar[str | None] = None
     """What the exponential of a coefficient is called."""
     shape_name: ClassVar[str | None] = None
+    is_light: ClassVar[bool] = True
+    """Whether `log_likelihood` is so few steps that it runs well in NumPy."""
 
     @abc.abstractmethod
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
@@ -36,9 +39,11 @@ class Family(Module, abc.ABC):
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         """Outcomes; for survival, times without censoring."""
 
-    def held_total(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        """The weighted sum of `log_likelihood`, where no derivative is needed."""
-        return (self.log_likelihood(rows, eta, shape) * rows.weight).sum()
+    def totals(self, rows: Rows, points: Array) -> Array:
+        """The weighted sum of `log_likelihood` at each point, where no derivative is needed."""
+        return over_predictors(
+            lambda eta, x: self.log_likelihood(rows, eta.T, x[..., -1:]) @ rows.weight, rows, points
+        )
 
     def constant(self, rows: Rows) -> Array:
         return jnp.zeros_like(rows.y)
@@ -52,6 +57,22 @@ class Family(Module, abc.ABC):
         return xp.zeros(())
 
 
+def over_predictors(fn: Callable[[Array, Array], Array], rows: Rows, points: Array) -> Array:
+    """`fn(eta, points)` in blocks, where `eta` has the rows on its first axis."""
+    design = xp.column_stack([rows.offset, rows.x])
+    extended = xp.vstack([xp.ones(len(points), points.dtype), points.T]).T
+    # A block that stays in the cache is several times as quick in NumPy.
+    cost = len(design) * (5 if on_host() else 1)
+    return blocked_map(
+        lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]), extended, cost, wide=True
+    )
+
+
+def linear_total(counts: Array, rows: Rows, points: Array) -> Array:
+    """`counts @ eta` at each point."""
+    return points[:, : rows.x.shape[1]] @ (counts @ rows.x) + counts @ rows.offset
+
+
 def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
     total = rows.weight @ (exposure * xp.exp(rows.offset))
     return xp.log((rows.weight @ events + 0.5) / xp.where(total > 0, total, 1.0))
@@ -63,18 +84,28 @@ class Logit(Family):
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         return rows.y * eta - rows.trials * softplus(eta)
 
-    def held_total(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        """Where each row counts once or not at all, many rows share one logarithm."""
+    def totals(self, rows: Rows, points: Array) -> Array:
+        """Where each row counts once or not at all, several rows share one logarithm."""
         counts = rows.weight * rows.trials
 
-        def by_products() -> Array:
-            size = jnp.abs(eta)
-            factors = (1 + counts * jnp.exp(-size)).reshape(-1, math.gcd(len(eta), 512))
-            linear = (eta * (rows.y * rows.weight - counts / 2) - size * (counts / 2)).sum()
-            return linear - jnp.log(factors.prod(-1)).sum()
+        def log_product(eta: Array, _: Array) -> Array:
+            factors = (1 + xp.exp(eta)).reshape(_SHARING, -1, *eta.shape[1:])
+            return xp.log(factors.prod(0)).sum(0)
 
-        plain = functools.partial(Family.held_total, self, rows, eta, shape)
-        return jax.lax.cond(jnp.all((counts == 0) | (counts == 1)), by_products, plain)
+        def by_products() -> Array:
+            index = np.arange(len(counts) + -len(counts) % _SHARING)
+            padded = take(rows, index % len(counts))
+            absent = (index >= len(counts)) | (padded.weight * padded.trials == 0)
+            padded = padded._replace(
+                x=padded.x * ~absent[:, None], offset=xp.where(absent, -50, padded.offset)
+            )
+            linear = linear_total(rows.y * rows.weight, rows, points)
+            return linear - over_predictors(log_product, padded, points)
+
+        uneven = largest_in_batch(1 * xp.any((counts != 0) & (counts != 1))) > 0
+        quick = cond(uneven, lambda: xp.full(len(points), np.nan, points.dtype), by_products)
+        overflows = largest_in_batch(1 * ~xp.isfinite(quick).all()) > 0
+        return cond(overflows, lambda: Family.totals(self, rows, points), lambda: quick)
 
     def probability(self, eta: Array) -> Array:
         return jax.nn.sigmoid(eta)
@@ -88,7 +119,7 @@ class Logit(Family):
 
 class Probit(Logit):
     ratio = None  # type: ignore[assignment]
-    held_total = Family.held_total
+    is_light, totals = False, Family.totals
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         smaller = log_ndtr(-jnp.where(eta > 0, eta, -eta))
@@ -104,7 +135,7 @@ class Poisson(Family):
     outcome, ratio = "count", "rate ratio"
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        return rows.y * eta - jnp.exp(eta)
+        return rows.y * eta - xp.exp(eta)
 
     def constant(self, rows: Rows) -> Array:
         return -gammaln(rows.y + 1)
@@ -119,7 +150,7 @@ class Poisson(Family):
 class NegativeBinomial(Poisson):
     """The variance is `mean + dispersion mean²`."""
 
-    shape_name = "dispersion"
+    shape_name, is_light = "dispersion", False
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         size = 1 / shape
@@ -140,8 +171,8 @@ class Gamma(Family):
     outcome, ratio, shape_name = "positive", "mean ratio", "shape"
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        residual = jnp.log(rows.y) - eta
-        return shape * (1 + residual - jnp.exp(residual)) - stirling(shape)
+        residual = xp.log(rows.y) - eta
+        return shape * (1 + residual - xp.exp(residual)) - stirling(shape)
 
     def constant(self, rows: Rows) -> Array:
         return -jnp.log(rows.y)
@@ -159,7 +190,7 @@ class Exponential(Family):
     outcome, ratio = "survival", "hazard ratio"
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        return rows.event * eta - rows.y * jnp.exp(eta)
+        return rows.event * eta - rows.y * xp.exp(eta)
 
     def typical(self, rows: Rows) -> Array:
         return _log_rate(rows.event, rows.y, rows)
@@ -174,10 +205,10 @@ class Weibull(Exponential):
     shape_name = "shape"
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
-        log_time = jnp.log(jnp.where(rows.y > 0, rows.y, 1.0))
+        log_time = xp.log(xp.where(rows.y > 0, rows.y, 1.0))
         log_cumulative = eta + shape * log_time
-        log_hazard = log_cumulative + jnp.log(shape) - log_time
-        return rows.event * log_hazard - (rows.y > 0) * jnp.exp(log_cumulative)
+        log_hazard = log_cumulative + xp.log(shape) - log_time
+        return rows.event * log_hazard - (rows.y > 0) * xp.exp(log_cumulative)
 
     def shear(self, studies: Sequence[Rows]) -> Values:
         """The regression of log time on the columns, which takes the unit of time out of it."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.arrays import largest_in_batch, on_host
 from jaxpost.densities.gamma import POSITIVE
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
@@ -22,7 +23,7 @@ from jaxpost.tables.rows import Rows
 
 LOG_SHAPE_SD = 2.5
 _SHORTEST, _SHORT = 32, 8192
-_PIECE, _CHUNK = 1024, 128
+_PIECE, _CHUNK, _MOST_ROWS_ON_HOST = 512, 128, 4096
 
 
 class Rowwise(Term):
@@ -31,24 +32,32 @@ class Rowwise(Term):
     rows: Rows
 
     @abc.abstractmethod
-    def held_total(self, rows: Rows, x: Array) -> Array:
-        """`held_value`, of some of the rows."""
+    def totals(self, rows: Rows, points: Array) -> Array:
+        """`held_values`, of some of the rows."""
 
-    def held_value(self, x: Array) -> Array:
+    def held_values(self, points: Array) -> Array:
         """Stop where the padding starts, so that a generous length costs nothing."""
+        if on_host():
+            return self.totals(take(self.rows, np.flatnonzero(self.rows.weight)), points)
         length = len(self.rows.y)
         size = max(length // 32, _CHUNK)
         if length <= size or length % size:
-            return self.held_total(self.rows, x)
+            return self.totals(self.rows, points)
         parts = reshape_batch(self.rows, (length,), (length // size, size))
         used = jnp.max((parts.weight != 0).any(1) * jnp.arange(1, length // size + 1))
-        return jax.lax.fori_loop(
-            0, used, lambda k, total: total + self.held_total(take(parts, k), x), jnp.zeros(())
-        )
+
+        def add(part: Array, total: Array) -> Array:
+            return total + self.totals(take(parts, part), points)
+
+        return jax.lax.fori_loop(0, largest_in_batch(used), add, jnp.zeros(len(points)))
+
+    @property
+    def runs_on_host(self) -> bool:
+        return 0 < np.count_nonzero(self.rows.weight) <= _MOST_ROWS_ON_HOST
 
     def pieces(self) -> Sequence[Term]:
         used = np.flatnonzero(self.rows.weight != 0)
-        length = _PIECE if len(used) <= 16 * _PIECE else 16 * _PIECE
+        length = _PIECE if len(used) <= 16 * _PIECE else 32 * _PIECE
 
         def piece(start: int) -> Term:
             own = used[start : start + length]
@@ -85,8 +94,12 @@ class RowLikelihood(Rowwise):
         value = self.family.log_likelihood(rows, predictor(rows, x), x[-1]) @ rows.weight
         return value + self._constant(rows)
 
-    def held_total(self, rows: Rows, x: Array) -> Array:
-        return self.family.held_total(rows, predictor(rows, x), x[-1]) + self._constant(rows)
+    def totals(self, rows: Rows, points: Array) -> Array:
+        return self.family.totals(rows, points) + self._constant(rows)
+
+    @property
+    def runs_on_host(self) -> bool:
+        return self.family.is_light and not self.normalized and super().runs_on_host
 
     def _constant(self, rows: Rows) -> Array | float:
         return self.family.constant(rows) @ rows.weight if self.normalized else 0.0

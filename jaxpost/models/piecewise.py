@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxpost import limits
+from jaxpost.arrays import xp
 from jaxpost.errors import JaxpostError
+from jaxpost.models.families import linear_total, over_predictors
 from jaxpost.models.glm import Rowwise
 from jaxpost.numerics.boundary import Values, checked, namespace
 from jaxpost.numerics.layout import Layout
@@ -52,19 +54,20 @@ class PiecewiseLikelihood(Rowwise):
     breaks: Values
 
     def log_value(self, x: Array) -> Array:
-        return self.held_total(self.rows, x)
+        return self.totals(self.rows, x[None])[0]
 
-    def held_total(self, rows: Rows, x: Array) -> Array:
-        edges = jnp.concatenate([jnp.zeros(1), self.breaks, jnp.full(1, jnp.inf)])
-        log_hazards, slopes = jnp.split(x, [len(edges) - 1])
-        time, events = rows.y[:, None], rows.weight * rows.event
-        exposure = rows.weight[:, None] * (jnp.clip(time, edges[:-1], edges[1:]) - edges[:-1])
-        interval = (time > self.breaks).sum(1, keepdims=True) == np.arange(len(edges) - 1)
-        linear = x @ (events @ jnp.hstack([interval, rows.x])) + events @ rows.offset
+    def totals(self, rows: Rows, points: Array) -> Array:
+        edges = xp.concatenate([xp.zeros(1), self.breaks, xp.full(1, np.inf)], dtype=points.dtype)
+        time, events, count = rows.y[:, None], rows.weight * rows.event, len(edges) - 1
+        exposure = rows.weight[:, None] * (xp.clip(time, edges[:-1], edges[1:]) - edges[:-1])
+        interval = (time > self.breaks).sum(1, keepdims=True) == np.arange(count)
+        log_hazards, slopes = points[:, :count], points[:, count:]
+        linear = log_hazards @ (events @ interval) + linear_total(events, rows, slopes)
         # Columns far from 0 make one factor overflow, and the other vanish.
         level = slopes @ rows.x[0] + rows.offset[0]
-        relative = jnp.exp(slopes @ (rows.x - rows.x[0]).T + (rows.offset - rows.offset[0]))
-        return linear - (relative @ exposure) @ jnp.exp(log_hazards + level)
+        relative = rows._replace(x=rows.x - rows.x[0], offset=rows.offset - rows.offset[0])
+        at_risk = over_predictors(lambda eta, _: xp.exp(eta).T @ exposure, relative, slopes)
+        return linear - xp.einsum("nk,nk->n", at_risk, xp.exp(log_hazards + level[:, None]))
 
     @property
     def layout(self) -> Layout:

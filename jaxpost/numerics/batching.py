@@ -49,15 +49,17 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = Fa
 
 
 def _in_blocks(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
-    count, size = len(jax.tree.leaves(xs)[0]), max(1, _HOST_BLOCK // max(cost, 16))
+    leaves, tree = jax.tree.flatten(xs)
+    count, size = len(leaves[0]), max(1, _HOST_BLOCK // max(cost, 16))
+    starts = range(0, max(count, 1), size)
+    parts = [fn(tree.unflatten([x[start : start + size] for x in leaves])) for start in starts]
 
-    def block(start: int) -> Any:
-        length = min(size, count - start)
-        ys = fn(take(xs, slice(start, start + size)))
-        return jax.tree.map(lambda y: y if np.ndim(y) else np.full(length, y), ys)
+    def join(*ys: Any) -> Any:
+        if np.ndim(ys[0]) == 0:
+            return np.repeat(ys, size)[:count]
+        return np.concatenate(ys) if ys[1:] else ys[0]
 
-    parts = [block(start) for start in range(0, max(count, 1), size)]
-    return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
+    return jax.tree.map(join, *parts)
 
 
 def _pad(xs: Any, count: int) -> Any:

@@ -78,11 +78,14 @@ class _Ascent(NamedTuple):
         return ~self.peak.found & (self.stalls < _MAX_STALLS)
 
 
-def climb(surface: Surface, starts: Array, scale: Array, *, smooth: bool) -> Peak:
+def climb(
+    surface: Surface, starts: Array, scale: Array, *, smooth: bool, gain: float = 1e-5
+) -> Peak:
     """Maximize by Newton's method, whitening again at each step so that units do not matter.
 
     If the surface is known to be `smooth`, a curvature that never settles means that there is no
-    peak. Otherwise it may mean a kink or a flat top, and the scale is measured instead.
+    peak. Otherwise it may mean a kink or a flat top, and the scale is measured instead. A step
+    that gains less than `gain` is the last.
     """
     count, size = starts.shape
     scales = xp.broadcast_to(scale, (count, size, size))
@@ -93,16 +96,15 @@ def climb(surface: Surface, starts: Array, scale: Array, *, smooth: bool) -> Pea
 
     def advance(state: tuple[_Ascent, int]) -> tuple[_Ascent, int]:
         ascent, steps = state
-        return select(ascent.moving, _step(surface, ascent, smooth), ascent), steps + 1
+        return select(ascent.moving, _step(surface, ascent, smooth, gain), ascent), steps + 1
 
-    peak = while_loop(lambda s: s[0].moving.any() & (s[1] < _MAX_STEPS), advance, (first, 0))[
-        0
-    ].peak
+    ascent, _ = while_loop(lambda s: s[0].moving.any() & (s[1] < _MAX_STEPS), advance, (first, 0))
+    peak = ascent.peak
     peak = peak._replace(found=peak.found & xp.isfinite(peak.height))
     return _reject_plateau(surface, peak) if smooth else _measure_scale(surface, peak)
 
 
-def _step(surface: Surface, ascent: _Ascent, smooth: bool) -> _Ascent:
+def _step(surface: Surface, ascent: _Ascent, smooth: bool, least_gain: float) -> _Ascent:
     peak, stretch, stalls = ascent
     scale = peak.scale * stretch[:, None, None]
     slope, curvature = surface.expand(peak.center, scale)
@@ -119,7 +121,7 @@ def _step(surface: Surface, ascent: _Ascent, smooth: bool) -> _Ascent:
     heights = surface.heights(peak.center[:, None] + _STEP_LENGTHS[:, None] * move[:, None])
     length, height = xp.asarray(_STEP_LENGTHS)[heights.argmax(1)], heights.max(1)
     gain = height - peak.height
-    stalled = ~(gain > 1e-5)
+    stalled = ~(gain > least_gain)
     settled = xp.all((bends > 0.5) & (bends < 2), 1)
     found = stalled & (settled | ((stalls >= 1) & (not smooth)))
     center = select(gain > 0, peak.center + length[:, None] * move, peak.center)

@@ -75,6 +75,10 @@ class Extensible(abc.ABC):
     def block(self, index: Array | int) -> Block:
         return _remembered(self, int(index)) if on_host() else self._block(xp.asarray(index))
 
+    def variant(self, block: Block, index: Array) -> Block:
+        """The block of another rule that is as good, and whose errors are its own."""
+        return block
+
 
 @functools.lru_cache(128)
 def _remembered(rule: Extensible, index: int) -> Block:
@@ -142,12 +146,16 @@ class Scatter(Extensible):
         # The parts of one sequence cancel one another's errors, and so overstate that of the whole.
         return sobol_contrasts(2.0)
 
+    def variant(self, block: Block, index: Array) -> Block:
+        order = (np.arange(self.size) + index) % self.size
+        return block._replace(points=block.points[order] * (1 - 2 * (index // self.size % 2)))
+
     def _block(self, index: Array) -> Block:
         shift, generators = _sobol_generators(self.size)
         digits = _digits(generators, index, self.block_length) ^ shift[:, None]
         normal = special.ndtri((digits + 0.5) * 2.0**-_BITS)
         # What is wasted on wider margins compounds over the coordinates.
-        width, knee = 1 + min(0.15, 2.2 / self.size**2), max(1.25 * self.size**0.5, 2.6)
+        width, knee = 1 + min(0.15, 2.2 / self.size**2), max(1.75 * self.size**0.5 - 1.75, 2.2)
         points = width * knee * xp.sinh(normal / knee)
         log_slopes = xp.log(width * math.sqrt(2 * math.pi) * xp.cosh(normal / knee)) + normal**2 / 2
         return Block(points, log_slopes.sum(0), None)

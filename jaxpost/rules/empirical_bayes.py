@@ -12,9 +12,11 @@ from jaxpost.arrays import fold, on_host, select, while_loop, xp
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import Demand, Family, Measure
+from jaxpost.engines.numerical import examine_total
 from jaxpost.numerics.autodiff import derivative, hold, taylor
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.elementwise import ELEMENT_COST
+from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.rules.choice import HISTORY, Choice
 from jaxpost.rules.evidence import Evidence
@@ -23,8 +25,8 @@ from jaxpost.status import Status, first, unless, void
 
 # The last is as good as a0 = 0.
 _LOG_TRIES = np.array([0.0, -1.5, -3.5, -6.0, -10.0, -40.0])
-_FIRST_TRIES = np.arcsin(np.sqrt([0.9, 0.3, 0.04, 0.002]))
-_MAX_STEPS = 100
+_FIRST_TRIES = np.arcsin(np.sqrt([0.9, 0.6, 0.35, 0.15, 0.04, 0.01, 0.002]))
+_MAX_STEPS, _MAX_PLACEMENTS = 100, 30
 
 
 class EmpiricalBayes(Rule):
@@ -95,15 +97,33 @@ def _best_weights(evidence: Evidence, studies: Studies) -> tuple[Evidence, Array
     def weights(angles: Array) -> Array:
         return studies.weights(xp.sin(angles) ** 2)
 
-    def expand(angles: Array) -> tuple[Measure, Array, Array]:
-        measure, slope, curvature = hold(ready).expand(weights(angles))
-        slope, pace = slope[HISTORY], xp.sin(2 * angles)
-        curvature = curvature[HISTORY, HISTORY] * xp.outer(pace, pace)
-        return measure, slope * pace, curvature + xp.diag(2 * xp.cos(2 * angles) * slope)
+    def search(start: Array, evidence: Evidence) -> _Best:
+        def expand(angles: Array) -> tuple[Measure, Array, Array]:
+            measure, slope, curvature = evidence.expand(weights(angles))
+            slope, pace = slope[HISTORY], xp.sin(2 * angles)
+            curvature = curvature[HISTORY, HISTORY] * xp.outer(pace, pace)
+            return measure, slope * pace, curvature + xp.diag(2 * xp.cos(2 * angles) * slope)
 
-    ends = studies.weights(xp.array([[0.01], [1.0]]))
-    ready = evidence.cover(Demand.of(ends, keeps_nodes=False))
-    best = _maximize(expand, len(studies.historical), evidence.posterior.precision)
+        return _maximize(expand, start, family.precision, max(10 * family.tolerance, 1e-3))
+
+    def on_new_nodes(state: tuple[_Best, Array]) -> tuple[_Best, Array]:
+        """One set of nodes gives a smooth function, which is accurate near where they were put."""
+        start, placements = state[0].angles, state[1]
+        demand = Demand.of(weights(start)[None], examine=examine_total)
+        best = search(start, hold(ready).cover(demand))
+        moved = xp.abs(best.angles - start).max()
+        strayed = (moved > 0.3) | ((best.error > 2 * family.tolerance) & (moved > family.precision))
+        return best, xp.where(strayed, placements + 1, _MAX_PLACEMENTS)
+
+    family, count = evidence.posterior, len(studies.historical)
+    ready = evidence.cover(Demand.of(studies.weights(xp.array([[0.01], [1.0]])), keeps_nodes=False))
+    tries = xp.asarray(_FIRST_TRIES[:, None] * np.ones(count))
+    start = tries[xp.argmax(or_lowest(hold(ready).estimates(weights(tries))))]
+    if family.follows:
+        state = _Best.at(start), xp.array(0)
+        best = while_loop(lambda state: state[1] < _MAX_PLACEMENTS, on_new_nodes, state)[0]
+    else:
+        best = search(start, hold(ready))
     angles, evidence = best.angles, ready.cover(Demand.of(weights(best.angles)[None]))
     _, error, status = hold(evidence).measure(weights(angles), moments=True)
     if not on_host():
@@ -124,38 +144,39 @@ def _best_weights(evidence: Evidence, studies: Studies) -> tuple[Evidence, Array
 class _Best(NamedTuple):
     angles: Array
     value: Array
+    error: Array
     step: Array
     done: Array
 
+    @classmethod
+    def at(cls, angles: Array) -> "_Best":
+        return cls(angles, xp.array(-np.inf), xp.zeros(()), 0 * angles, xp.array(False))
+
 
 def _maximize(
-    expand: Callable[[Array], tuple[Measure, Array, Array]], count: int, precision: float
+    expand: Callable[[Array], tuple[Measure, Array, Array]],
+    start: Array,
+    precision: float,
+    largest_error: float,
 ) -> _Best:
-    """Newton's method with step halving, after a few tries along the diagonal.
-
-    Each pass of the loop calls `expand` once, because that may place two sets of nodes.
-    """
+    """Newton's method, with shorter steps where one gains nothing or is not accurate."""
 
     def advance(state: tuple[_Best, Array]) -> tuple[_Best, Array]:
         best, index = state
-        trying = index < len(_FIRST_TRIES)
-        angles = xp.where(
-            trying, xp.asarray(_FIRST_TRIES)[index % len(_FIRST_TRIES)], best.angles + best.step
-        )
+        angles = best.angles + best.step
         (value, error, status), slope, hessian = expand(angles)
         bends, axes = xp.linalg.eigh(xp.where(xp.isfinite(hessian), -hessian, 0.0))
         floor = 1e-9 * xp.abs(bends).max() + 1e-10
         step = axes @ (slope @ axes / xp.maximum(xp.abs(bends), floor))
         step = step / xp.maximum(xp.abs(step).max() / 0.5, 1.0)
-        noise = xp.where(trying, 0.0, 1e-14 * (100 + xp.abs(value)) + xp.minimum(error, precision))
-        usable = xp.isfinite(step).all() & ((status == 0) | (status == Status.INACCURATE))
+        noise = 1e-14 * (100 + xp.abs(value)) + xp.minimum(error, precision)
+        sound = (status == 0) | ((status == Status.INACCURATE) & (error < largest_error))
+        usable = xp.isfinite(step).all() & sound
         better = (usable & (value > best.value - noise)) | (index == 0)
-        new = _Best(angles, xp.where(usable, value, -np.inf), step, best.done)
-        best = select(better, new, best._replace(step=xp.where(trying, 1, 0.4) * best.step))
-        small = ~(xp.abs(best.step).max() > precision**0.75) & (index >= len(_FIRST_TRIES) - 1)
-        return best._replace(done=small), index + 1
+        new = _Best(angles, xp.where(usable, value, -np.inf), error, step, best.done)
+        best = select(better, new, best._replace(step=0.4 * best.step))
+        return best._replace(done=~(xp.abs(best.step).max() > precision**0.75)), index + 1
 
-    zeros = xp.zeros(count)
-    start = _Best(zeros, xp.array(-np.inf), zeros, xp.array(False))
-    best, _ = while_loop(lambda s: ~s[0].done & (s[1] < _MAX_STEPS), advance, (start, xp.array(0)))
+    state = _Best.at(start), xp.array(0)
+    best, _ = while_loop(lambda s: ~s[0].done & (s[1] < _MAX_STEPS), advance, state)
     return best._replace(angles=best.angles + best.step)

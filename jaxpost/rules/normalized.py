@@ -1,12 +1,12 @@
 """The normalized power prior: a0 is a parameter, with a prior of its own."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import fori_loop, select, softmax, special, xp
+from jaxpost.arrays import select, softmax, special, while_loop, xp
 from jaxpost.densities.beta import Beta
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
@@ -34,7 +34,7 @@ from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule, Studies, power_weights
 from jaxpost.status import Status, first, unless, void
 
-_FINEST = 3
+_FINEST, _MOST_ROUNDS = 3, 4
 
 
 class Normalized(Rule):
@@ -218,18 +218,28 @@ class WeightDensity(Term):
         )
         z, log_weights = rule.nodes()
 
-        def match(_: int, moments: tuple[Array, Array]) -> tuple[Array, Array]:
-            center, spread = moments
-            logits = center + spread * z
+        def match(state: _Located) -> _Located:
+            logits = state.center + state.spread * z
             value = self.evidence.estimates(self.weights(logits))
             mass = softmax(or_lowest(value + self.log_prior(logits) + log_weights))
             mean = mass @ logits
             # If few nodes hold the mass, their spread is too small to believe.
-            variance = mass @ (logits - mean) ** 2 + (mass @ mass) * (spread / 2) ** 2
-            return select(xp.isnan(mean), moments, (mean, xp.sqrt(variance)))
+            spread = xp.sqrt(mass @ (logits - mean) ** 2 + (mass @ mass) * (state.spread / 2) ** 2)
+            near = rough & xp.all(xp.abs(mean - state.center) < 2 * state.spread)
+            rounds = xp.where(near & (mass @ mass < 0.25 / size**2), _MOST_ROUNDS, state.rounds + 1)
+            return select(xp.isnan(mean).any(), state, _Located(mean, spread, rounds))._replace(
+                rounds=rounds
+            )
 
         mean, sd = self.prior._line.mean_and_sd()
-        return fori_loop(0, 2 if rough else 4, match, (mean[:, 0], sd[:, 0]))
+        start = _Located(mean[:, 0], sd[:, 0], xp.array(0))
+        return while_loop(lambda state: state.rounds < _MOST_ROUNDS, match, start)[:2]
+
+
+class _Located(NamedTuple):
+    center: Array
+    spread: Array
+    rounds: Array
 
 
 def _quadrature(count: int, coarse: bool, fineness: int) -> tuple[Quadrature, float]:
