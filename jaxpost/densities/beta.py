@@ -146,6 +146,7 @@ class BetaKernel(Kernel, Conjugate):
 
     shapes: tuple[Values, ...]
     event: Layout = static(default=SCALAR)
+    elementwise = True
 
     def log_value(self, x: Array) -> Array:
         proportions = [x[0], 1 - x[0]] if self.event == SCALAR else list(x)

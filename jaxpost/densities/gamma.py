@@ -80,6 +80,7 @@ class GammaKernel(Kernel, Conjugate):
 
     shape: Array
     rate: Array
+    elementwise = True
 
     def log_value(self, x: Array) -> Array:
         value = self.log_scale + special.xlogy(self.shape - 1, x[0]) - self.rate * x[0]

@@ -61,6 +61,7 @@ class NormalKernel(Kernel, Conjugate):
 
     mean: Array
     precision: Array
+    elementwise = True
 
     def log_value(self, x: Array) -> Array:
         return self.log_scale - self.precision * (x[0] - self.mean) ** 2 / 2

@@ -51,7 +51,7 @@ class Axes(Module):
 
     @property
     def bins(self) -> int:
-        return _LATTICE_BINS if self.lattice else _SCATTER_BINS
+        return _LATTICE_BINS << (self.center.shape[-1] == 1) if self.lattice else _SCATTER_BINS
 
     def v(self, y: Array) -> Array:
         return xp.clip(self.stretch.inverse((y - self.center) / self.scale), -1.0, 1.0)
@@ -149,8 +149,11 @@ class Bins(NamedTuple):
             index = (cells.reshape(len(rows), -1) + rows).ravel()
             if shares is None:
                 return tally(index, mass, length)
-            above = tally(index, mass * shares, length)
-            return tally(index, mass, length) - above + xp.roll(above, 1)
+            # A cubic's weights share a node among four bins without blurring it.
+            before, after = 1 + shares, 1 - shares
+            inner, outer = mass * before * (2 - shares) / 2, -mass * shares * after / 6
+            weights = outer * (2 - shares), inner * after, inner * shares, outer * before
+            return sum(xp.roll(tally(index, w, length), k - 1) for k, w in enumerate(weights))  # type: ignore[return-value]
 
         binned = each(histogram, (self.cells, self.shares)).reshape(-1, parts, count, bins)
         return xp.moveaxis(xp.fft.rfft(binned)[..., : bins // 4], 0, 2)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -133,6 +133,9 @@ class Kernel(Term):
 
     log_scale: Values
     """The log of a constant factor."""
+
+    elementwise: ClassVar[bool] = False
+    """Whether a member's leaves are scalars, so that its methods serve a batch as well."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

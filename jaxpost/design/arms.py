@@ -1,28 +1,30 @@
 """One arm of a trial: the outcomes that it can have, and the posterior after each of them."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import special
 
+from jaxpost.arrays import xp
 from jaxpost.densities.beta import Beta
 from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import Normal
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import is_elementwise
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Estimate
 from jaxpost.models.summary import Summary, SummaryModel
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import entry, namespace
+from jaxpost.numerics.batching import Shape, take
+from jaxpost.numerics.boundary import host_entry, namespace
 from jaxpost.numerics.module import Module, static
-from jaxpost.rules import Fixed
+from jaxpost.rules import Fixed, Radius
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import Rule
 from jaxpost.status import Status
@@ -113,7 +115,8 @@ class Arm(Module, abc.ABC):
                 zeros = np.zeros((len(outcomes), 1))
                 found = zeros + 1, first[:, None], (zeros.T + second).T, mean, zeros[:, 0]
                 return Posteriors(*found), np.zeros(len(outcomes), np.int32)
-        return in_chunks(lambda chunk: _fit(self, chunk), outcomes)
+        fit = _remembered_fit if _suits_host(self, outcomes) else _fit
+        return in_chunks(lambda chunk: fit(self, chunk), outcomes)
 
     def posteriors(self, outcomes: np.ndarray) -> Posteriors:
         found, status = self.attempt(outcomes)
@@ -338,17 +341,33 @@ def in_chunks(fn: Callable[[Any], Any], rows: Any) -> Any:
     return jax.tree.map(lambda *xs: np.concatenate(xs)[:count], *parts)
 
 
-@entry
+def _suits_host(arm: Arm, _: Any) -> bool:
+    """A radius is slow to compile, and its search takes all of the outcomes at once."""
+    return isinstance(arm.rule, Radius) and is_elementwise(arm.studies.terms)
+
+
+@host_entry(_suits_host)
 def _fit(arm: Arm, outcomes: Array) -> tuple[Posteriors, Array]:
     choice = arm.choose(outcomes)
     posterior, weights = choice.posterior, choice.probabilities
     parts = posterior.components if isinstance(posterior, Mixture) else posterior
     first, second = (
-        jnp.where(weights > 0, x.reshape(len(outcomes), -1), 1.0) for x in jax.tree.leaves(parts)
+        xp.where(weights > 0, x.reshape(len(outcomes), -1), 1.0) for x in jax.tree.leaves(parts)
     )
-    borrowed = choice.a0 @ jnp.stack(arm.studies.sizes)
+    borrowed = choice.a0 @ xp.stack(arm.studies.sizes)
     mean = posterior._mean_and_sd()[0][:, 0]
     return Posteriors(weights, first, second, mean, borrowed), choice.status  # type: ignore[arg-type]
+
+
+def _remembered_fit(arm: Arm, outcomes: np.ndarray) -> tuple[Posteriors, Array]:
+    """A search for a size or a threshold meets the same arm many times."""
+    leaves, tree = jax.tree.flatten((arm, outcomes))
+    return _fit_numbers(tree, tuple((np.shape(x), np.float64(x).tobytes()) for x in leaves))
+
+
+@functools.lru_cache(512)
+def _fit_numbers(tree: Any, leaves: tuple[tuple[Shape, bytes], ...]) -> tuple[Posteriors, Array]:
+    return _fit(*tree.unflatten([np.frombuffer(data).reshape(shape) for shape, data in leaves]))
 
 
 def _log(x: np.ndarray) -> np.ndarray:

@@ -262,7 +262,8 @@ def _count_unlike(stored: "Values", fresh: "Values") -> int:
     count = len(fresh["status"])
     if stored.keys() != fresh.keys():
         return count
-    alike = [np.isclose(stored[k][:count], fresh[k], 1e-4, 1e-5, equal_nan=True) for k in fresh]
+    names = fresh.keys() - {"error"}  # A bound on the other values may differ where they agree.
+    alike = [np.isclose(stored[k][:count], fresh[k], 1e-4, 1e-5, equal_nan=True) for k in names]
     return int(np.count_nonzero(~np.all(alike, 0)))
 
 

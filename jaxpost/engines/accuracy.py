@@ -1,9 +1,11 @@
 """What the caller asks of the adaptive engine, and the rule and the room that this takes."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -11,17 +13,18 @@ from jaxpost.arrays import on_host, xp
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape
-from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.sequences import Extensible, Lattice, Scatter
 
 # The most nodes and the most coordinates of nodes. Traced code reserves them all at the start.
 _HOST_ROOM, _TRACED_ROOM = (2**21, 2**25), (2**18, 2**23)
 
 
-class Accuracy(Module):
-    tol: float | None = static(default=None)
-    level: int | None = static(default=None)
-    keeps_nodes: bool = static(default=True)
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Accuracy:
+    tol: float | None = None
+    level: int | None = None
+    keeps_nodes: bool = True
     """A batch of problems keeps none, and places them for each question."""
 
     @classmethod
@@ -34,7 +37,7 @@ class Accuracy(Module):
 
     def for_batch(self, *shapes: Shape) -> "Accuracy":
         alone = math.prod(np.broadcast_shapes(*shapes)) == 1
-        return self if alone else self.replace(keeps_nodes=False)
+        return self if alone else dataclasses.replace(self, keeps_nodes=False)
 
     def plan(self, terms: Sequence[Term]) -> "Plan":
         size, level = terms[0].layout.size, 1 if self.level is None else self.level

@@ -42,6 +42,10 @@ class ClosedForm(Family):
     def cost(self) -> int:
         return self.factors[0].cost
 
+    @property
+    def elementwise(self) -> bool:
+        return getattr(self.factors[0], "elementwise", False)
+
     def _suits_host(self, shape: Shape = ()) -> bool:
         return formulas_suit_host(self.batch_shape, shape, self.cost)
 
@@ -106,6 +110,10 @@ class ClosedSegment(Segment):
     def cost(self) -> int:
         return self.center.cost
 
+    @property
+    def elementwise(self) -> bool:
+        return getattr(self.center, "elementwise", False)
+
     def _suits_host(self, shape: Shape = ()) -> bool:
         return formulas_suit_host(self.batch_shape, shape, self.cost)
 
@@ -141,4 +149,12 @@ class ClosedSegment(Segment):
                 wide=True,
             )
 
-        return sweep(members, self, self.batch_shape, (t, eta), xp.shape(t), self.cost)
+        return sweep(
+            members,
+            self,
+            self.batch_shape,
+            (t, eta),
+            xp.shape(t),
+            self.cost,
+            elementwise=self.elementwise,
+        )

@@ -26,6 +26,10 @@ def is_closed_form(terms: Sequence[Term]) -> bool:
     return isinstance(terms[0], Kernel) and len({type(term) for term in terms}) == 1
 
 
+def is_elementwise(terms: Sequence[Any]) -> bool:
+    return is_closed_form(terms) and terms[0].elementwise
+
+
 def is_adaptive(terms: Sequence[Term]) -> bool:
     return not (is_closed_form(terms) or any(isinstance(x, Tabulated | Sampled) for x in terms))
 

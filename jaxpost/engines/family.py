@@ -115,6 +115,11 @@ class Engine(Module):
         return False
 
     @property
+    def elementwise(self) -> bool:
+        """See `Kernel.elementwise`."""
+        return False
+
+    @property
     def cost(self) -> int:
         """About how many numbers one evaluation makes; 0 if too few to be worth a table."""
         return 0

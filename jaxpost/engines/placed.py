@@ -151,10 +151,14 @@ class Placed(Nodes):
         if self.rim is not None or self.bins is None:
             return audit
         ratios = self.bins.errors(mass, _LEVELS) / self.plan.allowed(_LEVELS)[:, None]
-        if len(self.bins.points) <= 6:
-            ratios = ratios * _OF_LEVELS[:, None]
-        # Each estimate is too rough for their maximum to mean much.
-        return audit.needing(_STANDARD_ERRORS * xp.sqrt((ratios**2).mean(0).max()))
+        size = ratios.shape[1]
+        # Each estimate is too rough for their maximum to mean much, so they are pooled.
+        squares = (ratios * _OF_LEVELS[:, None] if size <= 6 else ratios) ** 2
+        of_coordinate = _STANDARD_ERRORS * xp.sqrt(squares.mean(0).max())
+        # The largest of many errors is several of their sds.
+        largest = (size > 6) * np.sqrt(2 * np.log(2 * size)) + (size > 12) * 0.6
+        of_level = largest * xp.sqrt(squares.mean(1).max())
+        return audit.needing(xp.maximum(of_coordinate, of_level))
 
     def examine_total(self, mass: Array) -> Audit:
         """Of the log-normalizer alone."""

@@ -180,13 +180,21 @@ def sweep(
     values: Any,
     values_shape: Shape,
     cost: int = 0,
+    *,
+    elementwise: bool = False,
 ) -> Any:
-    """Call `fn(member, its values)` for each member of `tree`, with the values along one axis."""
+    """Call `fn(member, its values)` for each member of `tree`, with the values along one axis.
+
+    If `fn` is `elementwise`, the host may give it as many members as values, in pairs.
+    """
     nest = Nest(tree_shape, values_shape)
     split = jax.tree.map(lambda x: nest.split(x, xp.ndim(x) - len(values_shape)), values)
     if nest.sizes[0] == 1:
         results = fn(reshape_batch(tree, tree_shape, ()), take(split, 0))
         return jax.tree.map(lambda y: nest.join(y[None]), results)
     members = reshape_batch(tree, tree_shape, nest.sizes[:1])
+    if elementwise and on_host() and nest.sizes[1] == 1 and is_small(tree_shape):
+        results = fn(members, take(split, np.s_[:, 0]))
+        return jax.tree.map(lambda y: nest.join(y[:, None]), results)
     results = blocked_map(lambda pair: fn(*pair), (members, split), cost * nest.sizes[1])
     return jax.tree.map(nest.join, results)

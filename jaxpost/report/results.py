@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -45,9 +44,7 @@ def results(
     def flat(values: Any, *event: int) -> list[Any]:
         return np.broadcast_to(values, shape + event).reshape(-1, *event).tolist()
 
-    with ThreadPoolExecutor() as pool:  # The two programs then compile side by side.
-        interval = pool.submit(f.interval, level)
-        summaries = map(f.layout.ravel, (f.mean, f.sd, *interval.result()))
+    summaries = map(f.layout.ravel, (f.mean, f.sd, *f.interval(level)))
     estimates = zip(*(flat(x, size) for x in summaries), strict=True)
     ratios = ratio_names(fit)
     parameters = [

@@ -109,7 +109,9 @@ def segments(
         return family.segment(center, target, radius)
 
     cost = cost_of(studies.terms, accuracy)
-    return map_batch(segment, [family, *line], [family.batch_shape, *shapes], cost)
+    return map_batch(
+        segment, [family, *line], [family.batch_shape, *shapes], cost, wide=family.elementwise
+    )
 
 
 def _end(role: str, given: str | ArrayLike) -> tuple[str | None, Any]:

@@ -10,7 +10,7 @@ from jax import Array
 from jaxpost.arrays import xp
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.combine import combine, cost_of, suits_host
+from jaxpost.engines.combine import combine, cost_of, is_elementwise, suits_host
 from jaxpost.engines.family import Demand, Family
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
@@ -134,4 +134,5 @@ def family_of(terms: Sequence[Term], accuracy: Accuracy, demand: Demand | None =
         family = combine(terms, accuracy)
         return family if demand is None else family.cover(demand)
 
-    return map_batch(build, terms, [term.batch_shape for term in terms], cost_of(terms, accuracy))
+    shapes, wide = [term.batch_shape for term in terms], is_elementwise(terms)
+    return map_batch(build, terms, shapes, cost_of(terms, accuracy), wide=wide)

@@ -144,7 +144,8 @@ def at_eta(segment: Segment, eta: Array) -> Solution:
 
 
 def _sweep(fn: Callable[..., Any], segment: Segment, values: Any, shape: tuple[int, ...]) -> Any:
-    return sweep(fn, segment, segment.batch_shape, values, shape, segment.cost or CLOSED_FORM_COST)
+    cost, elementwise = segment.cost or CLOSED_FORM_COST, segment.elementwise
+    return sweep(fn, segment, segment.batch_shape, values, shape, cost, elementwise=elementwise)
 
 
 def _assemble(segment: Segment, r: Array, point: Point) -> Solution:

@@ -77,7 +77,7 @@ def test_the_cache_keeps_its_size_limit(cache, monkeypatch):
 def test_a_new_process_gets_the_same_fit_from_the_cache(tmp_path):
     (tmp_path / "data.csv").write_text("s,y,x\na,1,1\na,2,3\na,5,4\nb,1,2\nb,4,3\nb,4,5\nb,7,6\n")
     line = [sys.executable, "-m", "jaxpost", "fit", tmp_path / "data.csv", "--study", "s"]
-    line += ["--current", "b", "--formula", "y ~ x", "--r", "0.1"]
+    line += ["--current", "b", "--formula", "y ~ x", "--family", "poisson", "--r", "0.1"]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
     environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
     first, later = (

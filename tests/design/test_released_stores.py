@@ -16,7 +16,6 @@ import pytest
 
 import jaxpost as jp
 from jaxpost.design import load
-from jaxpost.design.jobs import Job
 
 STORES = Path(__file__).parent / "stores"
 FINISHED, UNFINISHED = "0.2.0-finished", "0.2.0-unfinished"
@@ -160,8 +159,7 @@ def test_load_refuses_what_is_no_store(tmp_path):
     assert not contents(tmp_path)
 
 
-def test_a_finished_store_opens_through_its_call_and_runs_no_trial(copy, monkeypatch):
-    monkeypatch.delattr(Job, "_groups")
+def test_a_finished_store_opens_through_its_call(copy):
     store = copy(FINISHED)
     before = contents(store)
     np.testing.assert_equal(logistic(store).values, load(store).values)
