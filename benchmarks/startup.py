@@ -1,15 +1,43 @@
-"""How long `jaxpost fit` takes on the train data, against importing JAX and pandas."""
+"""How long whole commands take with an empty cache, against importing JAX and pandas."""
 
+import tempfile
+from pathlib import Path
+
+from benchmarks import trials
 from benchmarks.harness import time_process
-from benchmarks.report import TRAINS
+
+
+def commands(folder):
+    typed = "fit --model binomial --historical 36/404 --current 7/94 --r 0.1 --rule normalized"
+    yield (
+        "typed counts, three rules",
+        [
+            *typed.split(),
+            *("--rule", "empirical-bayes", "--hypothesis", "probability < 0.1"),
+        ],
+    )
+    frames, paths = trials.rare_studies(), [folder / "old.csv", folder / "new.csv"]
+    for frame, path in zip(frames, paths, strict=True):
+        frame.to_csv(path, index=False)
+    for family in ("binomial", "weibull"):
+        model = ["--formula", trials.model_of(family, frames[0]).formula, "--family", family]
+        page = ["--r", "0.1", "--hypothesis", "x0 < 0", "--report", folder / "fit.html"]
+        yield f"a {family} regression's report", ["fit", *paths, *model, *page]
+    yield (
+        "the hybrid-control design",
+        [
+            "design",
+            Path(__file__).parents[1] / "examples" / "hybrid_control.toml",
+        ],
+    )
+
 
 if __name__ == "__main__":
     imports = time_process(["-c", "import jax.numpy, pandas"]).seconds
-    fit = time_process(["-m", "jaxpost", *TRAINS])
-    for name, seconds in {
-        "import jax.numpy, pandas": imports,
-        "--help": time_process(["-m", "jaxpost", "--help"]).seconds,
-        "first fit (at most 8×)": fit.seconds + fit.compile_seconds,
-        "later fit (at most 3×)": fit.seconds,
-    }.items():
-        print(f"{name:26}{seconds:6.2f} s {seconds / imports:5.1f}×")
+    print(f"Importing takes {imports:.2f} s.\n\n| command | first run | imports | later runs |")
+    print("|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, arguments in commands(Path(folder)):
+            timing = time_process(["-m", "jaxpost", *arguments])
+            first = timing.seconds + timing.compile_seconds
+            print(f"| {name} | {first:.1f} s | {first / imports:.1f} | {timing.seconds:.1f} s |")

@@ -60,6 +60,18 @@ def studies(size, rows):
     return frames
 
 
+def rare_studies():
+    """400 earlier controls and a trial of 200, where about 8% have an event and 10% have x2."""
+    rng, frames = np.random.default_rng(2), []
+    for count, treated in ((400, 0.0), (200, 0.5)):
+        x = rng.normal(size=(count, 4))
+        x[:, 0], x[:, 2] = rng.random(count) < treated, rng.random(count) < 0.1
+        time = rng.exponential(np.exp(3.6 - x @ [-0.5, 0.3, 0.4, -0.6]))
+        outcomes = {"y": time < 3, "time": np.minimum(time, 3), "event": time < 3}
+        frames.append(pd.DataFrame({f"x{k}": x[:, k] for k in range(4)} | outcomes) * 1.0)
+    return frames
+
+
 def model_of(family, frame):
     formula = f"{FAMILIES[family][0]} ~ {' + '.join(frame.filter(regex='^x'))}"
     return jp.models.Regression(formula, family, breaks=BREAKS)

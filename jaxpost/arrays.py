@@ -93,7 +93,7 @@ def each(fn: Callable[[Any], Any], xs: Any) -> Any:
 
 def _rows(tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return map(structure.unflatten, zip(*leaves, strict=True))
+    return (jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True))
 
 
 def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
@@ -145,7 +145,7 @@ def running_max(x: Array) -> Array:
 def extremes(x: Array, axis: int) -> tuple[Array, Array]:
     """The least and the greatest value that is not NaN."""
     if on_host():  # Unlike `nanmin`, these do not warn if all are NaN.
-        return np.fmin.reduce(x, axis), np.fmax.reduce(x, axis)
+        return np.fmin.reduce(x, axis), np.fmax.reduce(x, axis)  # type: ignore[return-value]
     return jnp.nanmin(x, axis), jnp.nanmax(x, axis)
 
 

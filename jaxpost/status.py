@@ -91,7 +91,7 @@ _MESSAGES = {
     Status.INACCURATE: (
         "The quadrature did not reach its tolerance. If the density jumps to zero or is NaN "
         "somewhere, declare its bounds with `support=`; if it has several modes, give `starts=`. "
-        "Otherwise loosen `tol` or, under jit, vmap or grad, raise `level`."
+        "Otherwise loosen `tol`. Under jit, vmap or grad, `level=4` makes room for more nodes."
     ),
     Status.FEW_DRAWS: (
         "The draws cannot support this solution: the effective sample size is too small or the "

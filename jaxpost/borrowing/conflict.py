@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.arrays import xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel
@@ -128,13 +129,16 @@ def _expansion(
     terms: Sequence[Term], start: np.ndarray, basis: np.ndarray
 ) -> Callable[[np.ndarray], Any]:
     """The value, slope and curvature at a step from `start`, in coordinates without bounds."""
-    ones = np.ones(len(terms))
+    ones = xp.ones(len(terms))
     # These are the engine's own coordinates, so its compiled kernels serve.
     landscape = Adaptive.of(terms, Accuracy()).landscape(ones)
-    surface, origin = landscape.surface(ones, jacobian=False), landscape.coordinates.release(start)
+    surface, origin = (
+        landscape.surface(ones, jacobian=False),
+        landscape.coordinates.release(xp.asarray(start)),
+    )
 
     def expand(u: np.ndarray) -> tuple[Any, ...]:
         z = (origin + basis @ u)[None]
-        return take((surface.heights(z), *surface.expand(z, basis[None])), 0)
+        return take((surface.heights(z), *surface.expand(z, xp.asarray(basis)[None])), 0)
 
     return expand

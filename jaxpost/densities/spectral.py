@@ -85,7 +85,7 @@ class Bins(NamedTuple):
     """The chart of each run of nodes."""
     parts: Array
     """And its part of the rule."""
-    per_axis: Array
+    per_axis: Array | float
     """The nodes along one axis of a lattice."""
 
     def marginals(self, mass: Array, box: Box | None) -> "SmoothMarginals":
@@ -104,7 +104,7 @@ class Bins(NamedTuple):
         control, rest = self._controlled(mass)
         parts = self._spectra(rest, PARTS)
         marginals, kept = self._smoothed(control, rest, parts.sum(0))
-        v = self.axes.v(marginals.guess(levels[:, None])[1][:, None])[..., None] + 1
+        v = self.axes.v(marginals.guess(xp.asarray(levels)[:, None])[1][:, None])[..., None] + 1
         turns = xp.cumprod(
             xp.broadcast_to(xp.exp(1j * np.pi * v), (*v.shape[:-1], len(_WAVES))), -1
         )
@@ -249,7 +249,7 @@ class SmoothMarginals(Module):
 
     def guess(self, q: Array) -> tuple[Array, Array]:
         """Roughly the quantiles: as v, and as released coordinates."""
-        areas = self._cdf_and_density(self._from_home(_GUESSES[:, None])[0])[0]
+        areas = self._cdf_and_density(self._from_home(xp.asarray(_GUESSES)[:, None])[0])[0]
         rising = running_max(areas.T)
         cell = xp.clip((rising < q[..., None]).sum(-1), 1, len(_GUESSES) - 1)
         low, high = (rising[np.arange(len(rising)), cell - k] for k in (1, 0))

@@ -50,7 +50,7 @@ def eta_by_size(
     ratios = [1.0, sizes[0] / own[0]] + [sizes[1] / own[1]] * len(studies.historical)
     found = _solve(rule, studies, np.stack(np.broadcast_arrays(*ratios), -1))
     raise_on_failure(found.status)
-    return found.eta
+    return np.asarray(found.eta)
 
 
 def _suits_host(rule: Radius, studies: Studies, ratios: np.ndarray) -> bool:

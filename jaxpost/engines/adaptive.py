@@ -238,7 +238,7 @@ class Adaptive(Numerical):
         return pool, served & (demand.insists | (pool.audit.shortfall <= SLACK * margin)), reach
 
     def _released_starts(self, landscape: Landscape) -> Array:
-        starts = np.unique(self.starts, axis=0) if on_host() else self.starts
+        starts = xp.unique(self.starts, axis=0) if on_host() else self.starts
         released = landscape.coordinates.release(starts)
         return xp.where(xp.isfinite(released), released, 0.0)
 

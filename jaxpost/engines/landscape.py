@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import fori_loop, on_host, put, traced_once, xp
+from jaxpost.arrays import fori_loop, on_host, put, xp
 from jaxpost.densities.term import Term, weighted_sum
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import entry
@@ -112,7 +112,7 @@ def held_values(term: Term, x: Array) -> Array:
         return term.held_values(x)
     few = 16 if term.cost > 10_000 else 128
     length = few if len(x) <= _MANY_POINTS // 4 else _MANY_POINTS
-    return in_fixed_lengths(lambda x, _: _values_kernel(term, x), x, length)
+    return in_fixed_lengths(lambda x, _: _values(term, x), x, length)
 
 
 def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) -> Any:
@@ -128,7 +128,7 @@ def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) 
     return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
 
 
-@traced_once
+@entry
 def _values(term: Term, x: Array) -> Array:
     return term.held_values(x)
 
@@ -136,14 +136,14 @@ def _values(term: Term, x: Array) -> Array:
 def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales: Array) -> Any:
     """Of a term, or else of the log Jacobian."""
     if not on_host():
-        return _expansions(term, coordinates, (centers, scales))
-    kernel = functools.partial(_expansions_kernel, term, coordinates)
+        return _expansions(term, coordinates, (centers, scales), None)
+    kernel = functools.partial(_expansions, term, coordinates)
     return in_fixed_lengths(kernel, (centers, scales), max(1, min(16, 512 // centers.shape[1])))
 
 
-@traced_once
+@entry
 def _expansions(
-    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Any = None
+    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Any
 ) -> tuple[Array, Array]:
     def log_value(z: Array) -> Array:
         return (
@@ -154,6 +154,3 @@ def _expansions(
         return put(found, row, slope_and_curvature(log_value, *take(frames, row)))
 
     return fori_loop(0, len(frames[0]) if count is None else count, fill, frames)
-
-
-_values_kernel, _expansions_kernel = entry(_values), entry(_expansions)

@@ -4,7 +4,6 @@ import abc
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
 from jax import Array
 
 from jaxpost.arrays import xp
@@ -73,7 +72,7 @@ class OnRule(Adaptive):
         if isinstance(rule, Product):  # As many as give a lattice's map this rule's central step.
             lattice = Lattice(len(z)).stretch
             per_axis = rule.counts[0] * lattice.knee * lattice.pace / (rule.knee * rule.a)
-        axes, runs = chart.axes(landscape, lattice), np.arange(1 if is_product else len(contrasts))
+        axes, runs = chart.axes(landscape, lattice), xp.arange(1 if is_product else len(contrasts))
         y = landscape.coordinates.unsheared(z.T)
         volumes = log_weights - landscape.coordinates.log_slope(z.T)
         return Placed(
@@ -87,7 +86,7 @@ class OnRule(Adaptive):
             rim=rim,
             bins=Bins(
                 reshape_batch(axes, (), (1,)), y.T, volumes, *axes.bin(y), 0 * runs, runs, per_axis
-            ),  # type: ignore[arg-type]
+            ),
             audit=None,
             status=status,
             plan=self.plan,

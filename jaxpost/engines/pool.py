@@ -257,7 +257,7 @@ def _lengths(plan: Plan, room: int) -> tuple[int, ...]:
 
 def _extend(columns: Any, start: Array, stop: Array, block: Callable[[Array], Any]) -> Any:
     if on_host():
-        blocks = [columns] * bool(start) + [block(index) for index in np.arange(start, stop)]
+        blocks = [columns] * bool(start) + [block(index) for index in xp.arange(start, stop)]
         return jax.tree.map(lambda *xs: np.concatenate(xs, -1), *blocks)
 
     def write(index: Array, columns: Any) -> Any:

@@ -62,7 +62,7 @@ def turn(surface: Surface, peak: Peak) -> Peak:
     def improve(_: int, axes: Array) -> Array:
         images = changes @ axes
         pulled = (images * (axes * images).sum(1, keepdims=True)).sum(0)
-        left, _, right = xp.linalg.svd(pulled + 1e-6 * axes)
+        left, _sizes, right = xp.linalg.svd(pulled + 1e-6 * axes)
         return left @ right
 
     return peak._replace(scale=peak.scale @ fori_loop(0, _TURNS, improve, xp.eye(size)))
@@ -71,7 +71,7 @@ def turn(surface: Surface, peak: Peak) -> Peak:
 def profile(log_density: Callable[[Array], Array], size: int) -> Bends:
     """Bends that make each axis of the peak's coordinates standard normal on its own."""
     points = (np.eye(size)[..., None] * _PROFILE).reshape(size, -1)
-    heights = log_density(points).reshape(size, -1)
+    heights = log_density(xp.asarray(points)).reshape(size, -1)
     heights = xp.nan_to_num(heights - heights.max(1, keepdims=True), nan=0.0, neginf=-300.0)
     heights = xp.maximum(heights, -300.0)
     # Between two points the density is taken to be exponential.
@@ -149,10 +149,11 @@ def _matched(bends: Bends, scores: Array, mass: Array, effective: Array) -> Bend
     # Each kind of change is kept as far as it stands out from the pilot's noise.
     noise = 2 * min(size / 24, 1) / effective + 10 / effective**2
     diagonal, crossed = change * eye, change * (1 - eye)
-    change = sum(
+    diagonal, crossed = (
         part * xp.maximum(1 - count * noise / ((part**2).sum() + 1e-300), 0.0)
         for part, count in ((diagonal, size), (crossed, size * (size - 1)))
     )
+    change = diagonal + crossed
     root = cholesky(eye + change * effective / (effective + size))
     squares = ((inverse(root) @ offsets) ** 2).sum(0)
     spread = xp.sqrt(mass @ (squares / (mass @ squares) - 1) ** 2 * size / 2)

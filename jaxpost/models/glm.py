@@ -53,7 +53,7 @@ class Rowwise(Term):
 
     @property
     def runs_on_host(self) -> bool:
-        return 0 < np.count_nonzero(self.rows.weight) <= _MOST_ROWS_ON_HOST
+        return 0 < int(np.count_nonzero(self.rows.weight)) <= _MOST_ROWS_ON_HOST
 
     def pieces(self) -> Sequence[Term]:
         used = np.flatnonzero(self.rows.weight != 0)

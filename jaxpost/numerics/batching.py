@@ -52,7 +52,7 @@ def _in_blocks(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
     leaves, tree = jax.tree.flatten(xs)
     count, size = len(leaves[0]), max(1, _HOST_BLOCK // max(cost, 16))
     starts = range(0, max(count, 1), size)
-    parts = [fn(tree.unflatten([x[start : start + size] for x in leaves])) for start in starts]
+    parts = [fn(jax.tree.unflatten(tree, [x[k : k + size] for x in leaves])) for k in starts]
 
     def join(*ys: Any) -> Any:
         if np.ndim(ys[0]) == 0:

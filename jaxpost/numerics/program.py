@@ -4,6 +4,7 @@ Each array that crosses to or from a device costs about as much as a whole close
 """
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -85,12 +86,15 @@ class Program:
             ]
         )
 
+        # A cycle would keep the executable until the garbage collector's next full pass.
+        own = weakref.proxy(self)
+
         def run(*buffers: Any) -> list[Any]:
-            leaves = self.inputs.unpack(buffers, [None] * len(signature.leaves))
+            leaves = own.inputs.unpack(buffers, [None] * len(signature.leaves))
             args = signature.tree.unflatten(leaves)
             for position, constant in signature.constants:
                 args[position] = constant
-            return spreading(lambda: self._pack_result(fn(*args), leaves))
+            return spreading(lambda: own._pack_result(fn(*args), leaves))
 
         run.__name__ = getattr(fn, "__name__", "run")
         self.run = jax.jit(run)

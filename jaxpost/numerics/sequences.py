@@ -92,8 +92,8 @@ def _digits(generators: np.ndarray, index: Array, length: int) -> Array:
     for generator in generators[:low]:
         within = np.hstack([within, within ^ generator[:, None]])
     bits = (index >> np.arange(len(generators) - low)) & 1
-    shift = xp.bitwise_xor.reduce(bits[:, None] * generators[low:], 0)
-    return within ^ shift[:, None]
+    shift = xp.bitwise_xor.reduce(bits[:, None] * generators[low:], axis=0)
+    return shift[:, None] ^ within
 
 
 @dataclasses.dataclass(frozen=True)

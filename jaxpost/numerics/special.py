@@ -54,7 +54,7 @@ def _shifted(x: Array) -> tuple[Array, Array, Array, Array, Array]:
     return shift, xp.where(shift, x + _SHIFT, x), product, slope * dq, curvature
 
 
-@with_slope(lambda x: stirling_slope(x))
+@with_slope(lambda x: stirling_slope(x))  # type: ignore[has-type]
 def stirling(x: Array) -> Array:
     """`lgamma(x) - x log x + x`."""
     shift, z, product, _, _ = _shifted(x)

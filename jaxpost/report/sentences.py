@@ -123,7 +123,7 @@ def error(records: Sequence[Result]) -> str:
         return "The numerical error is no more than rounding."
     return (
         f"The numerical error is estimated at {number(worst, 1)} or less: of η for a radius, and "
-        "otherwise of the means in sds. Interval ends and probabilities can be less accurate."
+        "otherwise of the means in sds."
     )
 
 

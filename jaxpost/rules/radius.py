@@ -90,7 +90,7 @@ class Radius(Rule):
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         line = self.line(studies)
         at = at_radius if self.given_as == "r" else at_fraction
-        radius = np.inf
+        radius: Values = np.array(np.inf)
         if self.given_as == "r":
             radius = xp.where(self.value > 0, self.value, 0.0).max(initial=0.0)
         segment = segments(studies, accuracy, line, radius)

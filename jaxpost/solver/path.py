@@ -150,7 +150,7 @@ def _segments(terms: tuple[Term, Term], accuracy: Accuracy, radius: Values | Non
         if isinstance(family, ClosedForm):  # Spare the ends the rounding of a product.
             near, far = family.factors
             return ClosedSegment.of(near, far, family.status)
-        return family.segment(*xp.eye(2), radius)
+        return family.segment(xp.eye(2)[0], xp.eye(2)[1], radius)
 
     return map_batch(segment, terms, shapes, cost_of(terms, accuracy))
 

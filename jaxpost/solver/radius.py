@@ -211,7 +211,7 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
         status = first(fixed.status_at(t), unless(pinned & reached, Status.NOT_CONVERGED))
         return Point(t, 1 - t, error, status)
 
-    table = table_of(sample, segment, segment, np.arange(2) * segment.reach).for_lookups(len(goal))
+    table = table_of(sample, segment, segment, xp.arange(2) * segment.reach).for_lookups(len(goal))
     # A search for the first edge that reaches a radius needs them in order, gaps and all.
     edges = running_max(xp.nan_to_num(hold(table.panels.ends[:, 1, 0])))
     return table.map(invert, edges, goal, (goal, wanted))

@@ -15,6 +15,7 @@ from scipy import special, stats
 import jaxpost as jp
 from jaxpost import rules
 from jaxpost.borrowing.borrow import read
+from jaxpost.engines.landscape import Landscape
 from jaxpost.models import Likelihood, NumPyro, Regression
 
 SHARE = "share ~ price + discount + promotion"
@@ -232,13 +233,22 @@ def test_the_normalized_prior_integrates_only_what_history_informs(trial):
     )
 
 
-def test_very_many_rows():
+def test_very_many_rows(monkeypatch):
+    counts, term = [], Landscape.term
+
+    def counted(self, index, x):
+        counts.append(len(x) * (index == 1))
+        return term(self, index, x)
+
+    monkeypatch.setattr(Landscape, "term", counted)
     rng = np.random.default_rng(2)
     frame = pd.DataFrame(rng.normal(size=(60_000, 3)), columns=list("uvw"))
     frame["y"] = rng.poisson(np.exp(0.3 * frame.u))
     fit = jp.borrow(
         Regression("y ~ u + v + w", "poisson"), frame[:30_000], frame[30_000:], rules.Fixed(1.0)
     )
+    # Polynomials stand in for the data at nearly all of the nodes.
+    assert 0 < sum(counts) < fit.posterior.family.pool.each_has / 4
     # With this many rows the posterior's mean is within 0.01 sd of its mode.
     mode = smf.poisson("y ~ u + v + w", frame).fit(disp=False)
     assert_allclose((fit.posterior.mean - mode.params) / mode.bse, 0, atol=0.015)
