@@ -32,6 +32,10 @@ class Term(Module, abc.ABC):
         """`log_value` at each row, where no derivative is needed, which may allow a shortcut."""
         return blocked_map(self.log_value, points, self.cost)
 
+    def roughened(self) -> "Term":
+        """One whose `held_values` may be off by 1e-5, if that makes them much quicker."""
+        return self
+
     @property
     def runs_on_host(self) -> bool:
         """Whether `held_values` is about as quick in NumPy as it would be compiled."""

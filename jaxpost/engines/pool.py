@@ -175,6 +175,9 @@ def grow(
         charts,
     )
 
+    if not plan.is_lattice and plan.tolerance >= 1e-4:
+        landscape = Landscape([term.roughened() for term in terms], coordinates)
+
     def evaluate(block: Array) -> _Columns:
         rank, index = xp.divmod(block, atlas.used)
         found = take(charts, index).evaluate(landscape, rule.variant(rule.block(rank), index))

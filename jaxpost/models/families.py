@@ -1,6 +1,7 @@
 """Regression families: the likelihood of the rows, given their linear predictors."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -45,6 +46,10 @@ class Family(Module, abc.ABC):
             lambda eta, x: self.log_likelihood(rows, eta.T, x[..., -1:]) @ rows.weight, rows, points
         )
 
+    def roughened(self) -> "Family":
+        """See `Term.roughened`."""
+        return self
+
     def constant(self, rows: Rows) -> Array:
         return jnp.zeros_like(rows.y)
 
@@ -80,6 +85,7 @@ def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
 
 class Logit(Family):
     outcome, ratio = "binary", "odds ratio"
+    rough: ClassVar[bool] = False
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         return rows.y * eta - rows.trials * softplus(eta)
@@ -89,15 +95,16 @@ class Logit(Family):
         counts = rows.weight * rows.trials
 
         def log_product(eta: Array, _: Array) -> Array:
-            factors = (1 + xp.exp(eta)).reshape(_SHARING, -1, *eta.shape[1:])
-            return xp.log(factors.prod(0)).sum(0)
+            factors = 1 + xp.exp2(eta.astype(np.float32) if self.rough else eta)
+            return xp.log(factors.reshape(_SHARING, -1, *eta.shape[1:]).prod(0)).sum(0, eta.dtype)
 
         def by_products() -> Array:
             index = np.arange(len(counts) + -len(counts) % _SHARING)
             padded = take(rows, index % len(counts))
             absent = (index >= len(counts)) | (padded.weight * padded.trials == 0)
             padded = padded._replace(
-                x=padded.x * ~absent[:, None], offset=xp.where(absent, -50, padded.offset)
+                x=xp.where(absent[:, None], 0, padded.x / math.log(2)),
+                offset=xp.where(absent, -70, padded.offset / math.log(2)),
             )
             linear = linear_total(rows.y * rows.weight, rows, points)
             return linear - over_predictors(log_product, padded, points)
@@ -107,6 +114,9 @@ class Logit(Family):
         overflows = largest_in_batch(1 * ~xp.isfinite(quick).all()) > 0
         return cond(overflows, lambda: Family.totals(self, rows, points), lambda: quick)
 
+    def roughened(self) -> Family:
+        return _RoughLogit() if type(self) is Logit else self
+
     def probability(self, eta: Array) -> Array:
         return jax.nn.sigmoid(eta)
 
@@ -115,6 +125,12 @@ class Logit(Family):
 
     def simulate(self, key: Array, rows: Rows, eta: Array, shape: Array) -> Array:
         return jax.random.binomial(key, rows.trials, self.probability(eta))
+
+
+class _RoughLogit(Logit):
+    """Its exponentials are in float32. The predictor, in which digits may cancel, is not."""
+
+    rough = True
 
 
 class Probit(Logit):

@@ -97,6 +97,9 @@ class RowLikelihood(Rowwise):
     def totals(self, rows: Rows, points: Array) -> Array:
         return self.family.totals(rows, points) + self._constant(rows)
 
+    def roughened(self) -> Term:
+        return self.replace(family=self.family.roughened())
+
     @property
     def runs_on_host(self) -> bool:
         return self.family.is_light and not self.normalized and super().runs_on_host

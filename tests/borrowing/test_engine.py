@@ -87,7 +87,7 @@ def test_a_traced_call_refines_itself_as_an_eager_one_does(x64):
     eager, traced = answer(0.1), jax.jit(answer)(0.1)
     assert eager[-1] > 2**14
     for ours, theirs in zip(eager, traced, strict=True):
-        assert_allclose(ours, theirs, atol=1e-9)
+        assert_allclose(ours, theirs, atol=1e-7)  # Exponentials at the nodes are in float32.
 
 
 def test_marginal_densities_have_one_peak_and_no_ripples():
