@@ -115,9 +115,11 @@ class Adaptive(Numerical):
         return self.reach
 
     def reported(self, error: Array) -> Array:
+        if self.plan.is_lattice:  # Far below the tolerance, a coarser rule can agree by luck.
+            return error + self.tolerance / 50
         # Three times the 96.5% bound is a 99.99% one. Lucky estimates are the ones that are far
         # below the tolerance, so those near it need less of a margin.
-        return error if self.plan.is_lattice else xp.clip(self.tolerance, 1.5 * error, 3 * error)
+        return xp.clip(self.tolerance, 1.5 * error, 3 * error)
 
     def box(self, weights: Array) -> Box | None:
         if not any(term.bounded for term in self.terms):
