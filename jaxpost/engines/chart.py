@@ -74,7 +74,9 @@ class Chart(NamedTuple):
             heights = combine_values(weights[:, None], values) + log_weights
             return heights + (log_share(z) if log_share else 0.0), Pilot(values, log_weights)
 
-        bends, pilot = refit(profile(lambda u: evaluate(u)[0], size), evaluate, len(weights))
+        bends = profile(lambda u: evaluate(u)[0], size)
+        smooth = all(term.smooth for term in landscape.terms)
+        bends, pilot = refit(bends, evaluate, len(weights), smooth=smooth)
         return chart._replace(bends=bends), pilot
 
     def _whitened(self, standard: Array) -> tuple[Array, Array | float]:

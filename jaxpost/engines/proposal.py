@@ -20,7 +20,7 @@ _PROBES, _TURNS = 6, 12
 # Where each profile is measured, in sds from the peak, and the normal scores of its knots.
 _PROFILE = 2 * np.sinh(np.polyval([1.5, 0, 0, 0, 0, 0, 3.2, 0], np.linspace(-1, 1, 49)))
 _SCORES, _SCORE_STEP = np.linspace(-8, 8, 161, retstep=True)
-_MAX_PILOTS, _GOOD_PILOT = 4, 0.7
+_MAX_PILOTS, _GOOD_PILOT, _POOR_PILOT = 4, 0.7, 0.4
 
 
 class Bends(NamedTuple):
@@ -31,6 +31,10 @@ class Bends(NamedTuple):
     shift: Array
     mixing: Array
     knots: Array
+
+    @classmethod
+    def through(cls, knots: Array) -> "Bends":
+        return cls(xp.zeros(()), xp.zeros(len(knots)), xp.eye(len(knots)), knots)
 
     def __call__(self, standard: Array) -> tuple[Array, Array, Array]:
         """The scores, the points and the log Jacobian, with the nodes on the last axis."""
@@ -81,7 +85,7 @@ def profile(log_density: Callable[[Array], Array], size: int) -> Bends:
     below, above = xp.cumsum(mass, 1)[:, :-1], xp.cumsum(mass[:, ::-1], 1)[:, -2::-1]
     scores = xp.where(below < above, 1.0, -1.0) * special.ndtri(xp.minimum(below, above))
     knots = blocked_map(lambda own: xp.interp(_SCORES, own, _PROFILE[1:-1]), scores, 0)
-    return Bends(xp.zeros(()), xp.zeros(size), xp.eye(size), _with_open_tails(knots))
+    return Bends.through(_with_open_tails(knots))
 
 
 def _with_open_tails(knots: Array) -> Array:
@@ -109,7 +113,7 @@ class _Fitting(NamedTuple):
 
 
 def refit(
-    bends: Bends, evaluate: Callable[[Array], tuple[Array, Pilot]], terms: int
+    bends: Bends, evaluate: Callable[[Array], tuple[Array, Pilot]], terms: int, *, smooth: bool
 ) -> tuple[Bends, Pilot]:
     """Match the moments of the scores, until a pilot's weights are even enough.
 
@@ -126,19 +130,24 @@ def refit(
         mass = softmax(heights + log_weights + log_slopes)
         pilot = pilot._replace(log_weights=pilot.log_weights + log_weights + log_slopes)
         effective = 1 / (mass @ mass)
-        return _Fitting(
-            _matched(state.bends, scores, mass, effective),
-            pilot,
-            state.rounds + 1,
-            effective / best,
-        )
+        bends = state.bends
+        if not smooth:  # A profile through a kink can mislead, and then straight axes do better.
+            straight = Bends.through(xp.broadcast_to(_SCORES, bends.knots.shape))
+            misled = (state.rounds == 1) & (effective < _POOR_PILOT * best)
+            bends, scores = select(misled, (straight, points), (bends, scores))
+        bends = _matched(bends, scores, mass, effective)
+        return _Fitting(bends, pilot, state.rounds + 1, effective / best)
 
     nothing = Pilot(xp.zeros((terms, rule.block_length)), xp.zeros(rule.block_length))
     first = _Fitting(bends, nothing, xp.array(0), xp.zeros(()))
     found = while_loop(
-        lambda s: (s.efficiency < _GOOD_PILOT) & (s.rounds < _MAX_PILOTS), advance, first
+        lambda s: (s.efficiency < _GOOD_PILOT) & (s.rounds < _MAX_PILOTS + 2 * (not smooth)),
+        advance,
+        first,
     )
-    return found.bends, found.pilot
+    # Uneven weights hide how far the tails reach.
+    least = xp.where(found.efficiency < (0.0 if smooth else _GOOD_PILOT), 0.25, 0.0)
+    return found.bends._replace(tails=xp.maximum(found.bends.tails, least)), found.pilot
 
 
 def _matched(bends: Bends, scores: Array, mass: Array, effective: Array) -> Bends:

@@ -167,7 +167,10 @@ def _maximize(
         (value, error, status), slope, hessian = expand(angles)
         bends, axes = xp.linalg.eigh(xp.where(xp.isfinite(hessian), -hessian, 0.0))
         floor = 1e-9 * xp.abs(bends).max() + 1e-10
-        step = axes @ (slope @ axes / xp.maximum(xp.abs(bends), floor))
+        step = slope @ axes / xp.maximum(xp.abs(bends), floor)
+        # At a0 = 0 or 1 the slope in the angle is 0, even where the evidence rises inward.
+        escape = xp.where(bends < -xp.maximum(floor, 10 * precision), 0.1, 0.0)
+        step = axes @ (step + xp.where(step < 0, -escape, escape))
         step = step / xp.maximum(xp.abs(step).max() / 0.5, 1.0)
         noise = 1e-14 * (100 + xp.abs(value)) + xp.minimum(error, precision)
         sound = (status == 0) | ((status == Status.INACCURATE) & (error < largest_error))

@@ -99,6 +99,27 @@ def test_marginal_densities_have_one_peak_and_no_ripples():
         assert np.abs(np.diff(density, 2)).max() < 0.004 * density.max()
 
 
+def test_empirical_bayes_leaves_a_weight_of_one_that_is_no_maximum():
+    tables = np.array(
+        [(352, 1000, 220, 1000), (8, 20, 5, 20), (26, 100, 18, 100), (6, 20, 7, 20), (8, 30, 9, 30)]
+    )
+    *old, new = (
+        {"y": np.append(np.arange(n) < a, np.arange(m) < b), "t": np.repeat([0, 1], [n, m])}
+        for a, n, b, m in tables
+    )
+    fit = jp.borrow(Regression("y ~ t", "binomial"), old, new, rules.EmpiricalBayes())
+
+    def loss(a0):
+        prior = a0 @ tables[:-1]
+        below, above = (
+            special.betaln(x[::2], x[1::2] - x[::2]) for x in (prior, prior + tables[-1])
+        )
+        return (below - above).sum()
+
+    best = optimize.minimize(loss, np.full(4, 0.5), bounds=[(0, 1)] * 4, tol=1e-14).x
+    assert_allclose(fit.a0, best, atol=2e-3)
+
+
 @pytest.mark.parametrize("events", [14, 24])
 def test_empirical_bayes_finds_the_maximum_of_the_exact_evidence(events):
     # A flat prior on each arm's logit is Beta(0, 0), and history informs the controls alone.
