@@ -83,9 +83,9 @@ def _examine_end(line: Line, nodes: Any, weights: Array) -> Any:
     here = _Slice.of(nodes, weights, line)
     audit, error = nodes.examine_total(here.mass), nodes.error(here.mass * here.deviation)
     of_mean = error / xp.maximum(xp.sqrt(here.variance), 1.0) / (2 * nodes.plan.tolerance)
-    return audit.needing(
-        xp.maximum(2 * audit.shortfall, xp.where(here.is_infinite(), 0.0, of_mean))
-    )
+    # On an end's own support T may jump, and its mean is not used.
+    unused = here.is_infinite() | xp.any((weights == 0) & (line.end != line.start))
+    return audit.needing(xp.maximum(2 * audit.shortfall, xp.where(unused, 0.0, of_mean)))
 
 
 class _End(NamedTuple):
