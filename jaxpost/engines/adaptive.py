@@ -259,7 +259,7 @@ class Adaptive(Numerical):
         """Those of the density of z, and a status."""
         surface, box = landscape.surface(weights), landscape.coordinates.box
         if self.smooth and nearby is not None:
-            peaks = climb(surface, nearby.center[None], nearby.scale, smooth=True)
+            peaks = climb(surface, nearby.center[None], nearby.scale, smooth=True, gain=1e-2)
         else:
             starts = self._released_starts(landscape)
             peaks = climb(surface, starts, xp.eye(self.layout.size), smooth=self.smooth)

@@ -45,7 +45,7 @@ class Anchors(NamedTuple):
         return (demand.care > 0) & ~passed
 
     def pending(self, demand: Demand) -> Array:
-        enough = 1.3 * _SERVED * demand.care**0.25 if demand.mixed else _SERVED * demand.care**0.25
+        enough = _SERVED * (1.3 * demand.care**0.25 if demand.mixed else demand.care**0.45)
         return self.wanted(demand) & ~(self.cover >= enough)
 
     def atlas(self, demand: Demand) -> Atlas:

@@ -31,11 +31,11 @@ from jaxpost.numerics.boundary import lazy
 from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.quadrature import PARTS
-from jaxpost.numerics.sequences import RUN, Lattice
+from jaxpost.numerics.sequences import RUN, Block, Extensible, Lattice
 
 T = TypeVar("T")
 
-VERY_LOW = -1e200
+VERY_LOW, _TOGETHER = -1e200, 4
 # The power of their number by which the error of scattered nodes falls. Random ones give 0.5.
 _RATE = 0.65
 
@@ -178,9 +178,8 @@ def grow(
     if not plan.is_lattice and plan.tolerance >= 1e-4:
         landscape = Landscape([term.roughened() for term in terms], coordinates)
 
-    def evaluate(block: Array) -> _Columns:
-        rank, index = xp.divmod(block, atlas.used)
-        found = take(charts, index).evaluate(landscape, rule.variant(rule.block(rank), index))
+    def evaluate(index: Array, block: Block) -> _Columns:
+        found = take(charts, index).evaluate(landscape, rule.variant(block, index))
         values = found.values - offset[:, None]
         return _Columns(
             found.z,
@@ -192,7 +191,7 @@ def grow(
 
     def advance(state: _Growth) -> _Growth:
         blocks = largest_in_batch(atlas.used * state.wanted // rule.block_length)
-        columns = _extend(state.pool.columns, state.blocks, blocks, evaluate)
+        columns = _extend(state.pool.columns, rule, atlas.used, state.blocks, blocks, evaluate)
         pool = state.pool.replace(columns=columns, each_has=state.wanted)
         if on_host():
             pool = pool.replace(lengths=(len(columns.log_weights),))
@@ -206,7 +205,7 @@ def grow(
     first = _next_count(
         plan, xp.maximum(first, rule.block_length), xp.zeros(()), room // atlas.used
     )
-    like = blank(evaluate, xp.array(0))
+    like = blank(evaluate, xp.array(0), rule.block(0))
     pool = Pool(
         columns=jax.tree.map(lambda x: xp.zeros((*x.shape[:-1], room), x.dtype), like),
         offset=offset,
@@ -258,16 +257,35 @@ def _lengths(plan: Plan, room: int) -> tuple[int, ...]:
     return tuple(lengths)
 
 
-def _extend(columns: Any, start: Array, stop: Array, block: Callable[[Array], Any]) -> Any:
-    if on_host():
-        blocks = [columns] * bool(start) + [block(index) for index in xp.arange(start, stop)]
-        return jax.tree.map(lambda *xs: np.concatenate(xs, -1), *blocks)
+def _extend(
+    columns: Any,
+    rule: Extensible,
+    charts: Array,
+    start: Array,
+    stop: Array,
+    evaluate: Callable[[Array, Block], _Columns],
+) -> Any:
+    """Add the blocks from `start` to `stop`, which go to the charts in turn."""
+
+    def in_turn(*xs: np.ndarray) -> np.ndarray:
+        blocks = [x.reshape(*x.shape[:-1], -1, rule.block_length) for x in xs]
+        return np.stack(blocks, -2).reshape(*xs[0].shape[:-1], -1)
+
+    def join(trees: list[Any]) -> Any:
+        return jax.tree.map(lambda *xs: np.concatenate(xs, -1), *trees)
+
+    if on_host():  # It takes several blocks at a time, since each call costs as much as one.
+        parts, ranks = [columns] * bool(start), range(start // charts, stop // charts)
+        for k in range(0, len(ranks), _TOGETHER):
+            together = join([rule.block(rank) for rank in ranks[k : k + _TOGETHER]])
+            parts.append(jax.tree.map(in_turn, *(evaluate(i, together) for i in xp.arange(charts))))
+        return join(parts)
 
     def write(index: Array, columns: Any) -> Any:
         def update(old: Array, new: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(old, new, index * new.shape[-1], -1)
 
-        return jax.tree.map(update, columns, block(index))
+        return jax.tree.map(update, columns, evaluate(index % charts, rule.block(index // charts)))
 
     return fori_loop(start, stop, write, columns)
 

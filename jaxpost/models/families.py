@@ -78,6 +78,11 @@ def linear_total(counts: Array, rows: Rows, points: Array) -> Array:
     return points[:, : rows.x.shape[1]] @ (counts @ rows.x) + counts @ rows.offset
 
 
+def _anywhere(flags: Array) -> Array:
+    """Over a `vmap` too, so that a branch on it is not run both ways."""
+    return largest_in_batch(1 * flags.any()) > 0
+
+
 def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
     total = rows.weight @ (exposure * xp.exp(rows.offset))
     return xp.log((rows.weight @ events + 0.5) / xp.where(total > 0, total, 1.0))
@@ -94,9 +99,18 @@ class Logit(Family):
         """Where each row counts once or not at all, several rows share one logarithm."""
         counts = rows.weight * rows.trials
 
-        def log_product(eta: Array, _: Array) -> Array:
-            factors = 1 + xp.exp2(eta.astype(np.float32) if self.rough else eta)
-            return xp.log(factors.reshape(_SHARING, -1, *eta.shape[1:]).prod(0)).sum(0, eta.dtype)
+        def log_product(powers: Array) -> Array:
+            factors = 1 + xp.exp2(powers.astype(np.float32) if self.rough else powers)
+            products = factors.reshape(_SHARING, -1, *powers.shape[1:]).prod(0)
+            return xp.log(products).sum(0, powers.dtype)
+
+        def softplus_total(powers: Array, _: Array) -> Array:
+            def without_overflow() -> Array:
+                rest = log_product(xp.maximum(-xp.abs(powers), -70))
+                return rest + math.log(2) * xp.maximum(powers, 0).sum(0)
+
+            total = log_product(powers)
+            return cond(_anywhere(xp.isinf(total)), without_overflow, lambda: total)
 
         def by_products() -> Array:
             index = np.arange(len(counts) + -len(counts) % _SHARING)
@@ -107,12 +121,10 @@ class Logit(Family):
                 offset=xp.where(absent, -70, padded.offset / math.log(2)),
             )
             linear = linear_total(rows.y * rows.weight, rows, points)
-            return linear - over_predictors(log_product, padded, points)
+            return linear - over_predictors(softplus_total, padded, points)
 
-        uneven = largest_in_batch(1 * xp.any((counts != 0) & (counts != 1))) > 0
-        quick = cond(uneven, lambda: xp.full(len(points), np.nan, points.dtype), by_products)
-        overflows = largest_in_batch(1 * ~xp.isfinite(quick).all()) > 0
-        return cond(overflows, lambda: Family.totals(self, rows, points), lambda: quick)
+        uneven = _anywhere((counts != 0) & (counts != 1))
+        return cond(uneven, lambda: Family.totals(self, rows, points), by_products)
 
     def roughened(self) -> Family:
         return _RoughLogit() if type(self) is Logit else self

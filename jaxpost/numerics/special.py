@@ -100,4 +100,4 @@ def stirling_gap(x: Array, y: Array, step: Array) -> Array:
 @with_slope(jax.nn.sigmoid)
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))` to an absolute 1e-16, at a third of the cost of `jax.nn.softplus`."""
-    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-xp.abs(x)))
+    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-xp.minimum(xp.abs(x), 700.0)))
