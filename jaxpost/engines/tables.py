@@ -18,15 +18,19 @@ def is_worth_a_table(engine: Engine, count: int) -> bool:
 
 
 def table_of(
-    fn: Callable[[Any, Array], Sample], parameters: Any, engine: Engine, t: Array
+    fn: Callable[[Any, Array], Sample],
+    parameters: Any,
+    engine: Engine,
+    t: Array,
+    fine: bool = False,
 ) -> Table:
-    """A table over the range of t."""
+    """A table over the range of t. A `fine` one has more points in a panel, and so fewer panels."""
     low, high = (xp.nan_to_num(x, nan=0.5) for x in extremes(hold(t), 0))
     # A range that is a single point still needs a width, for the sake of derivatives.
     margin = xp.where(high - low < 1e-4 * xp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
     margin = margin * (xp.minimum(high, 1 - low) + 1e-4)
     low, high = xp.maximum(low - margin, 0.0), xp.minimum(high + margin, 1.0)
-    degree = 16 if engine.precision < 1e-6 else 12 if engine.follows else 8
+    degree = 16 if fine or engine.precision < 1e-6 else 12 if engine.follows else 8
     # A point makes many light passes over fixed nodes, so its block should fit in the cache.
     cost = engine.cost * (1 if engine.follows else 64)
     return tabulate(fn, parameters, low, high, degree=degree, cost=cost)

@@ -95,7 +95,9 @@ class Tilted(Distribution):
                 scale = xp.broadcast_to(hold(scale), value.shape).ravel()
                 return Sample(value.ravel(), scale * family.precision, scale * noise)
 
-            values = table_of(sample, (*given, shared), family, t)(t)[0]
+            values = table_of(
+                sample, (*given, shared), family, t, family.follows and not roughness
+            )(t)[0]
             return values.reshape(len(t), *shapes[0])
 
         values = sweep(

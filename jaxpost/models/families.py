@@ -67,7 +67,7 @@ def over_predictors(fn: Callable[[Array, Array], Array], rows: Rows, points: Arr
     design = xp.column_stack([rows.offset, rows.x])
     extended = xp.vstack([xp.ones(len(points), points.dtype), points.T]).T
     # A block that stays in the cache is several times as quick in NumPy.
-    cost = len(design) * (5 if on_host() else 1)
+    cost = len(design) * (8 if on_host() else 1)
     return blocked_map(
         lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]), extended, cost, wide=True
     )
