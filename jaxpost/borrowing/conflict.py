@@ -112,15 +112,18 @@ def _least_squares(rows: np.ndarray, targets: np.ndarray) -> tuple[float, int]:
 def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float:
     """Newton's method with step halving. It also nears a supremum that separation puts at ∞."""
     best, at, step, expand = -np.inf, 0 * start, 0 * start, _expansion(terms, start, basis)
+    promised = np.inf
     for _ in range(_MAX_STEPS):
         value, slope, hessian = expand(at + step)
         if not (value >= best and np.isfinite(hessian).all()):
+            if promised < 1e-7:  # Rounding in columns far from 0 can hide so small a gain.
+                return best
             step = step / 2
             continue
         bends, axes = np.linalg.eigh(hessian)
         best, at = value, at + step
         step = axes @ (slope @ axes / (np.abs(bends) + 1e-14 * np.abs(bends).max() + 1e-300))
-        if slope @ step < 1e-10 + 1e-13 * abs(best):
+        if (promised := slope @ step) < 1e-10 + 1e-13 * abs(best):
             return best
     return np.nan
 
