@@ -13,14 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import find_top_trace
 from jax.typing import ArrayLike
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 with jax.core.eval_context():
-    _NO_TRACE = get_opaque_trace_state()
+    _NO_TRACE = find_top_trace(())
 
 
 # Until it has freed a block this large, glibc returns each large temporary to the system, and
@@ -30,15 +30,16 @@ np.empty(2**25 - 2**16, np.uint8)
 
 def on_host() -> bool:
     """Whether code is being run, and not traced."""
-    return get_opaque_trace_state() == _NO_TRACE
+    return find_top_trace(()) is _NO_TRACE
 
 
 class _Either:
     def __init__(self, host: str, traced: str) -> None:
         self._load = functools.cache(lambda eager: importlib.import_module((traced, host)[eager]))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._load(on_host()), name)
+    def __getattribute__(self, name: str) -> Any:
+        # `__getattr__` would first pay for a failed lookup, and every step of a sum comes here.
+        return getattr(object.__getattribute__(self, "_load")(on_host()), name)
 
 
 if TYPE_CHECKING:
@@ -174,6 +175,11 @@ def inverse(matrix: Array) -> Array:
     return _or_nan(xp.linalg.inv, matrix)
 
 
+def nearest_rotation(matrix: Array) -> Array:
+    left, _, right = xp.linalg.svd(matrix)
+    return left @ right
+
+
 def _or_nan(factorize: Callable[[Array], Array], matrix: Array) -> Array:
     try:
         return factorize(matrix)
@@ -197,6 +203,11 @@ def tally(index: Array, weights: Array, length: int) -> Array:
 def in_use(tree: T, count: Any) -> T:
     """The first rows of each leaf. Under a trace shapes are fixed, and so the rest stay too."""
     return jax.tree.map(lambda x: x[:count], tree) if on_host() else tree
+
+
+def anywhere(flags: Array) -> Array:
+    """Over a `vmap` too, so that a branch on it is not run both ways."""
+    return largest_in_batch(1 * flags.any()) > 0
 
 
 def largest_in_batch(count: Array) -> Array:

@@ -2,20 +2,21 @@
 
 Counting the nodes past a threshold integrates a step, which no rule does well. Nodes integrate
 waves far better, so each marginal is a Fourier series, cut off where the nodes stop resolving it.
-Scattered nodes also integrate a normal like the density, whose known marginals cancel most of their
-error.
+Scattered nodes integrate only what a `Control` leaves, and its own series is added as one more chart.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cholesky, each, inverse, running_max, softmax, tally, xp
-from jaxpost.densities.normal import LOG_2PI
+from jaxpost.arrays import each, in_use, running_max, tally, xp
+from jaxpost.densities.control import Control
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
-from jaxpost.numerics.beta_tail import normal_cdf
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.newton import implicit, newton
@@ -34,6 +35,9 @@ _FILTERS = np.exp(
 )
 _TRIED_FILTERS = np.exp(-((_WAVES / _CUTOFFS[:, None]) ** 8))
 _TAIL = 0.006
+# A control's tails end within half this many sds of its mean.
+_PERIOD = 30.0
+_FREQUENCIES = 2 * np.pi / _PERIOD * np.arange(72)
 _GUESSES = np.linspace(-1, 1, 65)
 
 
@@ -64,14 +68,6 @@ class Axes(Module):
         return (position + 0.5).astype(xp.int16), None
 
 
-class Control(NamedTuple):
-    """A normal that stands for a share of the mass, so that the nodes need show only the rest."""
-
-    share: Array
-    mean: Array
-    sd: Array
-
-
 class Bins(NamedTuple):
     """Where the nodes fall, with the nodes on the last axis."""
 
@@ -87,21 +83,23 @@ class Bins(NamedTuple):
     """And its part of the rule."""
     per_axis: Array | float
     """The nodes along one axis of a lattice."""
+    leading: Array | int
+    """So many of the first nodes are a rule too, and enough to choose a `Control`."""
 
     def marginals(self, mass: Array, box: Box | None) -> "SmoothMarginals":
         axes = self.axes
         if axes.lattice is None:
-            control, rest = self._controlled(mass)
-            spectra = self._spectra(rest, 1)[0]
-            return self._smoothed(control, rest, spectra)[0].replace(box=box)
+            control, own = self.control(mass)
+            rest = mass - own
+            found = self._smoothed(control, rest, self._spectra(rest, 1)[0])[0]
+            return found.replace(box=box, missed=control.missed(self.points, own))
         spectra, waves = self._spectra(mass, 1)[0], np.arange(axes.bins // 4)
         kept = xp.exp(-((waves / xp.minimum(0.57 * self.per_axis, axes.bins / 6)) ** 12))
         home = take(axes, spectra[:, 0, 0].real.argmax())
-        return SmoothMarginals.of(axes, home, spectra[None] * kept, None).replace(box=box)
+        return SmoothMarginals.of(axes, home, spectra[None] * kept).replace(box=box)
 
-    def errors(self, mass: Array, levels: np.ndarray) -> Array:
+    def errors(self, control: Control, rest: Array, levels: np.ndarray) -> Array:
         """Shape (level, coordinate): the standard errors of a scatter's cdfs at these quantiles."""
-        control, rest = self._controlled(mass)
         parts = self._spectra(rest, PARTS)
         marginals, kept = self._smoothed(control, rest, parts.sum(0))
         v = self.axes.v(marginals.guess(xp.asarray(levels)[:, None])[1][:, None])[..., None] + 1
@@ -115,26 +113,11 @@ class Bins(NamedTuple):
         areas = areas - levels[:, None, None] * parts[..., 0, 0].real.sum(1)
         return PARTS**0.5 * areas.std(-1, ddof=1)
 
-    def _controlled(self, mass: Array) -> tuple[Control, Array]:
-        # Any normal that is near will do, and in a few dimensions a few of the nodes find one.
-        stride = min(8, len(self.charts) // 32 or 1, 64 // len(self.points) ** 2 * 4 or 1)
-        sample, shares = (
-            x.reshape(*x.shape[:-1], len(self.charts), -1)[..., ::stride, :].reshape(
-                *x.shape[:-1], -1
-            )
-            for x in (self.points, mass)
-        )
-        shares = shares / shares.sum()
-        mean = sample @ shares
-        offsets = sample - mean[:, None]
-        covariance = (offsets * shares) @ offsets.T
-        white = inverse(cholesky(covariance)) @ (self.points - mean[:, None])
-        normal = softmax(self.log_volumes - xp.einsum("dn,dn->n", white, white) / 2)
-        share = (mass @ normal) / (normal @ normal)
-        # Beside a cliff, the nodes do not cover a normal, and it does harm.
-        unexplained = 1 - share * (mass @ normal) / (mass @ mass)
-        share = xp.minimum(share, 1.0) * xp.clip(2 - unexplained / 0.12, 0.0, 1.0)
-        return Control(share, mean, xp.sqrt(xp.diag(covariance))), mass - share * normal
+    def control(self, mass: Array) -> tuple[Control, Array]:
+        """See `Control.fit`."""
+        sample = in_use(mass[: MOST_CHARTS * enough_to_control(len(self.points))], self.leading)
+        sample = xp.where(xp.arange(len(sample)) < self.leading, sample, 0.0)
+        return Control.fit(self.points, self.log_volumes, mass, sample)
 
     def _spectra(self, mass: Array, parts: int) -> Array:
         """Shape (part, chart, coordinate, wave), from the wave of frequency 0."""
@@ -168,8 +151,28 @@ class Bins(NamedTuple):
         weights = filters / _WAVES**2
         risks = (waves.real**2 + waves.imag**2) @ (weights * (filters - 2)).T
         kept = xp.asarray(_FILTERS)[:, (risks + noise * weights.sum(1)).argmin(-1)]
-        home = hold(Axes(control.mean, control.sd, None))
-        return SmoothMarginals.of(self.axes, home, spectra * kept, control), kept
+        home, waves = Axes(control.mean, control.sd, None), control.waves(_FREQUENCIES)
+        own = xp.concatenate([waves.real, waves.imag], 1) @ _to_spectrum()
+        own = xp.pad(own / own[:, :1], [(0, 0), (0, len(_WAVES) + 1 - own.shape[1])])
+        axes = jax.tree.map(lambda xs, x: xp.vstack([xs, x]), self.axes, home)
+        both = [spectra * kept, xp.broadcast_to(control.share * own, (len(kept), 1, *own.shape))]
+        return SmoothMarginals.of(axes, hold(home), xp.concatenate(both, 1)), kept
+
+
+def enough_to_control(size: int) -> int:
+    """How many of a chart's nodes."""
+    return max(2048, 2 ** math.ceil(math.log2(48 * size**2)))
+
+
+@functools.cache
+def _to_spectrum() -> np.ndarray:
+    """From the real and imaginary parts of `Control.waves` to the waves in v, up to a factor."""
+    with jax.core.eval_context():
+        v = xp.linspace(-1, 1, 256, endpoint=False)
+        x, slope = _SCATTER_STRETCH(v), _SCATTER_STRETCH.slope(v)
+    turns = np.exp(1j * np.outer(_FREQUENCIES, x)) * np.where(_FREQUENCIES, 2, 1)[:, None]
+    densities = np.vstack([turns.real, turns.imag]) * slope * (np.abs(x) < _PERIOD / 2)
+    return np.fft.rfft(densities)[:, :-1]
 
 
 class SmoothMarginals(Module):
@@ -185,25 +188,24 @@ class SmoothMarginals(Module):
     """Shape (filter, chart, coordinate, knot). A second filter serves the tails."""
     density: Array
     """In mass for a step."""
-    control: Control | None
     box: Box | None = None
+    missed: tuple[Array, Array] | None = None
+    """See `Control.missed`."""
 
     @classmethod
-    def of(
-        cls, axes: Axes, home: Axes, spectra: Array, control: Control | None
-    ) -> "SmoothMarginals":
+    def of(cls, axes: Axes, home: Axes, spectra: Array) -> "SmoothMarginals":
         mass, waves = spectra[..., 0].real, spectra[..., 1:]
         steps, numbers = axes.bins // 2, np.arange(1, waves.shape[-1] + 1)
         both = xp.stack([waves * (steps / (2j * np.pi * numbers)), waves])
         series = xp.fft.irfft(xp.concatenate([0 * both[..., :1], both], -1), steps)
         ripple, density = xp.concatenate([series, series[..., :1]], -1)
         cumulative = mass[..., None] * np.linspace(0, 1, steps + 1) + ripple - ripple[..., :1]
-        return cls(axes, home, cumulative, density + mass[..., None] / steps, control)
+        return cls(axes, home, cumulative, density + mass[..., None] / steps)
 
     def stackable(self) -> "SmoothMarginals":
         """With empty charts added, so that all members have equally many."""
-        index = np.minimum(np.arange(MOST_CHARTS), self.density.shape[1] - 1)
-        own = (np.arange(MOST_CHARTS) == index)[:, None, None]
+        index = np.minimum(np.arange(MOST_CHARTS + 1), self.density.shape[1] - 1)
+        own = (np.arange(MOST_CHARTS + 1) == index)[:, None, None]
         cumulative, density = (
             xp.where(own, x[:, index], 0.0) for x in (self.cumulative, self.density)
         )
@@ -226,12 +228,8 @@ class SmoothMarginals(Module):
         area = low + u * (first + u * (second + u * third))
         slope = (first + u * (2 * second + 3 * u * third)) * ((knots - 1) / 2)
         area, density = area.sum(-2), (slope / (axes.scale * axes.stretch.slope(v))).sum(-2)
-        if self.control is None:
+        if filters == 1:
             return area[..., 0, :], density[..., 0, :]
-        share, mean, sd = self.control
-        z = (y - mean) / sd
-        area = area + (share * normal_cdf(z))[..., None, :]
-        density = density + (share * xp.exp(-(z**2 + LOG_2PI) / 2) / sd)[..., None, :]
         outer = 1 / (1 + (area[..., 0, :] * (1 - area[..., 0, :]) / _TAIL) ** 4)
         area, density = (
             x[..., 0, :] + outer * (x[..., 1, :] - x[..., 0, :]) for x in (area, density)

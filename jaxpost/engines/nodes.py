@@ -74,6 +74,15 @@ class Nodes(Module):
             deviations = xp.where(mass > 0, xp.clip(deviations, -1e150, 1e150), 0.0)
         return mean, deviations
 
+    @property
+    def corrects_moments(self) -> bool:
+        """Whether `missed` is worth adding."""
+        return False
+
+    def missed(self, mass: Array) -> tuple[Array, Array]:
+        """What sums over the nodes are known to miss of the mean and of the covariance."""
+        raise NotImplementedError
+
     def error(self, contributions: Array) -> Array:
         """The error of sums over the last axis."""
         return xp.zeros(contributions.shape[:-1])
@@ -99,22 +108,21 @@ class Nodes(Module):
         """
         if self.exact:
             return xp.zeros(())
-        return xp.maximum(self.moment_errors(mass)[0].max(), self.error(mass) / 2)
+        return xp.maximum(self.moment_errors(mass, mass)[0].max(), self.error(mass) / 2)
 
-    def moment_errors(self, mass: Array) -> tuple[Array, Callable[[], Array]]:
-        """That of each coordinate, and a function that gives their kurtoses."""
+    def moment_errors(self, mass: Array, rest: Array) -> tuple[Array, Callable[[], Array]]:
+        """That of each coordinate, and a function that gives their kurtoses.
+
+        Only the `rest` of the mass has an error.
+        """
         deviations = self.deviations(mass)[1]
-        first = deviations * mass
-        second = first * deviations
-        variance = second.sum(-1)
+        squares, first = deviations**2, deviations * rest
+        variance, second = squares @ mass, first * deviations
         of_mean = self.error(first) / xp.sqrt(variance)
-        of_sd = self.error(second - variance[:, None] * mass) / (2 * variance)
+        of_sd = self.error(second - variance[:, None] * rest) / (2 * variance)
         errors = xp.maximum(of_mean / 2, of_sd / self.sd_slack)
         errors = xp.where(self.diverges(second), 0.0, errors)
-        return (
-            errors,
-            lambda: xp.einsum("dn,dn,dn->d", second, deviations, deviations) / variance**2,
-        )
+        return errors, lambda: (squares * mass * squares).sum(-1) / variance**2
 
     def out_of_reach(self, mass: Array) -> Array:
         """The coordinates whose tails are too heavy for these nodes to give a mean and an sd."""

@@ -85,11 +85,12 @@ class OnRule(Adaptive):
             contrasts=contrasts,
             rim=rim,
             bins=Bins(
-                reshape_batch(axes, (), (1,)), y.T, volumes, *axes.bin(y), 0 * runs, runs, per_axis
+                reshape_batch(axes, (), (1,)), y.T, volumes, *axes.bin(y), 0 * runs, runs, per_axis, len(y)
             ),
             audit=None,
             status=status,
             plan=self.plan,
             smooth=False,
             pooled=not self.follows,
+            bounded=coordinates.box is not None,
         )

@@ -55,6 +55,7 @@ class Placed(Nodes):
     smooth: bool = static()
     """If so, `terms` has a very low number in place of -inf."""
     pooled: bool = static()
+    bounded: bool = static()
     separate: bool = static(default=False)
     """Whether each chart is a whole rule, so that a member takes the one that suits it best."""
 
@@ -73,6 +74,16 @@ class Placed(Nodes):
     @property
     def reaches_far(self) -> bool:
         return self.rim is not None
+
+    @property
+    def corrects_moments(self) -> bool:
+        # A control's moments are those of released coordinates.
+        return self.rim is None and self.bins is not None and not self.bounded
+
+    def missed(self, mass: Array) -> tuple[Array, Array]:
+        assert self.bins is not None
+        control, own = self.bins.control(mass)
+        return control.missed(self.bins.points, own)
 
     def statistic(self, weights: Array) -> Array:
         return weights @ self.terms if self.smooth else super().statistic(weights)
@@ -121,11 +132,12 @@ class Placed(Nodes):
     def out_of_reach(self, mass: Array) -> Array:
         heavy = self.rim is None and (self.audit is None or self.audit.heavy)
         none = super().out_of_reach(mass)
-        return cond(heavy, lambda: self._settle(mass)[1], lambda: none)
+        return cond(heavy, lambda: self._settle(mass, None)[1], lambda: none)
 
-    def _settle(self, mass: Array) -> tuple[Array, Array]:
+    def _settle(self, mass: Array, rest: Array | None) -> tuple[Array, Array]:
         """Each coordinate's error, and whether its tails are too heavy for that to count."""
-        errors, fourth_moments = self.moment_errors(mass)
+        rest = rest if self.corrects_moments and rest is not None else mass
+        errors, fourth_moments = self.moment_errors(mass, rest)
         unsettled = errors > self.plan.tolerance
         if self.rim is not None:
             return errors, unsettled & False
@@ -135,9 +147,9 @@ class Placed(Nodes):
             lambda: unsettled,
         )
 
-    def examine(self, mass: Array) -> Audit:
+    def examine(self, mass: Array, rest: Array | None = None) -> Audit:
         """Of the total mass, the means and the sds."""
-        errors, heavy = self._settle(mass)
+        errors, heavy = self._settle(mass, rest)
         own, tolerance = self.error(mass) / 2, self.plan.tolerance
         error = xp.maximum(xp.where(heavy, 0.0, errors).max(), own)
         # A heavy tail that is nearly settled is worth more nodes. No number mends a divergence.
@@ -147,10 +159,12 @@ class Placed(Nodes):
 
     def examine_all(self, mass: Array) -> Audit:
         """Of the probabilities too. On a lattice, they are as good as the means."""
-        audit = self.examine(mass)
         if self.rim is not None or self.bins is None:
-            return audit
-        ratios = self.bins.errors(mass, _LEVELS) / self.plan.allowed(_LEVELS)[:, None]
+            return self.examine(mass)
+        control, own = self.bins.control(mass)
+        rest = mass - own
+        audit = self.examine(mass, rest)
+        ratios = self.bins.errors(control, rest, _LEVELS) / self.plan.allowed(_LEVELS)[:, None]
         size = ratios.shape[1]
         # Each estimate is too rough for their maximum to mean much, so they are pooled.
         squares = (ratios * _OF_LEVELS[:, None] if size <= 6 else ratios) ** 2

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import (
+    anywhere,
     blank,
     cond,
     each,
@@ -19,7 +20,7 @@ from jaxpost.arrays import (
     while_loop,
     xp,
 )
-from jaxpost.densities.spectral import Axes, Bins
+from jaxpost.densities.spectral import Axes, Bins, enough_to_control
 from jaxpost.engines.accuracy import Plan
 from jaxpost.engines.chart import Chart, Evaluated
 from jaxpost.engines.landscape import Coordinates, Landscape
@@ -134,12 +135,14 @@ class Pool(Module):
                 blocks % self.charts,
                 parts,
                 per_axis,
+                self.charts * xp.minimum(self.each_has, enough_to_control(len(z))),
             ),
             audit=self.audit,
             status=self.status,
             plan=self.plan,
             smooth=self.smooth,
             pooled=self.shared,
+            bounded=self.coordinates.box is not None,
             separate=self.separate,
         )
 
@@ -226,7 +229,7 @@ def grow(
     def unfinished(state: _Growth) -> Array:
         # Nodes that could not be placed are not worth refining.
         hopeful = (atlas.status == 0) | (state.blocks == 0)
-        return largest_in_batch(1 * (hopeful & (state.wanted > state.pool.each_has))) > 0
+        return anywhere(hopeful & (state.wanted > state.pool.each_has))
 
     return while_loop(unfinished, advance, _Growth(pool, 0 * largest_in_batch(first), first)).pool
 

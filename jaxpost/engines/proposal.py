@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cholesky, fori_loop, inverse, select, softmax, special, while_loop, xp
+from jaxpost.arrays import cholesky, fori_loop, inverse, nearest_rotation, select, softmax, special, while_loop, xp
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.laplace import Peak, Surface
 from jaxpost.numerics.sequences import Scatter
@@ -66,8 +66,7 @@ def turn(surface: Surface, peak: Peak) -> Peak:
     def improve(_: int, axes: Array) -> Array:
         images = changes @ axes
         pulled = (images * (axes * images).sum(1, keepdims=True)).sum(0)
-        left, _sizes, right = xp.linalg.svd(pulled + 1e-6 * axes)
-        return left @ right
+        return nearest_rotation(pulled + 1e-6 * axes)
 
     return peak._replace(scale=peak.scale @ fori_loop(0, _TURNS, improve, xp.eye(size)))
 

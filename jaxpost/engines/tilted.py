@@ -124,17 +124,27 @@ class Tilted(Distribution):
     def _on_nodes(
         self, fn: Callable[[Nodes, Array, Any], tuple[Array, Array]], shared: Any = None
     ) -> Array:
-        """`_summarize`, for a function of the nodes and of their mass."""
+        """`_summarize`, for a function of the nodes and of the weights."""
 
         def summary(family: "Numerical", weights: Array, shared: Any) -> tuple[Array, Array]:
-            return family.on_nodes(weights, lambda x: fn(x, x.normalize(weights)[1], shared))
+            return family.on_nodes(weights, lambda nodes: fn(nodes, weights, shared))
 
         return self._summarize(summary, shared)
 
+    def _missed(self, nodes: Nodes, weights: Array, mass: Array) -> tuple[Array, Array]:
+        """See `Nodes.missed`. Marginals that were kept have found it already."""
+        if not nodes.corrects_moments:
+            return xp.zeros(self.layout.size), xp.zeros((self.layout.size,) * 2)
+        kept = self._kept_marginals.get(weights.tobytes()) if on_host() else None
+        return getattr(kept, "missed", None) or nodes.missed(mass)
+
     def _mean_and_sd(self) -> tuple[Array, Array]:
-        def moments(nodes: Nodes, mass: Array, _: None) -> tuple[Array, Array]:
+        def moments(nodes: Nodes, weights: Array, _: None) -> tuple[Array, Array]:
+            mass = nodes.normalize(weights)[1]
             mean, deviations = nodes.deviations(mass)
-            sd = scale = xp.sqrt(deviations**2 @ mass)
+            of_mean, of_cov = self._missed(nodes, weights, mass)
+            sd = scale = xp.sqrt(deviations**2 @ mass + xp.diag(of_cov))
+            mean = mean + of_mean
             if nodes.reaches_far:
                 mean = xp.where(nodes.diverges(mass * deviations), np.nan, mean)
                 sd = xp.where(nodes.diverges(mass * deviations**2), np.inf, sd)
@@ -145,9 +155,10 @@ class Tilted(Distribution):
         return _unstack(self._on_nodes(moments))
 
     def _cov(self) -> Array:
-        def covariance(nodes: Nodes, mass: Array, _: None) -> tuple[Array, Array]:
+        def covariance(nodes: Nodes, weights: Array, _: None) -> tuple[Array, Array]:
+            mass = nodes.normalize(weights)[1]
             deviations = nodes.deviations(mass)[1]
-            cov = (deviations * mass) @ deviations.T
+            cov = (deviations * mass) @ deviations.T + self._missed(nodes, weights, mass)[1]
             variance = xp.where(nodes.diverges(mass * deviations**2), np.inf, xp.diag(cov))
             variance = xp.where(hold(nodes).out_of_reach(hold(mass)), np.nan, variance)
             scale = xp.sqrt(xp.outer(variance, variance))
@@ -226,7 +237,8 @@ class Tilted(Distribution):
         return xp.moveaxis(draws, -2, 0).reshape(*shape, *self.batch_shape, self.layout.size)
 
     def _expect(self, fn: Staged) -> Any:
-        def expect(nodes: Nodes, mass: Array, fn: Staged) -> tuple[Array, Array]:
+        def expect(nodes: Nodes, weights: Array, fn: Staged) -> tuple[Array, Array]:
+            mass = nodes.normalize(weights)[1]
             points = where_massive(nodes.points, mass)
             values = (
                 in_fixed_lengths(lambda x, _: _flat_values_kernel(fn, x), points, 4096)

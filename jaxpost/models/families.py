@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, ndtr
 
-from jaxpost.arrays import cond, largest_in_batch, on_host, xp
+from jaxpost.arrays import anywhere, cond, on_host, xp
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, take
 from jaxpost.numerics.boundary import Values
@@ -78,11 +78,6 @@ def linear_total(counts: Array, rows: Rows, points: Array) -> Array:
     return points[:, : rows.x.shape[1]] @ (counts @ rows.x) + counts @ rows.offset
 
 
-def _anywhere(flags: Array) -> Array:
-    """Over a `vmap` too, so that a branch on it is not run both ways."""
-    return largest_in_batch(1 * flags.any()) > 0
-
-
 def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
     total = rows.weight @ (exposure * xp.exp(rows.offset))
     return xp.log((rows.weight @ events + 0.5) / xp.where(total > 0, total, 1.0))
@@ -110,7 +105,7 @@ class Logit(Family):
                 return rest + math.log(2) * xp.maximum(powers, 0).sum(0)
 
             total = log_product(powers)
-            return cond(_anywhere(xp.isinf(total)), without_overflow, lambda: total)
+            return cond(anywhere(xp.isinf(total)), without_overflow, lambda: total)
 
         def by_products() -> Array:
             index = np.arange(len(counts) + -len(counts) % _SHARING)
@@ -123,7 +118,7 @@ class Logit(Family):
             linear = linear_total(rows.y * rows.weight, rows, points)
             return linear - over_predictors(softplus_total, padded, points)
 
-        uneven = _anywhere((counts != 0) & (counts != 1))
+        uneven = anywhere((counts != 0) & (counts != 1))
         return cond(uneven, lambda: Family.totals(self, rows, points), by_products)
 
     def roughened(self) -> Family:
