@@ -32,8 +32,8 @@ class Term(Module, abc.ABC):
         """`log_value` at each row, where no derivative is needed, which may allow a shortcut."""
         return blocked_map(self.log_value, points, self.cost)
 
-    def roughened(self) -> "Term":
-        """One whose `held_values` may be off by 1e-5, if that makes them much quicker."""
+    def roughened(self, near: Array) -> "Term":
+        """One whose `held_values` around a point may be off by 1e-5, to be much quicker."""
         return self
 
     @property

@@ -50,7 +50,7 @@ class Accuracy:
             first = (512, 64**2, 32**3)[size - 1] * rule.growth ** max(level - 1, 0)
         else:
             rule = Scatter(size)
-            first = 2 ** (12 + 2 * level - 2 * (tolerance >= 2 * usual))
+            first = 2 ** (11 + 2 * level - (tolerance >= 2 * usual))
         return Plan(rule, tolerance, tolerance / usual, first, level)
 
 

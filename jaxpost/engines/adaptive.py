@@ -18,6 +18,7 @@ from jaxpost.arrays import (
     cond,
     each,
     each_in_use,
+    extremes,
     fold,
     fori_loop,
     in_use,
@@ -31,13 +32,15 @@ from jaxpost.densities.term import Term, box_of, shear_of
 from jaxpost.engines.accuracy import Accuracy, Plan
 from jaxpost.engines.anchors import Anchors, choose_anchors
 from jaxpost.engines.chart import Chart, log_share_of_mode
-from jaxpost.engines.family import Demand, Examiner
+from jaxpost.engines.family import Demand, Examiner, Line
 from jaxpost.engines.landscape import Coordinates, Landscape
+from jaxpost.engines.node_segment import Slice
 from jaxpost.engines.numerical import Numerical, examine_total
 from jaxpost.engines.placed import SLACK, Audit, Placed
 from jaxpost.engines.pool import Atlas, Pool, grow, with_derivatives
 from jaxpost.engines.proposal import Pilot
 from jaxpost.engines.resampling import metropolis, resample
+from jaxpost.engines.tables import Pace
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
@@ -141,6 +144,16 @@ class Adaptive(Numerical):
         if not on_host():
             return super().kernels(weights, x)
         return Landscape(self.terms, Coordinates(None, None)).surface(weights).heights(x)
+
+    def pace(self, line: Line, t: Array) -> Pace | None:
+        if (pool := self.pool) is None:
+            return None
+        ends = xp.stack(extremes(t, 0))
+
+        def variance(weights: Array) -> Array:
+            return pool.use(lambda nodes: Slice.of(nodes, weights, line).variance)
+
+        return Pace.through(ends, each(variance, line.at(ends, 1 - ends)))
 
     def afresh(self) -> "Adaptive":
         return self.replace(pool=None, served=None, reach=None)

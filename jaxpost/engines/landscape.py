@@ -52,7 +52,6 @@ class Coordinates(NamedTuple):
 class Landscape:
     def __init__(self, terms: Sequence[Term], coordinates: Coordinates) -> None:
         self.terms, self.coordinates = terms, coordinates
-        self._on_host = [on_host() and term.runs_on_host for term in terms]
 
     @functools.cached_property
     def _pieces(self) -> list[Sequence[Term]]:
@@ -60,7 +59,8 @@ class Landscape:
 
     def term(self, index: int, x: Array) -> Array:
         """One term at points of shape (count, size). It has no derivatives."""
-        parts = [self.terms[index]] if self._on_host[index] else self._pieces[index]
+        term = self.terms[index]
+        parts = [term] if on_host() and term.runs_on_host else self._pieces[index]
         return sum((held_values(part, x) for part in parts), xp.zeros(len(x)))
 
     def values(self, x: Array) -> Array:

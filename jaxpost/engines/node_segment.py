@@ -26,7 +26,7 @@ T = TypeVar("T")
 _CANCELLED = 0.01
 
 
-class _Slice(NamedTuple):
+class Slice(NamedTuple):
     """One member of a line, with T the difference between the logs of the line's two ends."""
 
     nodes: Nodes
@@ -38,7 +38,7 @@ class _Slice(NamedTuple):
     """T less its mean, at each node."""
 
     @classmethod
-    def of(cls, nodes: Nodes, weights: Array, line: Line) -> "_Slice":
+    def of(cls, nodes: Nodes, weights: Array, line: Line) -> "Slice":
         (level, mass), statistic = nodes.normalize(weights), nodes.statistic(line.end - line.start)
         mean = mass @ statistic
         deviation = xp.clip(statistic - mean, -1e100, 1e100)
@@ -69,18 +69,19 @@ class _Slice(NamedTuple):
 
 def _examine_point(line: Line, nodes: Any, weights: Array) -> Any:
     """An `Examiner` for the posterior at a point of the line, and for the η of its divergence."""
-    here, direction = _Slice.of(nodes, weights, line), line.end - line.start
+    here, direction = Slice.of(nodes, weights, line), line.end - line.start
     t = (weights - line.start) @ direction / xp.maximum(direction @ direction, 1e-300)
     of_local, own = here.errors(t)
     error = of_local if nodes.shared else xp.where(here.local(t) < 0.5, of_local, 2 * own)
     shortfall = error / xp.maximum(t * here.variance, 1e-14) / nodes.plan.tolerance
     settled = (t < 1e-100) | here.is_infinite()
-    return nodes.examine_all(here.mass).needing(xp.where(settled, 0.0, shortfall))
+    audit = nodes.examine_all(here.mass).needing(nodes.examine_total(here.mass).shortfall)
+    return audit.needing(xp.where(settled, 0.0, shortfall))
 
 
 def _examine_end(line: Line, nodes: Any, weights: Array) -> Any:
     """For the log-normalizer, which every divergence rests on, and for r*."""
-    here = _Slice.of(nodes, weights, line)
+    here = Slice.of(nodes, weights, line)
     audit, error = nodes.examine_total(here.mass), nodes.error(here.mass * here.deviation)
     of_mean = error / xp.maximum(xp.sqrt(here.variance), 1.0) / (2 * nodes.plan.tolerance)
     # On an end's own support T may jump, and its mean is not used.
@@ -115,11 +116,11 @@ class _Survey(NamedTuple):
     def at(cls, family: "Numerical", line: Line, weights: Array) -> "_Survey":
         examine = functools.partial(_examine_end, hold(line))
         return family.on_nodes(
-            weights, lambda nodes: cls.of(_Slice.of(nodes, weights, line), weights), examine
+            weights, lambda nodes: cls.of(Slice.of(nodes, weights, line), weights), examine
         )
 
     @classmethod
-    def of(cls, here: _Slice, weights: Array) -> "_Survey":
+    def of(cls, here: Slice, weights: Array) -> "_Survey":
         nodes, mass, deviation = hold((here.nodes, here.mass, here.deviation))
         error, infinite = nodes.error(mass), here.is_infinite()
         return cls(
@@ -199,7 +200,7 @@ class NodeSegment(Segment):
         if (local := g.local_span) is None:
             local = _if_cancelled(
                 direct,
-                lambda: family.on_nodes(rows[1], lambda x: _Slice.of(x, rows[1], line).local(1.0)),
+                lambda: family.on_nodes(rows[1], lambda x: Slice.of(x, rows[1], line).local(1.0)),
             )
         agree = _agree(local, direct, family.follows * (h.error + g.error), near.offset)
         span = xp.where(agree, local, direct)
@@ -264,7 +265,7 @@ class NodeSegment(Segment):
         return None if family is None else self.replace(family=family)
 
     def _divergence(
-        self, here: _Slice, step: Array, weights: Array, end: _End, *, same_nodes: bool
+        self, here: Slice, step: Array, weights: Array, end: _End, *, same_nodes: bool
     ) -> tuple[Array, Array]:
         """KL from a member to the end at `weights`, which lies `step` back, and its error.
 
@@ -286,13 +287,13 @@ class NodeSegment(Segment):
     def probe(self, t: Array, eta: Array) -> Probe:
         return self._at(t, eta, functools.partial(self._probe, t, eta))
 
-    def _at(self, t: Array, eta: Array, fn: Callable[[_Slice], T]) -> T:
+    def _at(self, t: Array, eta: Array, fn: Callable[[Slice], T]) -> T:
         weights, examine = self.line.at(t, eta), functools.partial(_examine_point, hold(self.line))
         return self.family.on_nodes(
-            weights, lambda x: fn(_Slice.of(x, weights, self.line)), examine
+            weights, lambda x: fn(Slice.of(x, weights, self.line)), examine
         )
 
-    def _probe(self, t: Array, eta: Array, here: _Slice) -> Probe:
+    def _probe(self, t: Array, eta: Array, here: Slice) -> Probe:
         same_nodes = here.nodes.shared
         divergence, error = self._divergence(
             here, t, self.line.start, self.near, same_nodes=same_nodes
@@ -308,7 +309,7 @@ class NodeSegment(Segment):
         return Probe(xp.where(infinite, np.inf, divergence), variance, error, status)
 
     def objective(self, t: Array, eta: Array) -> Array:
-        def objective(here: _Slice) -> Array:
+        def objective(here: Slice) -> Array:
             same_nodes = not self.follows
             divergence = self._divergence(
                 here, -eta, self.line.end, self.far, same_nodes=same_nodes
@@ -321,7 +322,7 @@ class NodeSegment(Segment):
     def overlap(self, t: Array, eta: Array) -> Measure:
         return self._at(t, eta, functools.partial(self._overlap, t, eta))
 
-    def _overlap(self, t: Array, eta: Array, here: _Slice) -> Measure:
+    def _overlap(self, t: Array, eta: Array, here: Slice) -> Measure:
         nodes, level, mass = here[:3]
         h, g = (
             end.level + (end.offset - side @ nodes.offset)

@@ -17,6 +17,7 @@ from jaxpost.engines.family import Examiner, Family, Line, Measure
 from jaxpost.engines.landscape import combine_values
 from jaxpost.engines.node_segment import NodeSegment
 from jaxpost.engines.nodes import Nodes
+from jaxpost.engines.tables import Pace
 from jaxpost.engines.tilted import Tilted
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import blocked_map, pad_batch
@@ -113,6 +114,10 @@ class Numerical(Family):
     def has_zeros(self) -> bool:
         """Whether the terms' supports could differ."""
         return True
+
+    def pace(self, line: Line, t: Array) -> Pace | None:
+        """One for a table over these points of a line, if it costs little to find."""
+        return None
 
     def sketch(self) -> "Numerical | None":
         """See `Segment.sketch`."""

@@ -127,7 +127,11 @@ class Placed(Nodes):
     def moment_error(self, mass: Array) -> Array:
         if self.audit is None:
             return self.examine(mass).moment_error
-        return xp.maximum(self.audit.moment_error, self.error(mass) / 2)
+        return xp.maximum(self.audit.moment_error, self._total_error(mass))
+
+    def _total_error(self, mass: Array) -> Array:
+        """Summaries divide a scatter's total out, and its parts overstate that error most."""
+        return self.error(mass) / (4 if self.rim is None else 2)
 
     def out_of_reach(self, mass: Array) -> Array:
         heavy = self.rim is None and (self.audit is None or self.audit.heavy)
@@ -150,11 +154,12 @@ class Placed(Nodes):
     def examine(self, mass: Array, rest: Array | None = None) -> Audit:
         """Of the total mass, the means and the sds."""
         errors, heavy = self._settle(mass, rest)
-        own, tolerance = self.error(mass) / 2, self.plan.tolerance
-        error = xp.maximum(xp.where(heavy, 0.0, errors).max(), own)
+        own, tolerance = self._total_error(mass), self.plan.tolerance
+        error = xp.where(heavy, 0.0, errors).max()
         # A heavy tail that is nearly settled is worth more nodes. No number mends a divergence.
         wanted = xp.maximum(xp.where(errors < 4 * tolerance, errors, 0.0).max(), error)
-        wanted = wanted * (_OF_MOMENTS if self.rim is None else 1.0)
+        wanted = xp.maximum(wanted * (_OF_MOMENTS if self.rim is None else 1.0), own)
+        error = xp.maximum(error, own)
         return Audit(xp.where(self.diverges(mass), 0.0, wanted / tolerance), error, heavy.any())
 
     def examine_all(self, mass: Array) -> Audit:

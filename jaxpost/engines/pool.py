@@ -171,7 +171,8 @@ def grow(
         atlas.charts, xp.minimum(xp.arange(len(atlas.charts.peak.center)), atlas.used - 1)
     )
     smooth, peaks = all(term.smooth for term in terms), charts.peak
-    offset = landscape.values(coordinates.parameter(peaks.center[:1]))[:, 0]
+    near = coordinates.parameter(peaks.center[:1])
+    offset = landscape.values(near)[:, 0]
     offset = xp.where(xp.isfinite(offset), offset, 0.0)
     axes = each(
         lambda chart: chart.axes(landscape, rule.stretch if isinstance(rule, Lattice) else None),
@@ -179,7 +180,7 @@ def grow(
     )
 
     if not plan.is_lattice and plan.tolerance >= 1e-4:
-        landscape = Landscape([term.roughened() for term in terms], coordinates)
+        landscape = Landscape([term.roughened(near[0]) for term in terms], coordinates)
 
     def evaluate(index: Array, block: Block) -> _Columns:
         found = take(charts, index).evaluate(landscape, rule.variant(block, index))

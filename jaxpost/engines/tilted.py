@@ -17,7 +17,7 @@ from jaxpost.engines.family import Line
 from jaxpost.engines.landscape import in_fixed_lengths
 from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.tables import is_worth_a_table, table_of
-from jaxpost.numerics.autodiff import hold
+from jaxpost.numerics.autodiff import graft, hold
 from jaxpost.numerics.batching import Nest, blocked_map, map_batch, reshape_batch, sweep
 from jaxpost.numerics.boundary import entry, lazy
 from jaxpost.numerics.chebyshev import Sample
@@ -86,18 +86,19 @@ class Tilted(Distribution):
         line, t = self.along
 
         def members(given: tuple["Numerical", Line], t: Array) -> Array:
-            shapes = []
+            shapes, pace = [], hold(given[0]).pace(*hold((given[1], t)))
 
-            def sample(parameters: tuple["Numerical", Line, Any], x: Array) -> Sample:
-                family, line, shared = parameters
+            def sample(parameters: tuple["Numerical", Line, Any, Any], x: Array) -> Sample:
+                family, line, shared, pace = parameters
+                x = xp.minimum(pace.inverse(x), 1.0) if pace else x
                 value, scale = fn(family, line.at(x, 1 - x), shared)
                 shapes.append(value.shape)
                 scale = xp.broadcast_to(hold(scale), value.shape).ravel()
                 return Sample(value.ravel(), scale * family.precision, scale * noise)
 
-            values = table_of(
-                sample, (*given, shared), family, t, family.follows and not roughness
-            )(t)[0]
+            x = pace(t) if pace else t
+            x = graft(xp.minimum(x, 1.0), lambda: x)
+            values = table_of(sample, (*given, shared, pace), family, x, bool(pace))(x)[0]
             return values.reshape(len(t), *shapes[0])
 
         values = sweep(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, ndtr
+from jax.typing import DTypeLike
 
 from jaxpost.arrays import anywhere, cond, on_host, xp
 from jaxpost.numerics.autodiff import hold
@@ -20,6 +21,7 @@ from jaxpost.numerics.special import softplus, stirling
 from jaxpost.tables.rows import Outcome, Rows
 
 _SHARING = 16
+TO_BASE_2 = 1 / math.log(2)
 
 
 class Family(Module, abc.ABC):
@@ -31,6 +33,8 @@ class Family(Module, abc.ABC):
     shape_name: ClassVar[str | None] = None
     is_light: ClassVar[bool] = True
     """Whether `log_likelihood` is so few steps that it runs well in NumPy."""
+    gains_in_float32: ClassVar[bool] = False
+    """Whether `totals` is quicker if the design is in float32."""
 
     @abc.abstractmethod
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
@@ -42,13 +46,10 @@ class Family(Module, abc.ABC):
 
     def totals(self, rows: Rows, points: Array) -> Array:
         """The weighted sum of `log_likelihood` at each point, where no derivative is needed."""
+        rows = in_precision(rows, points.dtype)
         return over_predictors(
             lambda eta, x: self.log_likelihood(rows, eta.T, x[..., -1:]) @ rows.weight, rows, points
         )
-
-    def roughened(self) -> "Family":
-        """See `Term.roughened`."""
-        return self
 
     def constant(self, rows: Rows) -> Array:
         return jnp.zeros_like(rows.y)
@@ -62,12 +63,19 @@ class Family(Module, abc.ABC):
         return xp.zeros(())
 
 
-def over_predictors(fn: Callable[[Array, Array], Array], rows: Rows, points: Array) -> Array:
-    """`fn(eta, points)` in blocks, where `eta` has the rows on its first axis."""
-    design = xp.column_stack([rows.offset, rows.x])
-    extended = xp.vstack([xp.ones(len(points), points.dtype), points.T]).T
+def in_precision(rows: Rows, dtype: DTypeLike) -> Rows:
+    return rows._replace(x=rows.x.astype(dtype))
+
+
+def over_predictors(
+    fn: Callable[[Array, Array], Array], rows: Rows, points: Array, factor: float = 1.0
+) -> Array:
+    """`fn(factor * eta, points)` in blocks, in the design's precision, with eta's rows first."""
+    design = xp.column_stack([rows.offset, rows.x]) * factor
+    extended = xp.vstack([xp.ones(len(points), points.dtype), points.T])
+    design, extended = design.astype(rows.x.dtype), extended.astype(rows.x.dtype).T
     # A block that stays in the cache is several times as quick in NumPy.
-    cost = len(design) * (8 if on_host() else 1)
+    cost = len(design) * (design.dtype.itemsize if on_host() else 1)
     return blocked_map(
         lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]), extended, cost, wide=True
     )
@@ -85,7 +93,7 @@ def _log_rate(events: Array, exposure: Array, rows: Rows) -> Array:
 
 class Logit(Family):
     outcome, ratio = "binary", "odds ratio"
-    rough: ClassVar[bool] = False
+    gains_in_float32 = True
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         return rows.y * eta - rows.trials * softplus(eta)
@@ -95,14 +103,14 @@ class Logit(Family):
         counts = rows.weight * rows.trials
 
         def log_product(powers: Array) -> Array:
-            factors = 1 + xp.exp2(powers.astype(np.float32) if self.rough else powers)
+            factors = 1 + xp.exp2(powers)
             products = factors.reshape(_SHARING, -1, *powers.shape[1:]).prod(0)
-            return xp.log(products).sum(0, powers.dtype)
+            return xp.log(products).sum(0, points.dtype)
 
         def softplus_total(powers: Array, _: Array) -> Array:
             def without_overflow() -> Array:
                 rest = log_product(xp.maximum(-xp.abs(powers), -70))
-                return rest + math.log(2) * xp.maximum(powers, 0).sum(0)
+                return rest + math.log(2) * xp.maximum(powers, 0).sum(0, points.dtype)
 
             total = log_product(powers)
             return cond(anywhere(xp.isinf(total)), without_overflow, lambda: total)
@@ -112,17 +120,13 @@ class Logit(Family):
             padded = take(rows, index % len(counts))
             absent = (index >= len(counts)) | (padded.weight * padded.trials == 0)
             padded = padded._replace(
-                x=xp.where(absent[:, None], 0, padded.x / math.log(2)),
-                offset=xp.where(absent, -70, padded.offset / math.log(2)),
+                x=xp.where(absent[:, None], 0, padded.x), offset=xp.where(absent, -50, padded.offset)
             )
             linear = linear_total(rows.y * rows.weight, rows, points)
-            return linear - over_predictors(softplus_total, padded, points)
+            return linear - over_predictors(softplus_total, padded, points, TO_BASE_2)
 
         uneven = anywhere((counts != 0) & (counts != 1))
         return cond(uneven, lambda: Family.totals(self, rows, points), by_products)
-
-    def roughened(self) -> Family:
-        return _RoughLogit() if type(self) is Logit else self
 
     def probability(self, eta: Array) -> Array:
         return jax.nn.sigmoid(eta)
@@ -134,15 +138,9 @@ class Logit(Family):
         return jax.random.binomial(key, rows.trials, self.probability(eta))
 
 
-class _RoughLogit(Logit):
-    """Its exponentials are in float32. The predictor, in which digits may cancel, is not."""
-
-    rough = True
-
-
 class Probit(Logit):
     ratio = None  # type: ignore[assignment]
-    is_light, totals = False, Family.totals
+    is_light, gains_in_float32, totals = False, False, Family.totals
 
     def log_likelihood(self, rows: Rows, eta: Array, shape: Array) -> Array:
         smaller = log_ndtr(-jnp.where(eta > 0, eta, -eta))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import largest_in_batch, on_host
+from jaxpost.arrays import largest_in_batch, on_host, put, xp
 from jaxpost.densities.gamma import POSITIVE
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
@@ -81,6 +81,46 @@ class Rowwise(Term):
         return self.rows.y.shape[-1]
 
 
+class Rough(Term):
+    """A term whose design is in float32. That is orthonormal and centered, so nothing cancels."""
+
+    term: Rowwise
+    basis: Array
+    origin: Array
+
+    @classmethod
+    def of(cls, term: Rowwise, near: Array, first: int) -> "Rough":
+        """The design's coefficients start at the coordinate `first`, and run to the last."""
+        rows, size = term.rows, len(near)
+        used = xp.where(rows.weight[:, None] != 0, rows.x, 0.0)
+        q, r = xp.linalg.qr(xp.vstack([used, xp.zeros((size - first,) * 2)]))
+        basis = put(xp.eye(size), np.s_[first:, first:], r)
+        origin = xp.where(np.arange(size) < first, 0.0, near)
+        rows = rows._replace(
+            x=q[: len(used)].astype(np.float32), offset=rows.offset + rows.x @ origin[first:]
+        )
+        return cls(term.replace(rows=rows), basis, origin)
+
+    def log_value(self, x: Array) -> Array:
+        return self.term.log_value(self.basis @ (x - self.origin))
+
+    def held_values(self, points: Array) -> Array:
+        moved = self.basis @ (points.T - self.origin[:, None])
+        with jax.default_matmul_precision("highest"):  # A GPU would otherwise keep only 10 bits.
+            return self.term.held_values(moved.T)
+
+    @property
+    def runs_on_host(self) -> bool:
+        return self.term.runs_on_host
+
+    def pieces(self) -> Sequence[Term]:
+        return [self.replace(term=piece) for piece in self.term.pieces()]
+
+    @property
+    def cost(self) -> int:
+        return self.term.cost
+
+
 class RowLikelihood(Rowwise):
     """The log-likelihood of a study: a function of the coefficients, then any shape."""
 
@@ -97,8 +137,9 @@ class RowLikelihood(Rowwise):
     def totals(self, rows: Rows, points: Array) -> Array:
         return self.family.totals(rows, points) + self._constant(rows)
 
-    def roughened(self) -> Term:
-        return self.replace(family=self.family.roughened())
+    def roughened(self, near: Array) -> Term:
+        rough = self.family.gains_in_float32 and not self.normalized
+        return Rough.of(self, near, 0) if rough else self
 
     @property
     def runs_on_host(self) -> bool:

@@ -10,13 +10,17 @@ import numpy as np
 from jax import Array
 
 from jaxpost import limits
-from jaxpost.arrays import xp
+from jaxpost.arrays import anywhere, cond, xp
+from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.families import linear_total, over_predictors
-from jaxpost.models.glm import Rowwise
+from jaxpost.models.families import TO_BASE_2, in_precision, linear_total, over_predictors
+from jaxpost.models.glm import Rough, Rowwise
 from jaxpost.numerics.boundary import Values, checked, namespace
 from jaxpost.numerics.layout import Layout
 from jaxpost.tables.rows import Rows
+
+# Rounding in float32 grows with the events.
+_MOST_ROUGH_EVENTS = 1e5
 
 
 def choose_breaks(breaks: Any, studies: Sequence[Rows]) -> np.ndarray:
@@ -66,8 +70,22 @@ class PiecewiseLikelihood(Rowwise):
         # Columns far from 0 make one factor overflow, and the other vanish.
         level = slopes @ rows.x[0] + rows.offset[0]
         relative = rows._replace(x=rows.x - rows.x[0], offset=rows.offset - rows.offset[0])
-        at_risk = over_predictors(lambda eta, _: xp.exp(eta).T @ exposure, relative, slopes)
-        return linear - xp.einsum("nk,nk->n", at_risk, xp.exp(log_hazards + level[:, None]))
+
+        def at_risk(rows: Rows) -> Array:
+            times = exposure.T.astype(rows.x.dtype)
+            found = over_predictors(lambda eta, _: (times @ xp.exp2(eta)).T, rows, slopes, TO_BASE_2)
+            return found.astype(points.dtype)
+
+        if rows.x.dtype == points.dtype:
+            totals = at_risk(relative)
+        else:
+            exact = in_precision(relative, points.dtype)
+            many = anywhere(events.sum() > _MOST_ROUGH_EVENTS)
+            totals = cond(many, lambda: at_risk(exact), lambda: at_risk(relative))
+        return linear - xp.einsum("nk,nk->n", totals, xp.exp(log_hazards + level[:, None]))
+
+    def roughened(self, near: Array) -> Term:
+        return Rough.of(self, near, len(self.breaks) + 1)
 
     @property
     def layout(self) -> Layout:
