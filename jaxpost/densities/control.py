@@ -63,8 +63,7 @@ class Control(NamedTuple):
     def missed(self, points: Array, own: Array) -> tuple[Array, Array]:
         """What the nodes miss of its share of the mean and of the covariance."""
         offsets = points - self.mean[:, None]
-        weighted = offsets * own
-        return -weighted.sum(1), self.share * self.root @ self.root.T - weighted @ offsets.T
+        return -(offsets @ own), self.share * self.root @ self.root.T - (offsets * own) @ offsets.T
 
 
 def _skewed_axes(points: Array, mass: Array) -> tuple[Array, Array, Array]:

@@ -200,7 +200,9 @@ class SmoothMarginals(Module):
         series = xp.fft.irfft(xp.concatenate([0 * both[..., :1], both], -1), steps)
         ripple, density = xp.concatenate([series, series[..., :1]], -1)
         cumulative = mass[..., None] * np.linspace(0, 1, steps + 1) + ripple - ripple[..., :1]
-        return cls(axes, home, cumulative, density + mass[..., None] / steps)
+        tables = cumulative, density + mass[..., None] / steps
+        # Lookups index them flat, which would copy them each time if NumPy kept their layout.
+        return cls(axes, home, *(x.ravel().reshape(x.shape) for x in tables))
 
     def stackable(self) -> "SmoothMarginals":
         """With empty charts added, so that all members have equally many."""

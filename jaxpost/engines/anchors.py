@@ -68,7 +68,7 @@ def _log_kernels(weights: Array, values: Array) -> Array:
 def choose_anchors(
     demand: Demand, start: Peak, fit: Callable[[Array, Peak], tuple[Chart, Peak, Pilot, Array]]
 ) -> Anchors:
-    """Walk from the first row that matters, in steps that leave no row between unserved.
+    """Walk from the first row that matters most, in steps that leave no row between unserved.
 
     `fit(weights, nearby peak)` gives a chart, its peak as it was found, a pilot and a status.
     """
@@ -82,7 +82,8 @@ def choose_anchors(
     def advance(state: Anchors) -> Anchors:
         pending = state.pending(demand)
         near = pending & (state.cover >= _WITHIN_REACH)
-        row = xp.argmin(xp.where(near, state.cover, xp.where(pending, 2 - state.cover, 3)))
+        far = xp.where(pending, 2 - state.cover - 1e-6 * demand.care, 3)
+        row = xp.argmin(xp.where(near, state.cover, far))
         chart, peak, pilot, status = fit(rows[row], state.peak)
         levels, overlaps, means = _compare(rows, row, pilot)
         # Until there is a second anchor, the first one's log-normalizer is its own.
