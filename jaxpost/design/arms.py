@@ -24,7 +24,7 @@ from jaxpost.models.summary import Summary, SummaryModel
 from jaxpost.numerics.batching import Shape, take
 from jaxpost.numerics.boundary import host_entry, namespace
 from jaxpost.numerics.module import Module, static
-from jaxpost.rules import Fixed, Radius
+from jaxpost.rules import Fixed
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import Rule
 from jaxpost.status import Status
@@ -342,8 +342,7 @@ def in_chunks(fn: Callable[[Any], Any], rows: Any) -> Any:
 
 
 def _suits_host(arm: Arm, _: Any) -> bool:
-    """A radius is slow to compile, and its search takes all of the outcomes at once."""
-    return isinstance(arm.rule, Radius) and is_elementwise(arm.studies.terms)
+    return arm.rule.elementwise and is_elementwise(arm.rule.terms(arm.studies))
 
 
 @host_entry(_suits_host)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
+from jaxpost.arrays import on_host, xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.engines.family import Ends, Family, Line, Measure, Probe, Segment
@@ -88,6 +88,8 @@ class ClosedForm(Family):
         def members(family: ClosedForm, weights: Array) -> Distribution:
             return blocked_map(lambda w: family.member(w).distribution(), weights, 0, wide=True)
 
+        if self.elementwise and on_host():
+            return self.member(weights).distribution()
         return sweep(members, self, self.batch_shape, weights, weights.shape[:-1])
 
 

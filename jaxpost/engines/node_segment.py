@@ -289,9 +289,7 @@ class NodeSegment(Segment):
 
     def _at(self, t: Array, eta: Array, fn: Callable[[Slice], T]) -> T:
         weights, examine = self.line.at(t, eta), functools.partial(_examine_point, hold(self.line))
-        return self.family.on_nodes(
-            weights, lambda x: fn(Slice.of(x, weights, self.line)), examine
-        )
+        return self.family.on_nodes(weights, lambda x: fn(Slice.of(x, weights, self.line)), examine)
 
     def _probe(self, t: Array, eta: Array, here: Slice) -> Probe:
         same_nodes = here.nodes.shared

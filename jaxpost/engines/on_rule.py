@@ -85,7 +85,14 @@ class OnRule(Adaptive):
             contrasts=contrasts,
             rim=rim,
             bins=Bins(
-                reshape_batch(axes, (), (1,)), y.T, volumes, *axes.bin(y), 0 * runs, runs, per_axis, len(y)
+                reshape_batch(axes, (), (1,)),
+                y.T,
+                volumes,
+                *axes.bin(y),
+                0 * runs,
+                runs,
+                per_axis,
+                len(y),
             ),
             audit=None,
             status=status,

@@ -11,7 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cholesky, fori_loop, inverse, nearest_rotation, select, softmax, special, while_loop, xp
+from jaxpost.arrays import (
+    cholesky,
+    fori_loop,
+    inverse,
+    nearest_rotation,
+    select,
+    softmax,
+    special,
+    while_loop,
+    xp,
+)
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.laplace import Peak, Surface
 from jaxpost.numerics.sequences import Scatter

@@ -120,7 +120,8 @@ class Logit(Family):
             padded = take(rows, index % len(counts))
             absent = (index >= len(counts)) | (padded.weight * padded.trials == 0)
             padded = padded._replace(
-                x=xp.where(absent[:, None], 0, padded.x), offset=xp.where(absent, -50, padded.offset)
+                x=xp.where(absent[:, None], 0, padded.x),
+                offset=xp.where(absent, -50, padded.offset),
             )
             linear = linear_total(rows.y * rows.weight, rows, points)
             return linear - over_predictors(softplus_total, padded, points, TO_BASE_2)

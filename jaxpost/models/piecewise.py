@@ -73,7 +73,9 @@ class PiecewiseLikelihood(Rowwise):
 
         def at_risk(rows: Rows) -> Array:
             times = exposure.T.astype(rows.x.dtype)
-            found = over_predictors(lambda eta, _: (times @ xp.exp2(eta)).T, rows, slopes, TO_BASE_2)
+            found = over_predictors(
+                lambda eta, _: (times @ xp.exp2(eta)).T, rows, slopes, TO_BASE_2
+            )
             return found.astype(points.dtype)
 
         if rows.x.dtype == points.dtype:

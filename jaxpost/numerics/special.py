@@ -95,7 +95,9 @@ def log_gamma_wave(shapes: Array, t: Array, axis: int) -> Array:
     squares, angle = 1 + ratio**2, xp.arctan(ratio)
     half_log, inverse = xp.log(squares) / 2, (1 - 1j * ratio) * (1 / (moved * squares))
     size = (moved - 0.5) * half_log - t * angle
-    turn = (moved - 0.5) * angle + t * (half_log - 1 + xp.log(moved / shapes) - stirling_slope(shapes))
+    turn = (moved - 0.5) * angle + t * (
+        half_log - 1 + xp.log(moved / shapes) - stirling_slope(shapes)
+    )
     series = inverse * horner(_SERIES[:2], inverse**2) - horner(_SERIES[:2], moved**-2) / moved
     back = 1 + (2j * shapes + 1j - t) * (t / (shapes * (shapes + 1)))
     return xp.exp(size.sum(axis) + 1j * turn.sum(axis) + series.sum(axis)) / back.prod(axis)

@@ -24,7 +24,7 @@ class Fixed(Rule):
     """
 
     a0: Array
-    runs_on_host, swept = True, ("a0",)
+    runs_on_host, elementwise, swept = True, True, ("a0",)
 
     def __init__(self, a0: ArrayLike) -> None:
         self._set(a0=real(a0, "a0"))
@@ -42,6 +42,8 @@ class Fixed(Rule):
             line = Line(studies.weights(xp.zeros(1)), studies.weights(xp.ones(1)))
 
         def check(family: Family, weights: Array) -> tuple[Array, Array]:
+            if family.batch_shape:
+                return family.measure(weights)[1:]
             if line is None or not is_worth_a_table(family, len(weights)):
                 return family.measures(weights)[1:]
             return along(_sample, (family, line), family, weights[:, -1], 1 - weights[:, -1])[1:]
@@ -49,7 +51,13 @@ class Fixed(Rule):
         # Blocks store a large batch's statuses, which XLA would work out anew for each result.
         cost = family.cost or ELEMENT_COST
         error, status = sweep(
-            check, hold(family), family.batch_shape, hold(weights), valid.shape, cost
+            check,
+            hold(family),
+            family.batch_shape,
+            hold(weights),
+            valid.shape,
+            cost,
+            elementwise=family.elementwise,
         )
         status = first(unless(valid, Status.INVALID_WEIGHT), status)
         weights = void(weights, status[..., None], given.sum(-1, keepdims=True))

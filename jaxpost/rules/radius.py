@@ -42,7 +42,7 @@ class Radius(Rule):
     given_as: str = static()
     a0_at_ends: tuple[Any, Any]
     names: tuple[str | None, str | None] = static()
-    runs_on_host, swept = True, ("r", "fraction")
+    runs_on_host, elementwise, swept = True, True, ("r", "fraction")
 
     def __init__(
         self,

@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import special, xp
+from jaxpost.arrays import on_host, special, xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.combine import is_elementwise
 from jaxpost.engines.family import Demand
 from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
@@ -46,7 +47,7 @@ class RobustMixture(Rule):
     weight: Array
     a0: Array
     vague: Any
-    runs_on_host, swept = True, ("weight",)
+    runs_on_host, elementwise, swept = True, True, ("weight",)
 
     def __init__(self, weight: ArrayLike = 0.2, a0: ArrayLike = 1.0, vague: Any = None) -> None:
         self._set(weight=real(weight, "weight"), a0=real(a0, "a0"), vague=vague)
@@ -76,7 +77,7 @@ class RobustMixture(Rule):
         return studies.terms if self.vague is None else (*studies.terms, self.vague)
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
-        vague, keeps_prior = self.vague, xp.zeros(())
+        vague, keeps_prior, wide = self.vague, xp.zeros(()), is_elementwise(self.terms(studies))
         if vague is None:
             sizes = xp.stack(xp.broadcast_arrays(*studies.sizes), -1)
             # Only a normal's vague part looks at the current study, and so takes on its batch.
@@ -84,28 +85,29 @@ class RobustMixture(Rule):
             terms = current, *studies.prior_terms
             shapes = [sizes.shape[:-1], *(term.batch_shape for term in terms)]
             build = functools.partial(unit_information, accuracy)
-            vague, keeps_prior = map_batch(build, [sizes, *terms], shapes)
+            vague, keeps_prior = map_batch(build, [sizes, *terms], shapes, wide=wide)
         evidence = Evidence.of(studies, accuracy, vague)
         a0 = studies.per_study(self.a0, "a0")
 
         def compare(evidence: Evidence, a0: Array, keeps_prior: Array) -> tuple[Any, ...]:
             # The terms are the prior, the current study, history and the vague part.
             index = np.arange(len(studies.terms) + 1)
-            informed = xp.pad(studies.weights(a0), (0, 1))
-            robust = xp.where(index == 0, keeps_prior, (index == 1) | (index == index[-1]))
+            informed = xp.pad(studies.weights(a0), [(0, 0)] * (a0.ndim - 1) + [(0, 1)])
+            own = (index == 1) | (index == index[-1])
+            robust = xp.where(index == 0, xp.expand_dims(keeps_prior, -1), own)
             # Without history there is nothing to be robust against.
-            robust = xp.where(evidence.empty, informed, robust)
-            weights = xp.where(np.array([[True], [False]]), informed, robust)
+            robust = xp.where(evidence.empty[..., None], informed, robust)
+            weights = xp.stack(xp.broadcast_arrays(informed, robust), -2)
             evidence = evidence.cover(Demand.of(weights))
             measure = functools.partial(evidence.measure, moments=True)
-            if evidence.cost:
+            if evidence.cost and not on_host():
                 both = blocked_map(measure, weights, evidence.cost)
                 return evidence.posterior, weights, take(both, 0), take(both, 1)
             return evidence.posterior, weights, measure(informed), measure(robust)
 
         shapes = [evidence.batch_shape, a0.shape[:-1], xp.shape(keeps_prior)]
         family, weights, *parts = map_batch(
-            compare, [evidence, a0, keeps_prior], shapes, evidence.cost or ELEMENT_COST
+            compare, [evidence, a0, keeps_prior], shapes, evidence.cost or ELEMENT_COST, wide=wide
         )
         gain = xp.clip(parts[0].log_normalizer - parts[1].log_normalizer, -690.0, 690.0)
         above, below = (1 - self.weight) * special.expit(gain), self.weight * special.expit(-gain)

@@ -84,6 +84,8 @@ class Rule(Module, abc.ABC):
 
     runs_on_host: ClassVar[bool] = False
     """Whether `choose` is written against `jaxpost.arrays`, and so need not be compiled."""
+    elementwise: ClassVar[bool] = False
+    """Whether the host can take a whole batch of `Kernel.elementwise` studies at once."""
     swept: ClassVar[tuple[str, ...]] = ()
     """The settings whose values are all answered by one family."""
     max_studies: ClassVar[int] = 500

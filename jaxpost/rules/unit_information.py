@@ -28,7 +28,7 @@ def unit_information(
     accuracy: Accuracy, sizes: Array, current: Any, prior: Any, pin: Any, *history: Any
 ) -> tuple[Term, float]:
     """A term for one member, and the weight that the initial prior keeps beside it."""
-    share, zero = 1 / xp.where(sizes.sum() > 0, sizes.sum(), 1.0), xp.zeros(())
+    share, zero = 1 / xp.where(sizes.sum(-1) > 0, sizes.sum(-1), 1.0), xp.zeros(())
     match history[0]:
         case BetaKernel(shapes=shapes, event=event):
             return BetaKernel(zero, (zero + 1,) * len(shapes), event), 0.0
@@ -58,9 +58,8 @@ def unit_information(
 def _one_subject(sizes: Array, current: NormalKernel, history: Sequence[NormalKernel]) -> Term:
     """A normal at the historical mean. A study that gives no size says nothing of a subject."""
     pooled = NormalKernel.product(history, [xp.ones(())] * len(history))
-    counted = (sizes != 1) * 1.0
-    subjects = counted @ sizes
-    information = counted @ xp.stack([study.precision for study in history])
+    precisions = xp.stack(xp.broadcast_arrays(*(study.precision for study in history)), -1)
+    subjects, information = (xp.where(sizes != 1, x, 0.0).sum(-1) for x in (sizes, precisions))
     # Failing any size, it must still be vague beside both history and the current study.
     least = xp.minimum(pooled.precision, xp.where(current.precision > 0, current.precision, np.inf))
     precision = xp.where(subjects > 0, information / (subjects + (subjects == 0)), least / 100)
