@@ -2,7 +2,7 @@
 
 Counting the nodes past a threshold integrates a step, which no rule does well. Nodes integrate
 waves far better, so each marginal is a Fourier series, cut off where the nodes stop resolving it.
-Scattered nodes integrate only what a `Control` leaves, and its own series is added as one more chart.
+Scattered nodes integrate only what a `Control` leaves, whose own series is one more chart.
 """
 
 import functools
@@ -200,9 +200,10 @@ class SmoothMarginals(Module):
         series = xp.fft.irfft(xp.concatenate([0 * both[..., :1], both], -1), steps)
         ripple, density = xp.concatenate([series, series[..., :1]], -1)
         cumulative = mass[..., None] * np.linspace(0, 1, steps + 1) + ripple - ripple[..., :1]
-        tables = cumulative, density + mass[..., None] / steps
+        density = density + mass[..., None] / steps
         # Lookups index them flat, which would copy them each time if NumPy kept their layout.
-        return cls(axes, home, *(x.ravel().reshape(x.shape) for x in tables))
+        cumulative, density = (x.ravel().reshape(x.shape) for x in (cumulative, density))
+        return cls(axes, home, cumulative, density)
 
     def stackable(self) -> "SmoothMarginals":
         """With empty charts added, so that all members have equally many."""

@@ -55,7 +55,7 @@ class ClosedForm(Family):
     def measure(self, weights: Array, *, moments: bool = True) -> Measure:
         member = self.member(weights)
         status = first(self.status, unless(member.is_proper(), Status.IMPROPER))
-        return Measure(member.log_integral(), xp.zeros(()), status)
+        return Measure(member.log_integral(), xp.zeros(xp.shape(status)), status)
 
     def moments_of_terms(self, weights: Array) -> tuple[Measure, Array, Array]:
         here, steps = self.member(weights), xp.eye(len(weights))

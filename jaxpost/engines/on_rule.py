@@ -99,5 +99,4 @@ class OnRule(Adaptive):
             plan=self.plan,
             smooth=False,
             pooled=not self.follows,
-            bounded=coordinates.box is not None,
         )

@@ -55,7 +55,8 @@ class Placed(Nodes):
     smooth: bool = static()
     """If so, `terms` has a very low number in place of -inf."""
     pooled: bool = static()
-    bounded: bool = static()
+    corrected: bool = static(default=False)
+    """Whether a control corrects the moments, as well as the marginals."""
     separate: bool = static(default=False)
     """Whether each chart is a whole rule, so that a member takes the one that suits it best."""
 
@@ -77,8 +78,7 @@ class Placed(Nodes):
 
     @property
     def corrects_moments(self) -> bool:
-        # A control's moments are those of released coordinates.
-        return self.rim is None and self.bins is not None and not self.bounded
+        return self.corrected
 
     def missed(self, mass: Array) -> tuple[Array, Array]:
         assert self.bins is not None

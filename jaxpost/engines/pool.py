@@ -142,7 +142,8 @@ class Pool(Module):
             plan=self.plan,
             smooth=self.smooth,
             pooled=self.shared,
-            bounded=self.coordinates.box is not None,
+            # A control's moments are those of released coordinates.
+            corrected=self.coordinates.box is None and not self.plan.is_lattice,
             separate=self.separate,
         )
 

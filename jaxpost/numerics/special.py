@@ -89,7 +89,7 @@ def log_gamma(x: Array) -> Array:
 
 
 def log_gamma_wave(shapes: Array, t: Array, axis: int) -> Array:
-    """The mean of `exp(i Σ t (log G - E log G))` for independent gammas G along an axis, to 1e-5."""
+    """The mean of `exp(i Σ t (log G - E log G))` over independent gammas on an axis, to 1e-5."""
     moved = shapes + 2
     ratio = t / moved
     squares, angle = 1 + ratio**2, xp.arctan(ratio)
