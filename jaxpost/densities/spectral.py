@@ -103,9 +103,9 @@ class Bins(NamedTuple):
         parts = self._spectra(rest, PARTS)
         marginals, kept = self._smoothed(control, rest, parts.sum(0))
         v = self.axes.v(marginals.guess(xp.asarray(levels)[:, None])[1][:, None])[..., None] + 1
-        turns = xp.cumprod(
-            xp.broadcast_to(xp.exp(1j * np.pi * v), (*v.shape[:-1], len(_WAVES))), -1
-        )
+        # Products of a few exponentials give them all.
+        coarse, fine = (xp.exp(1j * np.pi * step * v * np.arange(16)) for step in (16, 1))
+        turns = (coarse[..., None] * fine[..., None, :]).reshape(*v.shape[:-1], -1)[..., 1:]
         rises = xp.concatenate([v / 2, (turns - 1) / (1j * np.pi * _WAVES)], -1)
         rises = rises * kept[1 * (np.minimum(levels, 1 - levels) < _TAIL)]
         areas = xp.einsum("pcdk,lcdk->ldp", parts, rises).real

@@ -162,15 +162,14 @@ class Adaptive(Numerical):
         self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
     ) -> T:
         def own_nodes() -> T:
-            # The branch that a trace seldom takes is not worth compiling for several lengths.
-            room = self.plan.room if self.pool is None else min(4 * self.plan.first, self.plan.room)
-            return self.afresh()._place(weights, examine or _examine_all, room).use(fn)
+            seldom = self.pool is not None
+            return self.afresh()._place(weights, examine or _examine_all, seldom=seldom).use(fn)
 
         if (pool := self.pool) is None:
             return own_nodes()
         return cond(self.served is None or self.served, lambda: pool.use(fn), own_nodes)
 
-    def _place(self, weights: Array, examine: Examiner, room: int) -> Pool:
+    def _place(self, weights: Array, examine: Examiner, *, seldom: bool = False) -> Pool:
         """Nodes for one member, with a chart for each of its modes."""
         family, row, plan = hold(self), hold(weights), self.plan
         landscape = family.landscape(row)
@@ -185,7 +184,7 @@ class Adaptive(Numerical):
             charts, modes.used, lambda k, nodes: log_share_of_mode(modes, k, nodes.z), status
         )
         pool = grow(
-            landscape, plan, atlas, lambda nodes: examine(nodes, row), shared=False, room=room
+            landscape, plan, atlas, lambda nodes: examine(nodes, row), shared=False, seldom=seldom
         )
         if not plan.is_lattice:
             assert pool.audit is not None
@@ -204,7 +203,7 @@ class Adaptive(Numerical):
         if not (self.accuracy.keeps_nodes and demand.keeps_nodes):
             return family
         if len(rows) == 1:
-            return family.replace(pool=family._place(rows[0], examine, self.plan.room))
+            return family.replace(pool=family._place(rows[0], examine))
         # Between two anchors, a lattice could not vouch for a density with kinks or modes.
         if self.plan.is_lattice and not (self.smooth or demand.insists):
             return family
@@ -248,7 +247,7 @@ class Adaptive(Numerical):
         # A lattice's error swings with the weights, and costs little to lower.
         margin = 4.0 if plan.is_lattice else 1.0
         audit = _of_anchors(anchors, demand, examine, margin)
-        pool = grow(landscape, plan, atlas, audit, shared=True, room=plan.room)
+        pool = grow(landscape, plan, atlas, audit, shared=True)
         assert pool.audit is not None
         return pool, served & (demand.insists | (pool.audit.shortfall <= SLACK * margin)), reach
 

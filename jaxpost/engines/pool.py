@@ -163,9 +163,13 @@ def grow(
     examine: Callable[[Placed], Audit],
     *,
     shared: bool,
-    room: int,
+    seldom: bool = False,
 ) -> Pool:
-    """Nodes on which `examine` finds no shortfall, or else all for which there is room."""
+    """Nodes on which `examine` finds no shortfall, or else all for which there is room.
+
+    On a branch that a trace `seldom` takes, there is less room, and less to compile.
+    """
+    room = min(8 * plan.first, plan.room) if seldom else plan.room
     rule, terms, coordinates = plan.rule, landscape.terms, landscape.coordinates
     # Spare rows repeat the last chart, and so are harmless.
     charts = take(
@@ -222,7 +226,7 @@ def grow(
         audit=Audit(xp.zeros(()), xp.zeros(()), xp.array(False)),
         status=atlas.status,
         plan=plan,
-        lengths=_lengths(plan, room),
+        lengths=(room,) if seldom else _lengths(plan, room),
         smooth=smooth,
         shared=shared,
         separate=atlas.log_share is None,
@@ -256,10 +260,9 @@ def _next_count(plan: Plan, count: Array, shortfall: Array, most: Array) -> Arra
 
 
 def _lengths(plan: Plan, room: int) -> tuple[int, ...]:
-    lengths = [room]
-    while lengths[0] > plan.first:
-        lengths.insert(0, max(lengths[0] // 4, plan.first))
-    return tuple(lengths)
+    """Each is compiled, so they are few, and closest together where most pools end."""
+    factors = (1, 4, 16, 64, 256) if plan.is_lattice else (2, 4, 12, 48)
+    return (*(k * plan.first for k in factors if 2 * k * plan.first <= room), room)
 
 
 def _extend(

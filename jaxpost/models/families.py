@@ -77,7 +77,11 @@ def over_predictors(
     # A block that stays in the cache is several times as quick in NumPy.
     cost = len(design) * (design.dtype.itemsize if on_host() else 1)
     return blocked_map(
-        lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]), extended, cost, wide=True
+        lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]),
+        extended,
+        cost,
+        wide=True,
+        as_written=True,
     )
 
 

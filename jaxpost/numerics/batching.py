@@ -3,6 +3,7 @@
 A batched tree has its batch shape at the front of every leaf.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,11 +24,14 @@ _HOST_BLOCK = 2**19
 _SMALL_BATCH = 2**14
 
 
-def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = False) -> Any:
+def blocked_map(
+    fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = False, as_written: bool = False
+) -> Any:
     """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers.
 
     In a compiled eager call, more than one block is shared among the devices. The host takes one
-    row at a time, unless `fn` is `wide`: written to take a leading axis as well.
+    row at a time, unless `fn` is `wide`: written to take a leading axis as well. With
+    `as_written`, traced code uses that form too, for its layout.
     """
     if on_host():
         return _in_blocks(fn, xs, cost) if wide else each(fn, xs)
@@ -35,16 +39,18 @@ def blocked_map(fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = Fa
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
     blocks, size = _blocks(count, cost)
+    of_block = fn if as_written else jax.vmap(fn)
     if size == count:
-        return jax.vmap(fn)(xs)
+        return of_block(xs)
     if 1 < (shares := spread_count()) <= count:
         padded = _pad(xs, -(-count // shares) * shares)
-        return take(spread(lambda share: blocked_map(fn, share, cost), padded), slice(count))
+        of_share = functools.partial(blocked_map, fn, cost=cost, as_written=as_written)
+        return take(spread(of_share, padded), slice(count))
     if size == 1:
         return each(_checkpoint(fn), xs)
     # Padding, unlike the remainder of `lax.map`, does not compile `fn` a second time.
     folded = reshape_batch(_pad(xs, blocks * size), (0,), (blocks, size))
-    ys = each(_checkpoint(jax.vmap(fn)), folded)
+    ys = each(_checkpoint(of_block), folded)
     return take(reshape_batch(ys, (0, 0), (blocks * size,)), slice(count))
 
 
