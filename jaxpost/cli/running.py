@@ -1,4 +1,4 @@
-"""What every subcommand shares: the compilation cache, progress, and a user's mistakes."""
+"""What every subcommand shares: progress, and a user's mistakes."""
 
 import contextlib
 import functools
@@ -16,11 +16,10 @@ from jaxpost.report.section import printable
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Run with the cache, and turn a `JaxpostError` into a message and an exit status of 1."""
+    """Turn a `JaxpostError` into a message and an exit status of 1."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> None:
-        use_private_cache()
         try:
             function(*args, **kwargs)
         except JaxpostError as error:
@@ -68,29 +67,3 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
     ) as display:
         task = display.add_task(message)
         yield lambda text: display.update(task, description=text)
-
-
-def use_private_cache() -> None:
-    """Keep compiled programs between runs, unless the user has set up JAX's cache."""
-    import jax
-    import platformdirs
-
-    from jaxpost.cli.shelf import Shelf
-    from jaxpost.numerics.program import Program
-
-    config = jax.config
-    if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
-        return
-    folder = platformdirs.user_cache_path("jaxpost")
-    with contextlib.suppress(OSError):  # A read-only home only makes later runs slower.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_private(folder):
-            tell(f"Not using the cache {folder}, which others can reach. Delete it to start anew.")
-            return
-        Program.fetch = Shelf(folder)
-
-
-def _is_private(folder: Path) -> bool:
-    """A cache holds code that gets run. Windows keeps a user's own folders private by itself."""
-    status = folder.stat()
-    return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from jaxpost.cli import app, running
+from jaxpost.cli import app
 
 
 class Run(NamedTuple):
@@ -15,9 +15,8 @@ class Run(NamedTuple):
 
 @pytest.fixture
 def jaxpost(tmp_path, monkeypatch, capsys):
-    """Run a command line in this process, in an empty folder and without the user's cache."""
+    """Run a command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "use_private_cache", lambda: None)
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["jaxpost", *shlex.split(line)])

@@ -31,7 +31,6 @@ simulate = { trials = 2000 }
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxpost.cli.running.use_private_cache", lambda: None)
 
     def run(study, *options):
         Path("study.toml").write_text(study, "utf-8")
