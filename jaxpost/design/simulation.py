@@ -73,7 +73,7 @@ def simulate(
         def unfinished() -> Iterator[_Block]:
             for start, scenario in itertools.product(range(0, trials, size), range(jobs.size)):
                 block = _Block(scenario, start, min(start + size, trials))
-                if values := kept and kept.load(*block):
+                if values := kept and kept.take(block):
                     record(block, values)
                 else:
                     yield block

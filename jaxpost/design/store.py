@@ -11,7 +11,6 @@ import os
 import re
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -30,9 +29,12 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "jaxpost-simulation", 1
 _MANIFEST, _PARTIAL = "study.json", ".partial"
 _BLOCK = re.compile(r"block-(\d+)-(\d+)\.npz")
-_LOAD, _ANOTHER = "`jaxpost.design.load`", "Give another directory."
+_LOAD, _ANOTHER = "Python's `jaxpost.design.load`", "Give another directory."
 # Rounding can tip a rare trial over a threshold, or on to finer nodes.
 _REPEATED, _ONE_IN = 2000, 1000
+
+# A block's scenario, its first trial, and the trial after its last.
+Span = tuple[int, int, int]
 
 
 def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> Simulation:
@@ -48,27 +50,9 @@ def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> Simul
     path, fix = Path(folder), "Give the directory that `simulate` had as store=."
     study = _read_study(path, fix)
     try:
-        blocks = _list_blocks(path, study)
+        sound, damaged = _read_blocks(path, study)
     except OSError as error:
         raise _refusal(path, f"cannot be used: {error.strerror}", fix) from None
-    shape = math.prod(study["scenarios"]), study["trials"]
-    values, contents = {"status": np.zeros(shape, np.int8)}, {}
-    for scenario, start, stop in blocks:
-        if found := _read_block(path, scenario, start, stop):
-            contents[scenario, start, stop] = frozenset(found)
-            for name, value in found.items():
-                if name not in values:
-                    values[name] = np.zeros(shape, value.dtype)
-                values[name][scenario, start:stop] = value
-    # Damage to an archive's index can hide some of its arrays, and no checksum covers that.
-    counts = collections.Counter(contents.values())
-    names = max(counts, key=lambda own: (counts[own], len(own)), default=frozenset(["status"]))
-    missing, damaged = np.ones(shape, bool), []
-    for scenario, start, stop in blocks:
-        if contents.get((scenario, start, stop)) == names:
-            missing[scenario, start:stop] = False
-        else:
-            damaged.append(_name(scenario, start))
     if damaged and not skip_damaged:
         more = f" and {len(damaged) - 3:,} more" * (len(damaged) > 3)
         raise _refusal(
@@ -76,7 +60,16 @@ def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> Simul
             f"has damaged or unreadable blocks: {', '.join(damaged[:3])}{more}",
             "Restore them from a copy, or give skip_damaged=True to read the rest.",
         )
-    shaped = {name: values[name].reshape(*study["scenarios"], -1) for name in sorted(names)}
+    shape = math.prod(study["scenarios"]), study["trials"]
+    values, missing = {"status": np.zeros(shape, np.int8)}, np.ones(shape, bool)
+    while sound:
+        (scenario, start, stop), found = sound.popitem()
+        missing[scenario, start:stop] = False
+        for name, value in found.items():
+            if name not in values:
+                values[name] = np.zeros(shape, value.dtype)
+            values[name][scenario, start:stop] = value
+    shaped = {name: values[name].reshape(*study["scenarios"], -1) for name in sorted(values)}
     if missing.any():
         shaped = {name: _masked(x, missing.reshape(x.shape)) for name, x in shaped.items()}
     return Simulation(shaped, study["seed"])
@@ -104,21 +97,23 @@ class Store:
             found = _read_study(self.path, _ANOTHER)
             self.block: int = found["block"]
             different = [name for name in study if found[name] != study[name]]
-            if found.get("software") != _software() and different in ([], ["fingerprint"]):
-                self._adopt(found, study, jobs)
-            elif different:
+            foreign = found.get("software") != _software()
+            if different and not (foreign and different == ["fingerprint"]):
                 what = different[0].replace("fingerprint", "design, data or true values")
                 raise _refusal(
                     self.path,
                     f"holds a different study (other {what})",
                     f"Give another directory, or read this one with {_LOAD}.",
                 )
+            self._sound, _ = _read_blocks(self.path, found)
+            if foreign:
+                self._adopt(found, study, jobs)
         except OSError as error:
             raise _refusal(self.path, f"cannot be used: {error.strerror}") from None
 
     def _adopt(self, found: dict[str, Any], study: dict[str, Any], jobs: np.ndarray) -> None:
         """Refuse what other software wrote, unless it is this study and new trials cannot clash."""
-        blocks = [block for block in _list_blocks(self.path, found) if self.load(*block)]
+        blocks = list(self._sound)
         finished = sum(stop - start for _, start, stop in blocks) == jobs.size * study["trials"]
         # A fingerprint holds roundings and an engine's settings, so one that differs proves little.
         # One that matches proves the study, but not that its trials would come out the same.
@@ -139,14 +134,14 @@ class Store:
         if len({scenario for scenario, _, _ in blocks}) < jobs.size:
             self._describe(study, self.block)
 
-    def _repeats(self, jobs: np.ndarray, seed: int, blocks: list[tuple[int, int, int]]) -> bool:
+    def _repeats(self, jobs: np.ndarray, seed: int, blocks: list[Span]) -> bool:
         """Whether the first stored trials of each scenario come out the same."""
         for scenario, own in itertools.groupby(blocks, lambda block: block[0]):
             count = unlike = 0
             for _, start, stop in own:
                 some = min(stop - start, _REPEATED - count)
                 fresh = jobs.flat[scenario].run(seed, start, start + some)
-                unlike += _count_unlike(self.load(scenario, start, stop) or {}, fresh)
+                unlike += _count_unlike(self._sound[scenario, start, stop], fresh)
                 count += some
                 if count == _REPEATED or unlike > _REPEATED // _ONE_IN:
                     break
@@ -154,9 +149,9 @@ class Store:
                 return False
         return True
 
-    def load(self, scenario: int, start: int, stop: int) -> "Values | None":
-        """A finished block. A damaged one counts as unfinished, and so is computed again."""
-        return _read_block(self.path, scenario, start, stop)
+    def take(self, block: Span) -> "Values | None":
+        """A finished block, once. A damaged one counts as unfinished, and so is computed again."""
+        return self._sound.pop(block, None)
 
     def save(self, scenario: int, start: int, values: "Values") -> None:
         buffer = io.BytesIO()
@@ -228,8 +223,8 @@ def _at_least(lowest: int, *values: Any) -> bool:
     return all(type(value) is int and value >= lowest for value in values)
 
 
-def _list_blocks(path: Path, study: dict[str, Any]) -> list[tuple[int, int, int]]:
-    """The scenario, start and stop of each of the study's blocks that has a file, in order."""
+def _list_blocks(path: Path, study: dict[str, Any]) -> list[Span]:
+    """Each of the study's blocks that has a file, in order."""
     count, trials, size = math.prod(study["scenarios"]), study["trials"], study["block"]
     found = {(int(m[1]), int(m[2])) for m in map(_BLOCK.fullmatch, os.listdir(path)) if m}
     return [
@@ -239,18 +234,30 @@ def _list_blocks(path: Path, study: dict[str, Any]) -> list[tuple[int, int, int]
     ]
 
 
+def _read_blocks(path: Path, study: dict[str, Any]) -> tuple[dict[Span, "Values"], list[str]]:
+    """The sound blocks in order, and the files of the damaged ones."""
+    found = {block: _read_block(path, *block) for block in _list_blocks(path, study)}
+    # A block with other arrays than the rest would leave holes in the results.
+    counts = collections.Counter(frozenset(values) for values in found.values() if values)
+    names = max(counts, key=lambda own: (counts[own], len(own)), default=None)
+    sound = {block: values for block, values in found.items() if values and set(values) == names}
+    return sound, [_name(*block[:2]) for block in found if block not in sound]
+
+
 def _read_block(path: Path, scenario: int, start: int, stop: int) -> "Values | None":
     try:
-        with zipfile.ZipFile(path / _name(scenario, start)) as archive:
+        content = (path / _name(scenario, start)).read_bytes()
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             values = {
                 name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
                 for name in archive.namelist()
             }
-    # A changed byte can also make an archive seem to be encrypted, or compressed.
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # A changed byte can select any decompressor, and each has its own errors.
         return None
+    # No checksum covers an archive's index, where damage can hide arrays. Its end counts them.
+    listed = len(values) == int.from_bytes(content[-12:-10], "little")
     whole = "status" in values and all(x.shape == (stop - start,) for x in values.values())
-    return values if whole else None
+    return values if listed and whole else None
 
 
 def _masked(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
@@ -262,8 +269,12 @@ def _count_unlike(stored: "Values", fresh: "Values") -> int:
     count = len(fresh["status"])
     if stored.keys() != fresh.keys():
         return count
-    names = fresh.keys() - {"error"}  # A bound on the other values may differ where they agree.
-    alike = [np.isclose(stored[k][:count], fresh[k], 1e-4, 1e-5, equal_nan=True) for k in names]
+    slack = dict.fromkeys(fresh, 1e-5)
+    if "error" in fresh:
+        # An estimate is accurate to a share of its spread, however near to the truth it falls.
+        finite = fresh["error"][np.isfinite(fresh["error"])]
+        slack["error"] = 1e-3 * np.abs(finite).mean() if len(finite) else 0.0
+    alike = [np.isclose(stored[k][:count], fresh[k], 1e-4, slack[k], equal_nan=True) for k in fresh]
     return int(np.count_nonzero(~np.all(alike, 0)))
 
 

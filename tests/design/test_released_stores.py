@@ -16,6 +16,7 @@ import pytest
 
 import jaxpost as jp
 from jaxpost.design import load
+from jaxpost.design.jobs import Job
 
 STORES = Path(__file__).parent / "stores"
 FINISHED, UNFINISHED = "0.2.0-finished", "0.2.0-unfinished"
@@ -164,6 +165,15 @@ def test_a_finished_store_opens_through_its_call(copy):
     before = contents(store)
     np.testing.assert_equal(logistic(store).values, load(store).values)
     assert contents(store) == before
+
+
+def test_a_finished_store_whose_fingerprint_matches_runs_no_trial(copy, monkeypatch):
+    store = copy(FINISHED)
+    # A fingerprint covers the engine's settings, and those have changed since this release.
+    written = json.loads((store / "study.json").read_text())["fingerprint"]
+    monkeypatch.setattr("jaxpost.design.store.fingerprint", lambda jobs: written)
+    monkeypatch.delattr(Job, "_groups")
+    np.testing.assert_equal(logistic(store).values, load(store).values)
 
 
 def test_an_unfinished_store_whose_draws_changed_is_refused(copy):

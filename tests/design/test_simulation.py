@@ -120,6 +120,51 @@ def test_a_store_mends_itself_and_refuses_other_studies(tmp_path):
         simulate(z_test(), 300, store=tmp_path, mean=1.0)
 
 
+def test_no_flipped_bit_changes_a_stored_trial(tmp_path):
+    first = simulate(z_test(), 3, store=tmp_path, mean=1.0)
+    (path,) = tmp_path.glob("*.npz")
+    sound, damaged = path.read_bytes(), 0
+    for bit in range(8 * len(sound)):
+        path.write_bytes(
+            (int.from_bytes(sound, "little") ^ 1 << bit).to_bytes(len(sound), "little")
+        )
+        found = load(tmp_path, skip_damaged=True)
+        if found.finished:
+            same(first, found)
+        damaged += not found.finished
+    assert damaged > 4 * len(sound)
+
+
+@pytest.mark.parametrize("damage", ["hidden arrays", "compression", "lost array"])
+def test_a_damaged_block_is_run_again(tmp_path, damage):
+    first = simulate(z_test(), 200, block=100, store=tmp_path, mean=1.0)
+    path = min(tmp_path.glob("*.npz"))
+    content = bytearray(path.read_bytes())
+    entry = content.rindex(b"status.npy") - 46  # In the archive's index.
+    if damage == "lost array":
+        np.savez(path, status=first["status"][:100])
+    else:
+        offset, value = {"hidden arrays": (33, 1), "compression": (10, 14)}[damage]
+        content[entry + offset] = value
+        path.write_bytes(content)
+    same(first, simulate(z_test(), 200, store=tmp_path, mean=1.0))
+    same(first, load(tmp_path))
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0])
+def test_a_store_whose_estimates_differ_is_not_finished(tmp_path, unit):
+    trial = Custom(jax.random.normal, lambda z: {"claim": z > 2, "error": unit * z}, width=32)
+    simulate(trial, 64, block=32, store=tmp_path)
+    as_other_software(tmp_path)
+    kept, last = sorted(tmp_path.glob("*.npz"))
+    last.unlink()
+    with np.load(kept) as block:
+        values = dict(block)
+    np.savez(kept, **values | {"error": values["error"] + 0.01 * unit})
+    with pytest.raises(jp.JaxpostError, match="does not repeat"):
+        simulate(trial, 64, store=tmp_path)
+
+
 def test_a_store_from_other_software_is_judged_by_its_trials(tmp_path):
     first = simulate(z_test(), 300, block=100, store=tmp_path, mean=[1.0, 2.0])
     manifest = json.loads((tmp_path / "study.json").read_text())
