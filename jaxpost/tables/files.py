@@ -2,11 +2,12 @@
 
 import contextlib
 import csv
-import importlib
+import gzip
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -15,15 +16,44 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
+from jaxpost.tables import typed
 from jaxpost.tables.decimals import ambiguous_mark, evident_mark, to_number
+from jaxpost.tables.loading import MAX_BYTES, check_size, damaged, encoding_of, with_library
 from jaxpost.tables.pool import Pool, Study
 from jaxpost.tables.spelling import fold, key, listing, show, suggest, tidy
 
-MAX_BYTES = 100_000_000
 _HEAD = 100  # rows in which to look for the header, and from which to learn how numbers are spelt
 _DELIMITERS = [",", ";", "\t", "|"]
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be", "cp1252"]
 _SUMMARIES = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average"}
+_MISSING = "<NA>"  # as R and pandas print a missing label
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FORMATS = "CSV (also as .csv.gz), Excel, Parquet, SAS, Stata or SPSS"
+_OTHER_FORMATS = {
+    suffix: name
+    for name, suffixes in {
+        "R data": ".rds .rda .rdata",
+        "JSON": ".json .jsonl .ndjson",
+        "XML": ".xml",
+        "Arrow (Feather)": ".arrow .feather .ipc",
+        "HDF5": ".h5 .hdf5",
+        "Python pickle": ".pkl .pickle",
+        "NumPy": ".npy .npz",
+        "MATLAB": ".mat",
+        "JMP": ".jmp",
+        "SPSS portable": ".por",
+        "SAS catalog or CPORT": ".sas7bcat .cpt",
+        "SQLite": ".sqlite .sqlite3",
+        "Access": ".mdb .accdb",
+        "dBase": ".dbf",
+        "Apple Numbers": ".numbers",
+        "Word": ".doc .docx",
+        "PDF": ".pdf",
+    }.items()
+    for suffix in suffixes.split()
+}
+_ARCHIVES = {".zip": "ZIP", ".7z": "7-Zip", ".rar": "RAR", ".tar": "tar", ".tgz": "tar"}
+_ARCHIVES |= {".bz2": "bzip2", ".xz": "xz", ".zst": "Zstandard"}
 
 
 class _Grid(NamedTuple):
@@ -31,6 +61,8 @@ class _Grid(NamedTuple):
 
     rows: dict[int, Sequence[Any]]  # by the row number that an editor shows
     delimiter: str | None = None
+    end: int = 0  # the number of the last row, empty or not
+    bare_gaps: bool = False  # whether its text has quotes, and some NA has none
 
 
 def read_table(
@@ -40,7 +72,9 @@ def read_table(
     sheet: str | int | None = None,
     decimal: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet or SAS file of at most 100 MB.
+    """Read a CSV, TSV, gzipped CSV, Excel, Parquet, SAS, Stata or SPSS file of at most 100 MB.
+
+    Where the format declares types, columns of text and of labelled codes are categorical.
 
     Args:
         path: the file. Its extension gives the format; an unknown one means delimited text.
@@ -65,8 +99,11 @@ def split_studies(
 ) -> tuple[list[tuple[str, pd.DataFrame]], pd.DataFrame]:
     """The historical studies with their labels, in order of appearance, and the current study."""
     study = Study("data", frame)
-    codes, cells = pd.factorize(study.require(column))
-    keys = np.array([*map(key, cells), ""], object)
+    codes, cells = pd.factorize(given := study.require(column))
+    # The declared labels "1.1" and "1.10" are two studies, though they spell one number.
+    alike = given.dtype == "category" and len(set(map(key, cells))) < len(set(map(fold, cells)))
+    meaning = fold if alike else key
+    keys = np.array([*map(meaning, cells), ""], object)
     row_keys = keys[codes]
     Pool([study]).refuse(
         row_keys == "", lambda _: f"{show(column)} is empty. Name the study on every row."
@@ -75,13 +112,13 @@ def split_studies(
         k: show(k) if isinstance(k, float) and not isinstance(cell, str) else tidy(cell)
         for k, cell in zip(keys[-2::-1], cells[::-1], strict=True)
     }
-    if key(current) not in labels:
+    if (now := meaning(current)) not in labels:
         hint = suggest(current, labels.values())
         raise JaxpostError(f"No row has {show(current)} in the column {show(column)}. {hint}")
-    earlier = [k for k in dict.fromkeys(keys[:-1]) if k != key(current)]
+    earlier = [k for k in dict.fromkeys(keys[:-1]) if k != now]
     if not earlier:
         raise JaxpostError(f"Every row has {column} = {current}, which leaves no historical study.")
-    return [(labels[k], frame[row_keys == k]) for k in earlier], frame[row_keys == key(current)]
+    return [(labels[k], frame[row_keys == k]) for k in earlier], frame[row_keys == now]
 
 
 def _read(
@@ -89,41 +126,24 @@ def _read(
 ) -> pd.DataFrame:
     if decimal not in (None, ".", ","):
         raise JaxpostError(f"decimal= (--decimal) is '.' or ',', not {show(decimal)}.")
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise JaxpostError(_too_large(f"{size / 1e6:.0f} MB"))
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
-        return _to_frame(_worksheet(path, columns, sheet), columns, decimal)
-    if suffix in (".parquet", ".pq"):
-        frame = _load("pyarrow.parquet", "parquet", lambda m: m.read_table(path).to_pandas())
-        if any(frame.index.names):
-            frame = frame.reset_index(allow_duplicates=True)
-    elif suffix in (".sas7bdat", ".xpt"):
-        reader = "read_xport" if suffix == ".xpt" else "read_sas7bdat"
-        frame = _load("pyreadstat", "sas", lambda m: getattr(m, reader)(str(path))[0])
-    else:
-        return _to_frame(_delimited(path, columns), columns, decimal)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-
-
-def _too_large(size: str) -> str:
-    return (
-        f"the file has {size}, and the limit is {MAX_BYTES / 1e6:.0f} MB. Keep only the columns "
-        "that the formula needs, or read it in Python and pass the data frame."
-    )
-
-
-def _load(module: str, extra: str, read: Callable[[ModuleType], Any]) -> Any:
-    try:
-        library = importlib.import_module(module)
-    except ImportError:
-        raise JaxpostError(f"this format needs an extra: pip install 'jaxpost[{extra}]'.") from None
-    try:
-        return read(library)
-    except Exception as error:  # each library has its own exceptions for a damaged file
+    check_size(path.stat().st_size)
+    zipped = path.suffix.lower() == ".gz"
+    suffix = Path(path.stem if zipped else path).suffix.lower()
+    if suffix in _OTHER_FORMATS:
         raise JaxpostError(
-            f"the file is damaged, or is not what its extension says ({tidy(error)})."
-        ) from None
+            f"{_OTHER_FORMATS[suffix]} files are not read. Save the table as {_FORMATS}."
+        )
+    if suffix in _ARCHIVES:
+        raise JaxpostError(f"{_ARCHIVES[suffix]} archives are not read. Unpack the table first.")
+    if zipped and suffix in (*_WORKBOOKS, *typed.SUFFIXES):
+        raise JaxpostError(
+            f"only delimited text is read from gzip. Unpack the {suffix} file first."
+        )
+    if suffix in typed.SUFFIXES:
+        return typed.read_typed(path)
+    if suffix in _WORKBOOKS:
+        return _to_frame(_worksheet(path, columns, sheet), columns, decimal)
+    return _to_frame(_delimited(_text(path, zipped), columns), columns, decimal)
 
 
 def _filled(rows: Iterable[tuple[int, Sequence[Any]]]) -> dict[int, Sequence[Any]]:
@@ -137,9 +157,11 @@ def _worksheet(path: Path, columns: Sequence[str], sheet: str | int | None) -> _
                 name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
                 for name in book.sheet_names
             }
-        return {name: _Grid(_filled(enumerate(rows, 1))) for name, rows in cells.items()}
+        return {
+            name: _Grid(_filled(enumerate(rows, 1)), end=len(rows)) for name, rows in cells.items()
+        }
 
-    sheets: dict[str, _Grid] = _load("python_calamine", "excel", read)
+    sheets = with_library("python_calamine", "excel", read)
     if sheet is not None:
         choices = {str(i): name for i, name in enumerate(sheets, 1)} | {fold(n): n for n in sheets}
         if fold(sheet) not in choices:
@@ -154,22 +176,25 @@ def _worksheet(path: Path, columns: Sequence[str], sheet: str | int | None) -> _
     return sheets[best[0]]
 
 
-def _delimited(path: Path, columns: Sequence[str]) -> _Grid:
-    import chardet
-    import clevercsv
-
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)  # a pipe does not tell its size beforehand
-    if len(content) > MAX_BYTES:
-        raise JaxpostError(_too_large("more"))
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)[
-        "encoding"
-    ]
+def _text(path: Path, zipped: bool) -> str:
+    try:
+        with gzip.open(path) if zipped else path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)  # neither gzip nor a pipe tells its size beforehand
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise damaged(error) from None
+    check_size(len(content), decompressed=zipped)
+    encoding = encoding_of(content, _ENCODINGS)
     if encoding is None or "\0" in (text := content.decode(encoding)):
         raise JaxpostError(
             "this is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, or give it "
-            "its format's extension: .xlsx, .parquet, .sas7bdat or .xpt."
+            f"its format's extension: {', '.join(['.csv.gz', '.xlsx', *typed.SUFFIXES])}."
         )
+    return text
+
+
+def _delimited(text: str, columns: Sequence[str]) -> _Grid:
+    import clevercsv
+
     lines = io.StringIO(text, newline="").readlines() or [""]
     # A title would mislead the sniffer, so its sample starts where the columns are named.
     mentions = [sum(fold(name) in fold(line) for name in columns) for line in lines[:_HEAD]]
@@ -178,8 +203,25 @@ def _delimited(path: Path, columns: Sequence[str]) -> _Grid:
     sample = "".join(lines[start : start + 30])
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=candidates) if candidates else None
     delimiter = (dialect and dialect.delimiter) or "\0"  # a single column has none
+    quotes_text = lines[start].startswith('"') and lines[start].rstrip().endswith('"')
+    if not (quotes_text and "NA" in text):
+        return _Grid(_filled(_rows(lines, delimiter)), delimiter, len(lines))
+    rows = _filled(_rows_of_r(lines, delimiter))
+    return _Grid(rows, delimiter, len(lines), any(_MISSING in row for row in rows.values()))
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return _Grid(_filled((reader.line_num, row) for row in reader), delimiter)
+    return ((reader.line_num, row) for row in reader)
+
+
+def _rows_of_r(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """R's `write.csv` quotes all text, so a bare NA is a missing value and "NA" is a label."""
+    # The csv module does not say which cells had quotes, so those are marked on the way in.
+    marked = (line.replace('"NA"', '"NA\u2060"') for line in lines)
+    meanings = {"NA": _MISSING, "NA\u2060": "NA"}
+    for number, row in _rows(marked, delimiter):
+        yield number, [meanings.get(cell, cell) for cell in row]
 
 
 def _header(grid: _Grid, columns: Sequence[str]) -> tuple[int, int]:
@@ -207,6 +249,11 @@ def _to_frame(grid: _Grid, columns: Sequence[str], decimal: str | None) -> pd.Da
     body = {number: row for number, row in grid.rows.items() if number > start}
     for number, row in body.items():
         _check_row(number, row, len(names), grid.delimiter)
+    if len(body) < grid.end - start and _only_flags(body.values()):
+        raise JaxpostError(
+            "its cells are all Y or blank, so an empty row could be a subject or a gap. Add a "
+            "column that names the subjects, or write N in the blank cells."
+        )
     frame = pd.DataFrame(
         [row[: len(names)] for row in body.values()],
         pd.Index(body, dtype=int, name="row"),
@@ -216,6 +263,11 @@ def _to_frame(grid: _Grid, columns: Sequence[str], decimal: str | None) -> pd.Da
     wanted = set(map(fold, columns))
     _convert_numbers(frame, [j for j, n in enumerate(names) if fold(n) in wanted], grid, decimal)
     return frame.loc[:, [bool(name) for name in names]]
+
+
+def _only_flags(rows: Iterable[Sequence[Any]]) -> bool:
+    cells = (fold(cell) for row in rows for cell in row if cell != "")
+    return next(cells, None) == "y" and all(cell == "y" for cell in cells)
 
 
 def _check_row(number: int, row: Sequence[Any], width: int, delimiter: str | None) -> None:
@@ -259,6 +311,11 @@ def _convert_numbers(
                     f"{show(frame.columns[j])}, could set off decimals or thousands. Give the "
                     "decimal mark with decimal= (--decimal . or --decimal ,)."
                 )
-        values = [np.nan if cell == "" else to_number(cell, mark or ".") for cell in cells]
+        # In a flag of Y or blank, a missing value must stay apart from a blank.
+        gaps = ("",) if _only_flags([[c for c in cells if c != _MISSING]]) else ("", _MISSING)
+        values = [np.nan if cell in gaps else to_number(cell, mark or ".") for cell in cells]
         numeric = all(type(value) in (float, int) for value in values)
-        frame.isetitem(j, np.array(values, float if numeric else object)[codes])
+        column = np.array(values, float if numeric else object)[codes]
+        # Where a file's missing values are bare, its quoted "NA" is a declared label.
+        declared = grid.bare_gaps and "NA" in values
+        frame.isetitem(j, typed.as_text(pd.Series(column)) if declared else column)

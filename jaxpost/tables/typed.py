@@ -1,0 +1,95 @@
+"""Files that declare each column's type. Their text and their labelled codes are categories."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from jaxpost.errors import JaxpostError
+from jaxpost.tables.loading import check_size, encoding_of, with_library
+from jaxpost.tables.spelling import key, show
+
+
+class _Statistical(NamedTuple):
+    extra: str
+    reader: str  # in pyreadstat
+    cell_bytes: int = 1  # the least that a cell takes without compression
+    declares_encoding: bool = True
+
+
+_PARQUET = (".parquet", ".pq")
+_STATISTICAL = {
+    ".sas7bdat": _Statistical("sas", "read_sas7bdat"),
+    ".xpt": _Statistical("sas", "read_xport", declares_encoding=False),
+    ".dta": _Statistical("stata", "read_dta"),
+    **dict.fromkeys([".sav", ".zsav"], _Statistical("spss", "read_sav", cell_bytes=8)),
+}
+SUFFIXES = (*_PARQUET, *_STATISTICAL)
+
+
+def read_typed(path: Path) -> pd.DataFrame:
+    """The table in a file with one of the `SUFFIXES`, with its rows numbered from 1."""
+    if (suffix := path.suffix.lower()) in _PARQUET:
+        frame = with_library("pyarrow.parquet", "parquet", lambda m: _parquet(m, path))
+    else:
+        kind = _STATISTICAL[suffix]
+        frame = with_library("pyreadstat", kind.extra, lambda m: _statistical(m, path, kind))
+    for j in range(frame.shape[1]):
+        if pd.api.types.infer_dtype(column := frame.iloc[:, j]) in ("string", "bytes"):
+            frame.isetitem(j, as_text(column))
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def _parquet(parquet: ModuleType, path: Path) -> pd.DataFrame:
+    dataset = parquet.ParquetDataset(path)
+    rows = sum(part.count_rows() for part in dataset.fragments)
+    check_size(rows * len(dataset.schema), decompressed=True)
+    frame = dataset.read().to_pandas()
+    return frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+
+
+def _statistical(pyreadstat: ModuleType, path: Path, kind: _Statistical) -> pd.DataFrame:
+    read = getattr(pyreadstat, kind.reader)
+    # Latin-1 gives each byte a character, and so loses nothing until the encoding is known.
+    encoding = None if kind.declares_encoding else "ISO-8859-1"
+    _, about = read(str(path), encoding=encoding, metadataonly=True)
+    check_size((about.number_rows or 0) * about.number_columns * kind.cell_bytes, decompressed=True)
+    frame, about = read(str(path), encoding=encoding)
+    for name, storage in about.readstat_variable_types.items():
+        if storage != "string":
+            # Integers come as objects if any is missing.
+            column = frame[name].infer_objects()
+            frame[name] = _labelled(column, about.variable_value_labels.get(name, {}))
+        elif encoding:
+            frame[name] = frame[name].map(_decoded(frame[name].unique(), f"column {show(name)}"))
+    return frame.rename(columns=_decoded(frame.columns, "the header")) if encoding else frame
+
+
+def _decoded(texts: Any, where: str) -> dict[str, str]:
+    """What each text says, given as its bytes in Latin-1."""
+    raw = {text: text.encode("latin-1") for text in texts}
+    unusual = b"\n".join(content for content in raw.values() if not content.isascii())
+    encoding = encoding_of(unusual, ["utf-8", "cp1252"]) if unusual else "ascii"
+    if encoding is None:
+        raise JaxpostError(f"{where} is not in UTF-8 or Windows-1252. Export the file in UTF-8.")
+    return {text: content.decode(encoding) for text, content in raw.items()}
+
+
+def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> Any:
+    """Categories in the order of their codes, unless the labels only annotate some of a scale."""
+    # Stata keys the labels of its missing values, .a to .z, by their letters.
+    codes = sorted(code for code in labels if not isinstance(code, str))
+    if not codes or not column.dropna().isin(codes).all():
+        return column
+    uses = Counter(key(labels[code]) for code in codes)
+    names = [labels[c] if uses[key(labels[c])] == 1 else f"{labels[c]} ({show(c)})" for c in codes]
+    return pd.Categorical.from_codes(pd.Index(codes).get_indexer(column), pd.Index(names))
+
+
+def as_text(column: pd.Series) -> Any:
+    """The cells as written. A blank is the category "", and only a null is missing."""
+    levels = sorted(column.dropna().unique(), key=lambda x: (isinstance(k := key(x), str), k))
+    return pd.Categorical(column, levels)
