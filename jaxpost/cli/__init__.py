@@ -9,7 +9,9 @@ from jaxpost.cli.bmom import bmom
 from jaxpost.cli.demo import demo
 from jaxpost.cli.design import design
 from jaxpost.cli.fit import fit
-from jaxpost.cli.running import command
+from jaxpost.cli.running import Command, StudyCommand, tell
+from jaxpost.cli.streams import guard_streams
+from jaxpost.errors import JaxpostError
 
 app = typer.Typer(
     help="How much should earlier data count? Borrow from it, and see how much the answer moves.",
@@ -20,15 +22,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for function in (demo, fit, design, bmom):
-    app.command()(command(function))
+    app.command(cls=StudyCommand if function is design else Command)(function)
 
 
 def main() -> None:
-    # Not every console or pipe can encode η, or the user's own labels.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports and tracing make millions of objects and little garbage.
     gc.set_threshold(1_000_000)
     try:
+        guard_streams()
         app(prog_name="jaxpost")
+    except JaxpostError as error:  # Even the help needs somewhere to go.
+        tell(f"Error: {error}")
+        sys.exit(1)
     finally:
         gc.freeze()  # Collecting JAX's many objects would hold up the exit.

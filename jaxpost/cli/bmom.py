@@ -11,7 +11,7 @@ from jaxpost.report.section import Section, measured, number
 
 
 def bmom(
-    data: Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or SAS file.")],
+    data: Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet, SAS, Stata or SPSS file.")],
     formula: Annotated[str, Option(metavar="TEXT", help="A linear regression: 'y ~ x + site'.")],
     forecast: Annotated[
         Path | None, Option(metavar="FILE", help="Covariates whose outcomes are to be forecast.")
@@ -39,7 +39,7 @@ def bmom(
     from jaxpost.tables.files import read_table
     from jaxpost.tables.formula import columns_of
 
-    require_probability(level, "level")
+    require_probability(level, "--level")
     with progress("Fitting"):
         table = read_table(data, columns_of(formula), sheet=sheet, decimal=decimal)
         fit = zellner.bmom(formula, table, dropna=dropna)

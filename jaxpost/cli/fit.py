@@ -89,11 +89,16 @@ def fit(
 
 def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
     from jaxpost.borrowing.fit import apply_rule
+    from jaxpost.borrowing.hypothesis import require_probability
     from jaxpost.cli.rules import rules_of
     from jaxpost.cli.studies import data_of, model_of, terms_of
     from jaxpost.engines.accuracy import Accuracy
     from jaxpost.report.fit import Report, Request
 
+    require_probability(given.level, "--level")
+    require_probability(given.threshold, "--threshold")
+    if given.tol is not None and not given.tol > 0:
+        raise JaxpostError(f"--tol must be above 0, not {given.tol:g}.")
     model = model_of(given)
     data = data_of(given, model)
     rules, lead = rules_of(given, len(data.studies) - 1)

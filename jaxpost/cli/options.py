@@ -17,7 +17,7 @@ Files = Annotated[
     list[Path] | None,
     Argument(
         metavar="[HISTORICAL... CURRENT | DATA]",
-        help="CSV, TSV, Excel, Parquet or SAS files, with the current study's last.",
+        help="CSV, TSV, Excel, Parquet, SAS, Stata or SPSS files, with the current study's last.",
     ),
 ]
 Text = str | None

@@ -26,7 +26,7 @@ def rules_of(given: SimpleNamespace, studies: int) -> tuple[list[rules.Rule], in
         "radius": lambda: _radius(given, studies),
         "fixed": lambda: _fixed(given.a0, studies),
         "empirical-bayes": rules.EmpiricalBayes,
-        "normalized": lambda: rules.Normalized(_density(given.a0_prior, "--a0-prior")),
+        "normalized": lambda: _normalized(given.a0_prior),
         "robust-mixture": lambda: rules.RobustMixture(
             _share(weight, "--vague-weight"), vague=_density(given.vague, "--vague")
         ),
@@ -60,9 +60,17 @@ def _fixed(texts: list[str] | None, studies: int) -> rules.Fixed:
     return rules.Fixed(weights if studies > 1 else weights[:, 0])
 
 
+def _normalized(text: str | None) -> rules.Normalized:
+    prior = values.density_of_kind(text, "--a0-prior", "beta")
+    if prior is not None and not min(prior.a, prior.b) > 0:
+        raise JaxpostError(f"--a0-prior must be proper, with both shapes above 0, not {text}.")
+    return rules.Normalized(prior)
+
+
 def _end(text: str, option: str, studies: int) -> Any:
-    word = values.word_or_numbers(text, option)
-    return word if isinstance(word, str) else _weights(text, option, studies)
+    if isinstance(values.word_or_numbers(text, option), str):
+        return values.choice(text, ("current", "historical", "pooled"), option)
+    return _weights(text, option, studies)
 
 
 def _weights(text: str, option: str, studies: int) -> list[float]:

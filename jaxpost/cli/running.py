@@ -1,32 +1,49 @@
 """What every subcommand shares: progress, and a user's mistakes."""
 
+import collections
 import contextlib
-import functools
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
+from jaxpost.cli import wording
 from jaxpost.errors import JaxpostError
 from jaxpost.report.section import printable
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Turn a `JaxpostError` into a message and an exit status of 1."""
+class Command(TyperCommand):
+    """Refuses an option given twice, and ends a `JaxpostError` in a message and a status of 1."""
 
-    @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> None:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option, count in collections.Counter(given).items():
+            if count > 1 and not option.multiple:
+                ctx.fail(f"{option.opts[0]} is given {count} times. Give it once.")
+        return rest
+
+    def invoke(self, ctx: Any) -> Any:
         try:
-            function(*args, **kwargs)
+            return super().invoke(ctx)
         except JaxpostError as error:
-            tell(f"Error: {error}")
+            tell(f"Error: {self.reword(str(error), ctx.params)}")
             raise typer.Exit(1) from None
 
-    return run
+    def reword(self, message: str, names: Collection[str]) -> str:
+        return wording.with_options(message, names)
+
+
+class StudyCommand(Command):
+    """A command whose settings are in a study file."""
+
+    def reword(self, message: str, names: Collection[str]) -> str:
+        return wording.with_keys(message)
 
 
 def command_line() -> str:
@@ -53,17 +70,14 @@ def tell(message: str) -> None:
 @contextlib.contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
     """A spinner and a clock on a terminal's stderr. Call the result to change the message."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     console = Console(stderr=True)
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    ) as display:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         task = display.add_task(message)
         yield lambda text: display.update(task, description=text)

@@ -15,7 +15,7 @@ from jaxpost.cli.options import MODELS
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description
 from jaxpost.rules.rule import Studies
-from jaxpost.tables.spelling import show
+from jaxpost.tables.spelling import fold, show
 
 
 class Data(NamedTuple):
@@ -39,13 +39,15 @@ def model_of(given: SimpleNamespace) -> Any:
         "formula": given.formula,
         "family": given.family,
         "prior": values.density(given.prior, "--prior"),
-        "sigma": values.word_or_numbers(given.sigma, "--sigma"),
-        "precision_prior": values.density(given.precision_prior, "--precision-prior"),
+        "sigma": _sigma(given.sigma),
+        "precision_prior": values.density_of_kind(
+            given.precision_prior, "--precision-prior", "gamma"
+        ),
         "weights": given.weights,
-        "control": dict(map(_assignment, given.control or ())) or None,
+        "control": _controls(given.control or ()) or None,
         "event": given.event,
         "dropna": given.dropna or None,
-        "breaks": given.breaks and _breaks(given.breaks),
+        "breaks": None if given.breaks is None else _breaks(given.breaks),
     }
     settings = {key: value for key, value in settings.items() if value is not None}
     for key in settings.keys() - inspect.signature(kind).parameters.keys():
@@ -146,12 +148,39 @@ def _numbers(label: str, table: Any, model: Any, column: str | None) -> list[tup
     ]
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    column, sign, value = text.partition("=")
-    if not (column and sign and value):
-        raise JaxpostError(f"--control is COLUMN=VALUE, such as arm=placebo, not {show(text)}.")
-    return column.strip(), value.strip()
+def _controls(texts: Sequence[str]) -> dict[str, str]:
+    controls: dict[str, str] = {}
+    for text in texts:
+        column, sign, value = text.partition("=")
+        if not (column and sign and value):
+            raise JaxpostError(f"--control is COLUMN=VALUE, such as arm=placebo, not {show(text)}.")
+        if fold(column) in map(fold, controls):
+            raise JaxpostError(f"--control names {show(column)} twice. Give one value for it.")
+        controls[column.strip()] = value.strip()
+    return controls
+
+
+def _sigma(text: str | None) -> Any:
+    sigma = values.word_or_numbers(text, "--sigma")
+    if sigma in (None, "plug-in"):
+        return sigma
+    if (
+        isinstance(sigma, str)
+        or np.size(sigma) > 2
+        or not 0 < np.min(sigma) <= np.max(sigma) < np.inf
+    ):
+        raise JaxpostError(
+            "--sigma is a positive number, two as HISTORICAL,CURRENT, or plug-in, "
+            f"not {show(text)}."
+        )
+    return sigma
 
 
 def _breaks(text: str) -> int | list[float]:
-    return int(text) if text.strip().isdecimal() else values.numbers(text, "--breaks")
+    times = values.numbers(text, "--breaks")
+    if not (times[0] >= 0 and 0 < times[-1] < np.inf and (np.diff(times) > 0).all()):
+        raise JaxpostError(
+            "--breaks is a number of intervals, such as 4, or increasing times, such as "
+            f"6,12, not {show(text)}."
+        )
+    return int(text) if text.strip().isdecimal() else times

@@ -42,6 +42,14 @@ def density(text: str | None, option: str = "A prior") -> Any:
     raise JaxpostError(f"{option} is written as {_DENSITIES}, not {show(text)}.")
 
 
+def density_of_kind(text: str | None, option: str, kind: str) -> Any:
+    """A density that has to be of one family, such as `"beta"`."""
+    found = density(text, option)
+    if text is not None and type(found).__name__.lower() != kind:
+        raise JaxpostError(f"{option} is written as '{kind}(1,1)', not {show(text)}.")
+    return found
+
+
 def summary(text: str, model: Any) -> dict[str, float]:
     """A study as `events=30,n=50`, or for a model of events as `30/50`."""
     keys = getattr(model, "keys", ())
