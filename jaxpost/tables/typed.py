@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.loading import check_size, encoding_of, with_library
 from jaxpost.tables.spelling import key, show
@@ -17,13 +18,12 @@ class _Statistical(NamedTuple):
     extra: str
     reader: str  # in pyreadstat
     cell_bytes: int = 1  # the least that a cell takes without compression
-    declares_encoding: bool = True
 
 
 _PARQUET = (".parquet", ".pq")
 _STATISTICAL = {
     ".sas7bdat": _Statistical("sas", "read_sas7bdat"),
-    ".xpt": _Statistical("sas", "read_xport", declares_encoding=False),
+    ".xpt": _Statistical("sas", "read_xport"),
     ".dta": _Statistical("stata", "read_dta"),
     **dict.fromkeys([".sav", ".zsav"], _Statistical("spss", "read_sav", cell_bytes=8)),
 }
@@ -53,8 +53,11 @@ def _parquet(parquet: ModuleType, path: Path) -> pd.DataFrame:
 
 def _statistical(pyreadstat: ModuleType, path: Path, kind: _Statistical) -> pd.DataFrame:
     read = getattr(pyreadstat, kind.reader)
-    # Latin-1 gives each byte a character, and so loses nothing until the encoding is known.
-    encoding = None if kind.declares_encoding else "ISO-8859-1"
+    encoding = None
+    if kind.reader == "read_xport":
+        _check_transport(path.read_bytes())
+        # It declares no encoding. Latin-1 gives each byte a character, and so loses nothing.
+        encoding = "ISO-8859-1"
     _, about = read(str(path), encoding=encoding, metadataonly=True)
     check_size((about.number_rows or 0) * about.number_columns * kind.cell_bytes, decompressed=True)
     frame, about = read(str(path), encoding=encoding)
@@ -68,14 +71,28 @@ def _statistical(pyreadstat: ModuleType, path: Path, kind: _Statistical) -> pd.D
     return frame.rename(columns=_decoded(frame.columns, "the header")) if encoding else frame
 
 
+def _check_transport(content: bytes) -> None:
+    """The format does not count its rows, so pyreadstat takes whatever follows the header."""
+    if len(content) % 80:
+        raise JaxpostError(
+            "the file is damaged or cut short, since a SAS transport file has whole records of 80 "
+            "bytes. Copy or export it again."
+        )
+    if (count := content.count(b"HEADER RECORD*******MEMB")) > 1:
+        raise JaxpostError(f"the file holds {count} data sets. Export each to a file of its own.")
+
+
 def _decoded(texts: Any, where: str) -> dict[str, str]:
     """What each text says, given as its bytes in Latin-1."""
     raw = {text: text.encode("latin-1") for text in texts}
     unusual = b"\n".join(content for content in raw.values() if not content.isascii())
     encoding = encoding_of(unusual, ["utf-8", "cp1252"]) if unusual else "ascii"
-    if encoding is None:
-        raise JaxpostError(f"{where} is not in UTF-8 or Windows-1252. Export the file in UTF-8.")
-    return {text: content.decode(encoding) for text, content in raw.items()}
+    try:
+        return {text: content.decode(encoding or "utf-8") for text, content in raw.items()}
+    except UnicodeDecodeError:
+        raise JaxpostError(
+            f"{where} is not in UTF-8 or Windows-1252. Export the file in UTF-8."
+        ) from None
 
 
 def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> Any:
@@ -86,10 +103,15 @@ def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> Any:
         return column
     uses = Counter(key(labels[code]) for code in codes)
     names = [labels[c] if uses[key(labels[c])] == 1 else f"{labels[c]} ({show(c)})" for c in codes]
-    return pd.Categorical.from_codes(pd.Index(codes).get_indexer(column), pd.Index(names))
+    return pd.Categorical.from_codes(
+        pd.Index(codes).get_indexer(column), pd.Index(names), ordered=True
+    )
 
 
 def as_text(column: pd.Series) -> Any:
     """The cells as written. A blank is the category "", and only a null is missing."""
-    levels = sorted(column.dropna().unique(), key=lambda x: (isinstance(k := key(x), str), k))
-    return pd.Categorical(column, levels)
+    text = pd.Categorical(column)
+    if len(text.categories) > limits.COLUMNS.most:  # An identifier: its order is of no use.
+        return text
+    levels = sorted(text.categories, key=lambda x: (isinstance(k := key(x), str), k))
+    return text.reorder_categories(levels)

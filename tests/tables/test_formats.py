@@ -90,6 +90,21 @@ def test_a_transport_file_in_a_windows_encoding(saved, text, version):
     assert read_table(path, ["y"]).to_dict("list") == columns | {"unit": [text, "mg"]}
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda content: content[:-100], "cut short"),
+        (lambda content: content + content[240:], "holds 2 data sets"),
+        (lambda content: content.replace(b"????", "薬剤".encode("cp932")), "'arm' is not in UTF-8"),
+    ],
+)
+def test_a_transport_file_that_would_be_misread_is_refused(saved, change, message):
+    path = saved("xpt", {"y": np.arange(50.0), "arm": "????"})
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(JaxpostError, match=message):
+        read_table(path, ["y"])
+
+
 def test_declared_labels_that_spell_one_number_are_two_studies(saved):
     frame = read_table(saved("parquet", {"trial": ["1.1", "1.10", "1.2"]}), [])
     history, current = split_studies(frame, "trial", "1.10")
