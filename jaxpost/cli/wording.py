@@ -13,7 +13,8 @@ _ARGUMENT = re.compile(
     (?<!\w) {_TEXT} (?!\w)  # What is in quotes is the user's own.
     | (?<!\S)
       (?: `(?P<word>\w+)`
-        | `?(?P<name>\w+)= (?P<value> True | {_TEXT} | \{{[^}}]*\}} )? (?![^\s`.,;:)]) `? )
+        | `?(?P<name>\w+)= (?P<value> True | {_TEXT} | \{{[^}}]*\}} | \S+(?=[ ]\(--) )?
+          (?![^\s`.,;:)]) `? )
       (?: [ ]\( (?P<option>--(?:[^()]|\([^()]*\))*) \) )?
     """,
     re.VERBOSE,

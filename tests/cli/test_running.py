@@ -72,6 +72,7 @@ def test_output_with_nowhere_to_go_is_a_one_line_error(tmp_path, line, redirecti
     [
         ("Use dropna=True (--dropna).", "Use --dropna.", "Use `dropna = true`."),
         ('Use prior="weak", or', "Use --prior weak, or", 'Use `prior = "weak"`, or'),
+        ("give event=2 (--event 2).", "give --event 2.", "give `event = 2`."),
         ("Give `vague=`.", "Give --vague.", "Give `vague`."),
         ("A `precision_prior`;", "A --precision-prior;", "A `precision_prior`;"),
         ("control={'arm': 2}", "--control arm=2", "`control = {'arm' = 2}`"),
