@@ -1,33 +1,49 @@
-"""What every subcommand shares: the compilation cache, progress, and a user's mistakes."""
+"""What every subcommand shares: progress, and a user's mistakes."""
 
+import collections
 import contextlib
-import functools
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
+from jaxpost.cli import wording
 from jaxpost.errors import JaxpostError
 from jaxpost.report.section import printable
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Run with the cache, and turn a `JaxpostError` into a message and an exit status of 1."""
+class Command(TyperCommand):
+    """Refuses an option given twice, and ends a `JaxpostError` in a message and a status of 1."""
 
-    @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> None:
-        use_private_cache()
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option, count in collections.Counter(given).items():
+            if count > 1 and not option.multiple:
+                ctx.fail(f"{option.opts[0]} is given {count} times. Give it once.")
+        return rest
+
+    def invoke(self, ctx: Any) -> Any:
         try:
-            function(*args, **kwargs)
+            return super().invoke(ctx)
         except JaxpostError as error:
-            tell(f"Error: {error}")
+            tell(f"Error: {self.reword(str(error), ctx.params)}")
             raise typer.Exit(1) from None
 
-    return run
+    def reword(self, message: str, names: Collection[str]) -> str:
+        return wording.with_options(message, names)
+
+
+class StudyCommand(Command):
+    """A command whose settings are in a study file."""
+
+    def reword(self, message: str, names: Collection[str]) -> str:
+        return wording.with_keys(message)
 
 
 def command_line() -> str:
@@ -54,43 +70,14 @@ def tell(message: str) -> None:
 @contextlib.contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
     """A spinner and a clock on a terminal's stderr. Call the result to change the message."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     console = Console(stderr=True)
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    ) as display:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         task = display.add_task(message)
         yield lambda text: display.update(task, description=text)
-
-
-def use_private_cache() -> None:
-    """Keep compiled programs between runs, unless the user has set up JAX's cache."""
-    import jax
-    import platformdirs
-
-    from jaxpost.cli.shelf import Shelf
-    from jaxpost.numerics.program import Program
-
-    config = jax.config
-    if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
-        return
-    folder = platformdirs.user_cache_path("jaxpost")
-    with contextlib.suppress(OSError):  # A read-only home only makes later runs slower.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_private(folder):
-            tell(f"Not using the cache {folder}, which others can reach. Delete it to start anew.")
-            return
-        Program.fetch = Shelf(folder)
-
-
-def _is_private(folder: Path) -> bool:
-    """A cache holds code that gets run. Windows keeps a user's own folders private by itself."""
-    status = folder.stat()
-    return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
