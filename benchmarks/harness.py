@@ -4,7 +4,6 @@ import ctypes
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -116,17 +115,14 @@ def time_interfaces(job: Job) -> dict[str, Timing]:
 
 
 def time_process(arguments: Sequence[str]) -> Timing:
-    """A new Python process: first with an empty compilation cache, and then with that one."""
-    with tempfile.TemporaryDirectory() as home:
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
-        environment |= {"XDG_CACHE_HOME": home, "HOME": home}
+    """The best of three new Python processes."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
 
-        def run() -> None:
-            command = [sys.executable, *arguments]
-            subprocess.run(command, env=environment, check=True, capture_output=True)
+    def run() -> None:
+        command = [sys.executable, *arguments]
+        subprocess.run(command, env=environment, check=True, capture_output=True)
 
-        first, *later = (_once(run)[1] for _ in range(3))
-    return Timing(None, min(later), max(first - min(later), 0.0), 0.0)
+    return Timing(None, min(_once(run)[1] for _ in range(3)), 0.0, 0.0)
 
 
 def _once(run: Callable[[], Any]) -> tuple[Any, float]:

@@ -1,4 +1,4 @@
-"""How long whole commands take with an empty cache, against importing JAX and pandas."""
+"""How long whole commands take, against importing JAX and pandas."""
 
 import tempfile
 from pathlib import Path
@@ -34,10 +34,9 @@ def commands(folder):
 
 if __name__ == "__main__":
     imports = time_process(["-c", "import jax.numpy, pandas"]).seconds
-    print(f"Importing takes {imports:.2f} s.\n\n| command | first run | imports | later runs |")
-    print("|---|--:|--:|--:|")
+    print(f"Importing takes {imports:.2f} s.\n\n| command | time | in imports |")
+    print("|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for name, arguments in commands(Path(folder)):
-            timing = time_process(["-m", "jaxpost", *arguments])
-            first = timing.seconds + timing.compile_seconds
-            print(f"| {name} | {first:.1f} s | {first / imports:.1f} | {timing.seconds:.1f} s |")
+            seconds = time_process(["-m", "jaxpost", *arguments]).seconds
+            print(f"| {name} | {seconds:.1f} s | {seconds / imports:.1f} |")

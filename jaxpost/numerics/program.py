@@ -6,7 +6,7 @@ Each array that crosses to or from a device costs about as much as a whole close
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,9 +75,6 @@ class Program:
     outputs: Outputs
     """Known once `run` has been traced."""
 
-    fetch: ClassVar[Callable[["Program", list[Any]], Callable[..., Any]] | None] = None
-    """If set, it gives the executable for a program's first call, and sets its `outputs`."""
-
     def __init__(self, fn: Callable[..., Any], signature: Signature) -> None:
         self.inputs = Packing(
             [
@@ -98,8 +95,6 @@ class Program:
 
         run.__name__ = getattr(fn, "__name__", "run")
         self.run = jax.jit(run)
-        self.fn, self.signature = fn, signature
-        self._executable: Callable[..., Any] | None = None
 
     def _pack_result(self, result: Any, inputs: list[Any]) -> list[Any]:
         outputs, tree = jax.tree.flatten(result)
@@ -117,9 +112,7 @@ class Program:
         """The result, as NumPy values."""
         with jax.enable_x64(True), one_at_a_time:
             buffers = self.inputs.pack(inputs, _join)
-            if self._executable is None:
-                self._executable = Program.fetch(self, buffers) if Program.fetch else self.run
-            buffers = [np.asarray(x)[()] for x in self._executable(*buffers)]
+            buffers = [np.asarray(x)[()] for x in self.run(*buffers)]
         tree, packing, repeats = self.outputs
         leaves = packing.unpack(buffers, inputs + [None] * tree.num_leaves)
         for index, origin in repeats:
