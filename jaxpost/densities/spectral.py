@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import each, in_use, running_max, tally, xp
+from jaxpost.arrays import each, each_in_use, in_use, running_max, tally, xp
 from jaxpost.densities.control import Control
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
@@ -91,26 +91,34 @@ class Bins(NamedTuple):
         if axes.lattice is None:
             control, own = self.control(mass)
             rest = mass - own
-            found = self._smoothed(control, rest, self._spectra(rest, 1)[0])[0]
+            found = self._smoothed(control, rest, self._whole_spectra(rest))[0]
             return found.replace(box=box, missed=control.missed(self.points, own))
-        spectra, waves = self._spectra(mass, 1)[0], np.arange(axes.bins // 4)
+        spectra, waves = self._whole_spectra(mass), np.arange(axes.bins // 4)
         kept = xp.exp(-((waves / xp.minimum(0.57 * self.per_axis, axes.bins / 6)) ** 12))
         home = take(axes, spectra[:, 0, 0].real.argmax())
         return SmoothMarginals.of(axes, home, spectra[None] * kept).replace(box=box)
 
     def errors(self, control: Control, rest: Array, levels: np.ndarray) -> Array:
         """Shape (level, coordinate): the standard errors of a scatter's cdfs at these quantiles."""
-        parts = self._spectra(rest, PARTS)
-        marginals, kept = self._smoothed(control, rest, parts.sum(0))
-        v = self.axes.v(marginals.guess(xp.asarray(levels)[:, None])[1][:, None])[..., None] + 1
-        # Products of a few exponentials give them all.
-        coarse, fine = (xp.exp(1j * np.pi * step * v * np.arange(16)) for step in (16, 1))
-        turns = (coarse[..., None] * fine[..., None, :]).reshape(*v.shape[:-1], -1)[..., 1:]
-        rises = xp.concatenate([v / 2, (turns - 1) / (1j * np.pi * _WAVES)], -1)
-        rises = rises * kept[1 * (np.minimum(levels, 1 - levels) < _TAIL)]
-        areas = xp.einsum("pcdk,lcdk->ldp", parts, rises).real
-        # Each part's own total would be divided out.
-        areas = areas - levels[:, None, None] * parts[..., 0, 0].real.sum(1)
+        binned = self._binned(rest, PARTS)
+        marginals, kept = self._smoothed(control, rest, _spectra(binned.sum(2)).swapaxes(0, 1))
+        quantiles = marginals.guess(xp.asarray(levels)[:, None])[1]
+        in_tail = 1 * (np.minimum(levels, 1 - levels) < _TAIL)
+
+        def areas_in(chart: Array) -> Array:
+            v, parts = (
+                take(self.axes, chart).v(quantiles)[..., None] + 1,
+                _spectra(binned[:, chart]),
+            )
+            # Products of a few exponentials give them all.
+            coarse, fine = (xp.exp(1j * np.pi * step * v * np.arange(16)) for step in (16, 1))
+            turns = (coarse[..., None] * fine[..., None, :]).reshape(*v.shape[:-1], -1)[..., 1:]
+            rises = xp.concatenate([v / 2, (turns - 1) * (1 / (1j * np.pi * _WAVES))], -1)
+            areas = xp.moveaxis(rises * kept[in_tail, chart], 1, 0) @ parts.mT
+            # Each part's own total would be divided out.
+            return areas.real.swapaxes(0, 1) - levels[:, None, None] * parts[0, :, 0].real
+
+        areas = each_in_use(areas_in, len(self.axes.center), self.charts.max() + 1).sum(0)
         return PARTS**0.5 * areas.std(-1, ddof=1)
 
     def control(self, mass: Array) -> tuple[Control, Array]:
@@ -119,11 +127,14 @@ class Bins(NamedTuple):
         sample = xp.where(xp.arange(len(sample)) < self.leading, sample, 0.0)
         return Control.fit(self.points, self.log_volumes, mass, sample)
 
-    def _spectra(self, mass: Array, parts: int) -> Array:
-        """Shape (part, chart, coordinate, wave), from the wave of frequency 0."""
+    def _whole_spectra(self, mass: Array) -> Array:
+        return _spectra(self._binned(mass, 1)[:, :, 0]).swapaxes(0, 1)
+
+    def _binned(self, mass: Array, parts: int) -> Array:
+        """Shape (coordinate, chart, part, bin)."""
         bins, count = self.axes.bins, len(self.axes.center)
         rows, length = (
-            (self.parts % parts * count + self.charts)[:, None] * bins,
+            (self.charts * parts + self.parts % parts)[:, None] * bins,
             parts * count * bins,
         )
 
@@ -138,8 +149,7 @@ class Bins(NamedTuple):
             weights = outer * (2 - shares), inner * after, inner * shares, outer * before
             return sum(xp.roll(tally(index, w, length), k - 1) for k, w in enumerate(weights))  # type: ignore[return-value]
 
-        binned = each(histogram, (self.cells, self.shares)).reshape(-1, parts, count, bins)
-        return xp.moveaxis(xp.fft.rfft(binned)[..., : bins // 4], 0, 2)
+        return each(histogram, (self.cells, self.shares)).reshape(-1, count, parts, bins)
 
     def _smoothed(
         self, control: Control, rest: Array, spectra: Array
@@ -157,6 +167,11 @@ class Bins(NamedTuple):
         axes = jax.tree.map(lambda xs, x: xp.vstack([xs, x]), self.axes, home)
         both = [spectra * kept, xp.broadcast_to(control.share * own, (len(kept), 1, *own.shape))]
         return SmoothMarginals.of(axes, hold(home), xp.concatenate(both, 1)), kept
+
+
+def _spectra(binned: Array) -> Array:
+    """The waves that the bins resolve, from that of frequency 0."""
+    return xp.fft.rfft(binned)[..., : binned.shape[-1] // 4]
 
 
 def enough_to_control(size: int) -> int:

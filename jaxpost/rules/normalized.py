@@ -112,7 +112,7 @@ class Normalized(Rule):
             mass = softmax(xp.where(usable, value + log_weights, -np.inf))
             share, a0 = hold((mass, weights[:, HISTORY].T))
             own_error = rule.error(share * (a0 - (a0 @ share)[:, None])).max()
-            if not adaptive and isinstance(rule, Product):
+            if isinstance(rule, Product) and (not adaptive or accuracy.keeps_nodes):
                 # Halving the step about squares the coarse rule's error on an analytic integrand.
                 own_error = own_error**1.4
             engine_error = share @ xp.where(share > 0, errors, 0.0) / 2
