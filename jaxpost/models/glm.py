@@ -90,11 +90,12 @@ class Rough(Term):
 
     @classmethod
     def of(cls, term: Rowwise, near: Array, first: int) -> "Rough":
-        """The design's coefficients start at the coordinate `first`, and run to the last."""
+        """Any coordinates before the design's `first` are intercepts, which take up its level."""
         rows, size = term.rows, len(near)
-        used = xp.where(rows.weight[:, None] != 0, rows.x, 0.0)
+        level = rows.x[xp.argmax(rows.weight)] * bool(first)
+        used = xp.where(rows.weight[:, None] != 0, rows.x - level, 0.0)
         q, r = xp.linalg.qr(xp.vstack([used, xp.zeros((size - first,) * 2)]))
-        basis = put(xp.eye(size), np.s_[first:, first:], r)
+        basis = put(xp.eye(size), np.s_[:, first:], xp.vstack([*[level] * first, r]))
         origin = xp.where(np.arange(size) < first, 0.0, near)
         rows = rows._replace(
             x=q[: len(used)].astype(np.float32), offset=rows.offset + rows.x @ origin[first:]

@@ -137,3 +137,20 @@ def test_empirical_bayes_finds_the_maximum_of_the_exact_evidence(events):
 
     best = optimize.minimize_scalar(loss, bounds=(1e-6, 1), options={"xatol": 1e-9}).x
     assert_allclose(fit.a0, best, atol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [1.0, 1e7])
+@pytest.mark.parametrize("family", ["binomial", "piecewise_exponential"])
+def test_sums_in_float32_survive_collinear_columns_and_large_weights(family, weight):
+    old, new = (frame.assign(year=2000 + 3 * frame.x1, w=weight) for frame in rare_studies())
+    outcome = "y" if family == "binomial" else "Surv(time, event)"
+
+    def effect(columns, **options):
+        model = Regression(f"{outcome} ~ x0 + {columns}", family, weights="w", breaks=[1.0])
+        fit = jp.borrow(model, old, new, rules.Fixed(0.5), **options)
+        k = fit.names.index("x0")
+        return fit.posterior.mean[k], fit.posterior.sd[k]
+
+    # So small a tolerance keeps every sum in float64.
+    mean, sd = effect("x1 + I(x1^2)", tol=9e-5)
+    assert_allclose(effect("year + I(year^2)"), (mean, sd), atol=0.002 * sd, rtol=0)
