@@ -1,15 +1,18 @@
 """The controls: the reference level, and all of a history that has no treatment column."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.columns import GAPS, truth
-from jaxpost.tables.pool import Study
-from jaxpost.tables.spelling import fold, key, show, suggest
+from jaxpost.tables.gaps import GAPS
+from jaxpost.tables.grammar import quoted
+from jaxpost.tables.labels import positions, truth
+from jaxpost.tables.pool import Study, declared_order
+from jaxpost.tables.spelling import closest, fold, key, listing, show, suggest, tidy
 
 _TREATMENT = re.compile(
     r"((study|trial|is|on|randomi[sz]ed|assigned)[ _.]?)?"
@@ -18,6 +21,11 @@ _TREATMENT = re.compile(
 )
 _CONTROLS = {"control", "controls", "ctrl", "ctl", "placebo", "pbo", "sham", "vehicle", "untreated"}
 _CONTROLS |= {"standard", "standard care", "standard of care", "soc", "usual care"}
+
+
+def is_treatment(column: str, control: Iterable[str]) -> bool:
+    """Whether the user gave the column a control value, or its name says what it is."""
+    return fold(column) in map(fold, control) or bool(_TREATMENT.fullmatch(fold(column)))
 
 
 def fill_controls(
@@ -31,7 +39,7 @@ def fill_controls(
     value = given
     if given is not None:
         seen = [cell for part in parts if part is not None for cell in part.dropna().unique()]
-        value = _spelt_as_in(seen, column, given)
+        value = _spelt_as_in(seen, column, given, fills=bool(lacking))
     elif lacking:
         value = _plain_control(column, [] if cells is None else cells.dropna().unique().tolist())
     for study in lacking:
@@ -47,32 +55,48 @@ def fill_controls(
     ]
     notes = [
         f"There is no column {show(column)} in {study.label}, so all of its rows are taken as "
-        f"controls ({column} = {show(value) if isinstance(value, float) else value})."
+        f"controls ({column} = {show(value) if isinstance(value, float) else tidy(value)})."
         for study in lacking
     ]
     return filled, _default_reference(column, filled) if given is None else value, notes
 
 
+def codes_arms(column: str, values: np.ndarray, control: object) -> bool:
+    """Whether numbers must be categories, for the control value to be their reference."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if truth(control) == 0:  # A slope starts there already.
+        return False
+    if len(distinct) > 2 and not _TREATMENT.fullmatch(fold(column)):
+        name = quoted(column)
+        raise JaxpostError(
+            f"{show(column)} holds the numbers {listing(distinct.tolist(), 5)}, which may be arms "
+            f"or amounts. Write C({name}) to compare each with the control value, or "
+            f"I({name} - {show(truth(control))}) for one slope that starts there."
+        )
+    return True
+
+
 def _default_reference(column: str, parts: Sequence[pd.Series]) -> object:
     """A plain control label, whether or not history spells it out, unless an order is declared."""
-    if not _TREATMENT.fullmatch(fold(column)) or any(part.dtype == "category" for part in parts):
+    if not _TREATMENT.fullmatch(fold(column)) or any(map(declared_order, parts)):
         return None
     # The current study's label comes first. Sorting already puts 0, false and no first.
     found = (_plain_control(column, part.dropna().unique().tolist()) for part in parts)
     return next((cell for cell in found if cell is not None and key(cell) in _CONTROLS), None)
 
 
-def _spelt_as_in(cells: Sequence[object], column: str, value: object) -> object:
+def _spelt_as_in(cells: Sequence[object], column: str, value: object, fills: bool) -> object:
     """The control value as the data spell it. In a single-arm trial they may not hold it."""
-    for cell in cells:
-        if truth(cell) == truth(value):
-            return cell
-    labels = {key(cell): cell for cell in cells}
-    if any(isinstance(k, str) for k in (*labels, key(value))):
+    if alike := [cell for cell in cells if truth(cell) == truth(value)]:
+        return alike[max(positions([value], alike)[0], 0)]
+    labels = {key(cell): cell for cell in cells if fold(cell) and fold(cell) not in GAPS}
+    worded = any(isinstance(k, str) for k in (*labels, key(value)))
+    misspelt = worded and closest(value, labels.values()) is not None
+    # History's controls may have had a dose that no current subject has.
+    if misspelt or (len(labels) > 1 and (worded or not (fills or key(value) == 0))):
         hint = suggest(value, labels.values())
-        if len(labels) > 1 or hint.startswith("Did"):
-            raise JaxpostError(f"The control value {show(value)} is not in {show(column)}. {hint}")
-    return value
+        raise JaxpostError(f"The control value {show(value)} is not in {show(column)}. {hint}")
+    return value if worded or not isinstance(value, str) else key(value)
 
 
 def _may_hold_arms(study: Study, current: Study, column: str) -> bool:

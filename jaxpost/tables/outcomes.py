@@ -1,44 +1,56 @@
 """The left side of a formula, checked against the family's range."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.columns import Column, Kind, truth
+from jaxpost.tables.columns import Column, Kind
+from jaxpost.tables.expressions import Call, Variable
+from jaxpost.tables.grammar import quoted
+from jaxpost.tables.labels import positions, truth
 from jaxpost.tables.pool import Pool
 from jaxpost.tables.rows import Outcome
-from jaxpost.tables.spelling import listing, show, suggest
+from jaxpost.tables.spelling import closest, fold, listing, show, suggest
 from jaxpost.tables.syntax import Syntax
+from jaxpost.tables.values import Basis, Factor, Value, numbers
+
+# In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
+_CENSORING = re.compile(r"cnsr|censor|cens(?![a-z])|alive|survived|(event|disease).?free")
 
 
-def argument_kinds(syntax: Syntax, outcome: Outcome, event: object) -> list[Kind]:
-    """How to read each part of the left side, once it is known to suit the family."""
-    response = syntax.spell(syntax.response)
+def flag_kind(syntax: Syntax, outcome: Outcome, event: object) -> Kind:
+    """How to read the left side's last part, once the side is known to suit the family."""
+    response = syntax.response
     if outcome == "survival" and syntax.wrapper != "Surv":
         raise JaxpostError(f"A survival family needs Surv(time, event) ~ ..., not {response}.")
     if syntax.wrapper == "Surv" and outcome != "survival":
         raise JaxpostError(f"{response} needs a survival family, such as exponential or weibull.")
     if syntax.wrapper == "cbind" and outcome != "binary":
         raise JaxpostError(f"{response} needs the binomial family.")
-    kinds: list[Kind] = ["number"] * len(syntax.arguments)
-    if (outcome, len(kinds)) in (("binary", 1), ("survival", 2)):
-        kinds[-1] = "flag"
-    elif event is not None:
+    if (outcome, len(syntax.arguments)) in (("binary", 1), ("survival", 2)):
+        return "flag"
+    if event is not None:
         raise JaxpostError(f"event= (--event) picks one of two labels, and {response} has none.")
-    return kinds
+    return "number"
 
 
 def read_outcome(
-    pool: Pool, syntax: Syntax, values: Sequence[Column], outcome: Outcome, event: object
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-    """y, trials and event for the pooled rows, and what was assumed."""
-    names = [syntax.spell(argument) for argument in syntax.arguments]
+    pool: Pool, syntax: Syntax, parts: Sequence[Value], outcome: Outcome, event: object
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, object, list[str]]:
+    """y, trials and event for the pooled rows, the value that marks an event, and the notes."""
+    names = [name for name, _ in syntax.arguments]
+    flag = len(parts) - 1 if flag_kind(syntax, outcome, event) == "flag" else None
+    for k, part in enumerate(parts):
+        if isinstance(part, Basis) or (isinstance(part, Factor) and k != flag):
+            raise JaxpostError(f"The outcome {names[k]} must be one column of numbers.")
+    values = [part.labels if isinstance(part, Factor) else numbers(part) for part in parts]
     ones = np.ones(len(pool.study))
     if outcome == "binary" and syntax.wrapper is None:
         y, note = _events(pool, names[0], values[0], event)
-        return y, ones, ones, [note]
+        return y, ones, ones, event, [note]
 
     def require(part: int, valid: np.ndarray, rule: str) -> None:
         pool.refuse(
@@ -51,17 +63,58 @@ def read_outcome(
 
     y = np.asarray(values[0], float)
     if outcome in ("binary", "count"):
-        for part, counts in enumerate(map(np.asarray, values)):
-            require(part, (counts >= 0) & (counts % 1 == 0), "a count is a whole number, 0 or more")
+        for k, counts in enumerate(map(np.asarray, values)):
+            require(k, (counts >= 0) & (counts % 1 == 0), "a count is a whole number, 0 or more")
     elif outcome == "positive":
         require(0, y > 0, "this family needs positive outcomes")
     elif outcome == "survival":
         require(0, y >= 0, "a time cannot be negative")
         if len(values) == 1:
-            return y, ones, ones, ["No time is censored."]
-        observed, note = _events(pool, names[1], values[1], event)
-        return y, ones, observed, [f"{note} Other times are censored."]
-    return y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, []
+            return y, ones, ones, event, ["No time is censored."]
+        status, event = _status(pool, syntax, values[1], event)
+        observed, note = _events(pool, names[1], status, event)
+        return y, ones, observed, event, [f"{note} Other times are censored."]
+    return y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, event, []
+
+
+def _status(pool: Pool, syntax: Syntax, column: Column, event: object) -> tuple[Column, object]:
+    """A survival status, and which of its values is the event if that is not 1."""
+    (time, _), (_, part) = syntax.arguments
+    while isinstance(part, Call) and part.function in ("I", "as.numeric", "C", "factor"):
+        part = part.inputs[0]
+    if isinstance(part, Variable) and _CENSORING.search(fold(part.column)):
+        if event is None:
+            raise _either_way(time, part.column, column)
+        if truth(event) == 0 and isinstance(column, np.ndarray):
+            # ADaM gives each reason for censoring a positive number of its own.
+            return np.where((column > 0) & (column % 1 == 0), 1.0, column), event
+    if event is not None or not isinstance(column, np.ndarray) or column.max(initial=0) != 2:
+        return column, event
+    if not np.isin(column, (1, 2)).all():
+        return column, event
+    sizes, twos = (np.bincount(pool.study, w) for w in (None, column == 2))
+    for study in np.flatnonzero((sizes > 2) & (twos == 0)).tolist():
+        raise JaxpostError(
+            f"{pool.studies[study].label}: the status is 1 in every row, and another study codes "
+            "it as 1 and 2. If all of these times are censored, give event=2 (--event 2). If they "
+            "are events, code the studies alike."
+        )
+    return column, 2  # as in R
+
+
+def _either_way(time: str, name: str, column: Column) -> JaxpostError:
+    values = sorted(pd.unique(pd.Series(column)).tolist(), key=lambda cell: str(truth(cell)))
+    low, high = values[:2] if len(values) > 1 else (0, 1)
+    readings = [
+        f"If {show(value)} is the event{aside}, write "
+        f"Surv({time}, {quoted(name)} == {show(value)}) "
+        f"or give event={show(value)} (--event {show(value)})."
+        for value, aside in ((low, ", as in CDISC ADaM" * (low == 0)), (high, ""))
+    ]
+    return JaxpostError(
+        f"The status {show(name)} is named as a censoring flag, and such flags are coded both "
+        f"ways. {' '.join(readings)}"
+    )
 
 
 def _events(pool: Pool, name: str, column: Column, event: object) -> tuple[np.ndarray, str]:
@@ -78,19 +131,21 @@ def _events(pool: Pool, name: str, column: Column, event: object) -> tuple[np.nd
                 "event= (--event). For counts of successes write cbind(successes, failures)."
             ),
         )
-    elif truth(event) not in keys and (len(keys) > 1 or suggest(event, levels).startswith("Did")):
-        hint = suggest(event, levels)
-        raise JaxpostError(f"The event {show(event)} is not a value of {show(name)}. {hint}")
-    target = 1.0 if event is None else truth(event)
-    happened = np.array([k == target for k in keys], bool)
-    counts = np.bincount(codes, minlength=len(keys))
-    others = [keys[i] for i in np.argsort(-counts, kind="stable") if not happened[i]]
-    pool.refuse(
-        np.array([k not in (target, *others[:1]) for k in keys], bool)[codes],
-        lambda i: (
-            f"{show(column[i])} is a third value of {show(name)}, which holds {listing(levels)}. "
-            f"Correct it, or compare in the formula, as in I({name} == {show(event)})."
-        ),
-    )
+    happened = np.array([k == 1 for k in keys], bool)
+    if event is not None:
+        happened = np.arange(len(levels)) == positions([event], levels)[0]
+        misspelt = isinstance(truth(event), str) and closest(event, levels) is not None
+        if not happened.any() and (len(levels) > 1 or misspelt):
+            hint = suggest(event, levels)
+            raise JaxpostError(f"The event {show(event)} is not a value of {show(name)}. {hint}")
+        others = np.where(happened, 0, np.bincount(codes, minlength=len(levels)))
+        pool.refuse(
+            ~happened[codes] & (codes != (others.argmax() if levels else 0)),
+            lambda i: (
+                f"{show(column[i])} is a third value of {show(name)}, which holds "
+                f"{listing(levels)}. Correct it, or compare in the formula, as in "
+                f"I({name} == {show(event)})."
+            ),
+        )
     said = "1 (yes, true)" if event is None else event
     return happened[codes].astype(float), f"The event is {name} = {said}."

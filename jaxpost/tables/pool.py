@@ -8,7 +8,10 @@ import pandas as pd
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.spelling import fold, listing, show, suggest
+from jaxpost.tables.spelling import fold, listing, show, sort_key, suggest
+
+# pandas.read_sas gives a zero in a transport file as this, the least number of that format.
+_SAS_ZERO = 16.0**-65
 
 
 class Study:
@@ -46,10 +49,12 @@ class Study:
         values = self.table[found[0]]
         if type(getattr(values, "dtype", None)).__name__ == "Enum":  # polars' declared levels
             return pd.Series(pd.Categorical(values.to_list(), list(values.dtype.categories)))
-        if isinstance(values, pd.Series):
-            return values
-        native = isinstance(values, pd.Categorical | np.ndarray | list | tuple)
-        return pd.Series(values if native else np.asarray(values))
+        if not isinstance(values, pd.Series):
+            native = isinstance(values, pd.Categorical | np.ndarray | list | tuple)
+            values = pd.Series(values if native else np.asarray(values))
+        if values.dtype == np.float64 and (zero := values.to_numpy() == _SAS_ZERO).any():
+            return values.mask(zero, 0.0)
+        return values
 
     def lacks(self, column: str, advice: str = "") -> JaxpostError:
         hint = suggest(column, self.names)
@@ -59,6 +64,16 @@ class Study:
         if (values := self.get(column)) is None:
             raise self.lacks(column)
         return values
+
+
+def declared_order(part: pd.Series) -> list[Any]:
+    """The levels of a categorical type, if someone chose their order."""
+    if not isinstance(part.dtype, pd.CategoricalDtype):
+        return []
+    levels = part.dtype.categories.tolist()
+    # A file's text is categorical too, and merely sorted. `read_table` names its index "row".
+    by_default = part.index.name == "row" and not part.dtype.ordered
+    return [] if by_default and levels == sorted(levels, key=sort_key) else levels
 
 
 class Pool:

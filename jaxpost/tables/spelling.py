@@ -16,14 +16,23 @@ _PLAIN = str.maketrans("‘’“”", "''\"\"") | {0xFEE0 + code: code for code
 Key = float | str
 
 
+def _text(cell: object) -> str:
+    if not isinstance(cell, bytes):
+        return str(cell)
+    try:  # pandas.read_sas leaves text undecoded.
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.decode("cp1252", "backslashreplace")
+
+
 def tidy(text: object) -> str:
     """The text without stray spaces."""
-    return " ".join(unicodedata.normalize("NFC", str(text)).translate(_INVISIBLE).split())
+    return " ".join(unicodedata.normalize("NFC", _text(text)).translate(_INVISIBLE).split())
 
 
 def fold(text: object) -> str:
     """The text in a form where letter case, spaces and typography do not matter."""
-    return _fold(str(text))
+    return _fold(_text(text))
 
 
 @functools.lru_cache(4096)
@@ -42,9 +51,14 @@ def key(cell: object) -> Key:
     return _BOOLEANS.get(text, text.removesuffix(".") or text)
 
 
+def sort_key(cell: object) -> tuple[bool, Key]:
+    """Numbers by size, and then words."""
+    return isinstance(meaning := key(cell), str), meaning
+
+
 def show(cell: object) -> str:
     """A cell or a name, quoted for a message."""
-    return f"{cell:.15g}" if isinstance(cell, float | int) else repr(str(cell)[:60])
+    return f"{cell:.15g}" if isinstance(cell, float | int) else repr(_text(cell)[:60])
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
@@ -54,9 +68,16 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
+def closest(wanted: object, choices: Iterable[object], cutoff: float = 0.6) -> object:
+    """The choice that `wanted` may be a misspelling of, or None."""
+    spellings = {fold(choice): choice for choice in choices}
+    close = difflib.get_close_matches(fold(wanted), spellings, 1, cutoff)
+    return spellings[close[0]] if close else None
+
+
 def suggest(wanted: object, choices: Iterable[object]) -> str:
     """A sentence that offers the closest choice, or all of them if none is close."""
-    spellings = {fold(choice): choice for choice in choices if fold(choice)}
-    if close := difflib.get_close_matches(fold(wanted), spellings, n=1):
-        return f"Did you mean {show(spellings[close[0]])}?"
-    return f"Found: {listing(spellings.values()) or 'nothing'}."
+    choices = list(dict.fromkeys(choice for choice in choices if fold(choice)))
+    if (close := closest(wanted, choices)) is not None:
+        return f"Did you mean {show(close)}?"
+    return f"Found: {listing(choices) or 'nothing'}."

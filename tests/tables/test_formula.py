@@ -28,6 +28,7 @@ def test_one_coding_covers_a_level_in_history_only(frame):
     assert coding.assumptions == (
         "The reference category of site is 'A'.",
         "The level 'C' of site rests on history alone.",
+        "In site, spellings are merged: 'B' and 'b ' as 'B'.",
     )
     assert_array_equal(current.x, [[1, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 0]])
     assert_array_equal(history.x, [[1, 1, 0], [1, 1, 0], [1, 0, 1], [1, 0, 1]])
@@ -41,7 +42,7 @@ def test_one_coding_covers_a_level_in_history_only(frame):
         ("1", ["Intercept"], [1]),
         ("x - 1", ["x"], [8]),
         ("0 + g", ["g[a]", "g[b]", "g[c]"], [0, 0, 1]),
-        ("x:n + n", ["Intercept", "x:n", "n"], [1, 40, 5]),
+        ("x:n + n", ["Intercept", "n", "x:n"], [1, 5, 40]),
         ("np.log2(x) + I(x^2)", ["Intercept", "np.log2(x)", "I(x ** 2)"], [1, 3, 64]),
         ("0 + C(x) + n", ["C(x)[1]", "C(x)[2]", "C(x)[4]", "C(x)[8]", "n"], [0, 0, 0, 1, 5]),
         ("I(g == 'C')", ["Intercept", "I(g == 'C')"], [1, 1]),

@@ -1,0 +1,71 @@
+"""Which cells are missing, and when a blank or an NA is a value after all."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from jaxpost.errors import JaxpostError
+from jaxpost.tables.cells import Cells
+from jaxpost.tables.labels import YES_NO
+from jaxpost.tables.pool import Pool
+from jaxpost.tables.spelling import Key, fold, show, tidy
+
+# What software writes for a missing value, and then what people write, which can also be a label.
+MARKERS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?"})
+GAPS = MARKERS | {"none", "-", "–", "—"}
+# Beside one of these, NA is North America.
+_REGIONS = frozenset({"eu", "europe", "apac", "asia", "emea", "latam", "row"})
+
+
+def blanks_that_say_no(
+    pool: Pool, cells: Cells, keys: Sequence[Key], known: bool | None
+) -> list[int]:
+    """The blank cells of a flag that is Y or nothing, as CDISC ADaM writes them.
+
+    For new data, `known` says whether the studies' column was such a flag.
+    """
+    said = set(keys) - GAPS - {""}
+    yes = {word for word in said if YES_NO.get(word)}
+    if not (yes if known is None else known) or not said <= {*YES_NO, 0, 1}:
+        return []
+    blanks = []
+    for study, members in cells.by_study().items():
+        own = {keys[i] for i in members} - GAPS
+        if "" not in own or not own <= yes | {""}:
+            continue
+        if said == yes or fold(cells.name).endswith("fl"):
+            blanks += [i for i in members if keys[i] == ""]
+        elif own & yes:
+            raise JaxpostError(
+                f"{pool.studies[study].label}: {show(cells.name)} is only yes or blank, while "
+                "another study writes its noes out, so a blank may be no or missing. Write N or NA "
+                "in the blank cells."
+            )
+    return blanks
+
+
+def missing(
+    cells: Cells, keys: Sequence[Key], declared: Collection[int], as_labels: bool, compared: bool
+) -> list[bool]:
+    """Whether each cell is missing.
+
+    Args:
+        declared: the studies in which the column has a categorical type.
+        as_labels: whether the column is read as labels, even if it holds numbers.
+        compared: whether labels are put on two sides, where a marker would pass for a non-event.
+    """
+    words = {k for k in keys if isinstance(k, str)} - GAPS - {""}
+    has_numbers = any(isinstance(k, float) and math.isfinite(k) for k in keys)
+    regions = bool(words & _REGIONS) and "north america" not in words
+
+    def is_missing(cell: object, k: Key, study: int) -> bool:
+        if isinstance(k, float):  # Among words, INF is one too.
+            return not (math.isfinite(k) or (words and isinstance(cell, str | bytes)))
+        if k not in GAPS:
+            return k == ""
+        if has_numbers or words <= YES_NO.keys():
+            return k in MARKERS or not (as_labels and study in declared)
+        if study in declared or (k == "na" and regions):
+            return False
+        return k in MARKERS if compared else tidy(cell) == "NA"
+
+    return list(map(is_missing, cells.values, keys, cells.study))
