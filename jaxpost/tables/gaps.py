@@ -23,7 +23,11 @@ def blanks_that_say_no(
 
     For new data, `known` says whether the studies' column was such a flag.
     """
-    said = set(keys) - GAPS - {""}
+    if "" not in keys:
+        return []
+    # Controls that were filled in for a study without the column are no evidence.
+    given = [any(fold(name) == fold(cells.name) for name in s.names) for s in pool.studies]
+    said = {k for k, study in zip(keys, cells.study, strict=True) if given[study]} - GAPS - {""}
     yes = {word for word in said if YES_NO.get(word)}
     if not (yes if known is None else known) or not said <= {*YES_NO, 0, 1}:
         return []

@@ -33,12 +33,11 @@ class _Block(NamedTuple):
 
 
 def model_matrix(syntax: Syntax, values: Mapping[str, Value], rows: int) -> Matrix:
+    # The columns that any coding makes are counted first, since planning many terms is slow.
+    _count([{}] * syntax.intercept + [dict.fromkeys(t, False) for t in syntax.terms], values, rows)
     terms = _plan(syntax, values)
-    widths = [math.prod(width(values[name], full) for name, full in t.items()) for t in terms]
-    if widths:
-        check_size(sum(widths), rows, ":".join(terms[np.argmax(widths)]) or "the intercept")
     block = functools.cache(lambda name, full: _block(name, values[name], full))
-    x: np.ndarray = np.ones((rows, sum(widths)), order="F")
+    x: np.ndarray = np.ones((rows, _count(terms, values, rows)), order="F")
     names: list[str] = []
     rank = {name: k for k, name in enumerate(syntax.factors)}
     picks = [_picks(term, values, rank) for term in terms]
@@ -70,6 +69,13 @@ def check_size(columns: int, rows: int, widest: str) -> None:
     subject = f"The design matrix, whose widest term is {widest},"
     limits.COLUMNS.check(columns, subject)
     limits.CELLS.check(rows * columns, subject)
+
+
+def _count(terms: Sequence[_Term], values: Mapping[str, Value], rows: int) -> int:
+    """The number of columns, if it is within the limits."""
+    widths = [math.prod(width(values[name], full) for name, full in t.items()) for t in terms]
+    check_size(sum(widths), rows, ":".join(terms[widths.index(max(widths))]) or "the intercept")
+    return sum(widths)
 
 
 def _plan(syntax: Syntax, values: Mapping[str, Value]) -> list[_Term]:

@@ -1,5 +1,6 @@
 """When two names, or two cells, are the same."""
 
+import ast
 import difflib
 import functools
 import numbers
@@ -8,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
+_PRINTED_BYTES = re.compile(r"b'([ -&(-\[\]-~]|\\x[0-9a-f]{2})*'")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _INVISIBLE = dict.fromkeys([0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 # Curly quotes and full-width characters. NFKC would go too far, and read 10² as 102.
@@ -17,6 +19,8 @@ Key = float | str
 
 
 def _text(cell: object) -> str:
+    if isinstance(cell, str) and cell[:2] == "b'" and _PRINTED_BYTES.fullmatch(cell):
+        cell = ast.literal_eval(cell)  # from a frame of bytes that was saved as CSV
     if not isinstance(cell, bytes):
         return str(cell)
     try:  # pandas.read_sas leaves text undecoded.

@@ -109,6 +109,7 @@ def test_spellings_that_may_differ_are_asked_about_until_listed(columns):
         ([["drug", "drug. "]], ["drug"], "'drug' and 'drug. ' as 'drug'"),
         ([["Y", "N"], ["Yes", "No"]], ["N", "Y"], "'N' and 'No' as 'N'; 'Y' and 'Yes' as 'Y'"),
         ([[b"Placebo", b"5 \xb5g x"], ["Placebo"]], ["5 µg x", "Placebo"], "b'Placebo' and 'Pl"),
+        ([[r"b'\xb5g'"], ["µg"]], ["µg"], "\"b'"),
         ([np.array([b"a", b"b"]), ["a"]], ["a", "b"], "b'a' and 'a' as 'a'"),
         ([pd.Categorical(["01", "02"]), [1]], ["01", "02"], "'01' and '1' as '01'"),
     ],
@@ -161,6 +162,10 @@ def test_a_flag_is_y_against_blank(cells, dropna):
         assert rows.y.tolist() == [1, 0]
         assert coding.rows({"g": [""]}).y.tolist() == [0]
         assert "a blank is read as 'N'" in coding.assumptions[-1]
+
+
+def test_a_treatment_flag_with_a_history_of_controls():
+    assert code("y ~ trt", ["Y", ""], None, name="trt")[1].x[:, 1].tolist() == [1, 0, 0]
 
 
 def test_blanks_beside_a_written_no():
