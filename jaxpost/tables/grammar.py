@@ -164,4 +164,6 @@ def _side(node: Node, operator: str, left: bool = False) -> str:
         return inner.text
     rank = _RANK.get("sign" if len(inner.args) == 1 and inner.kind in "+-" else inner.kind, -1)
     binds = rank > _RANK[operator] or (rank == _RANK[operator] and left and operator != "**")
+    if rank == _RANK["sign"] and not binds:
+        return f"({inner})"
     return inner.text if binds and rank >= _RANK["+"] else node.text

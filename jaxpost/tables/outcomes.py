@@ -15,7 +15,7 @@ from jaxpost.tables.pool import Pool
 from jaxpost.tables.rows import Outcome
 from jaxpost.tables.spelling import closest, fold, listing, show, suggest
 from jaxpost.tables.syntax import Syntax
-from jaxpost.tables.values import Basis, Factor, Value, numbers
+from jaxpost.tables.values import Basis, Factor, Logical, Value, numbers
 
 # In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
 _CENSORING = re.compile(r"cnsr|censor|cens(?![a-z])|alive|survived|(event|disease).?free")
@@ -48,9 +48,15 @@ def read_outcome(
             raise JaxpostError(f"The outcome {names[k]} must be one column of numbers.")
     values = [part.labels if isinstance(part, Factor) else numbers(part) for part in parts]
     ones = np.ones(len(pool.study))
+    condition = isinstance(parts[-1], Logical) and isinstance(syntax.arguments[-1][1], Call)
+
+    def sentence(event: object) -> str:
+        if condition and event is None:
+            return f"The event is that {names[-1]} holds."
+        return f"The event is {names[-1]} = {'1 (yes, true)' if event is None else event}."
+
     if outcome == "binary" and syntax.wrapper is None:
-        y, note = _events(pool, names[0], values[0], event)
-        return y, ones, ones, event, [note]
+        return _events(pool, names[0], values[0], event), ones, ones, event, [sentence(event)]
 
     def require(part: int, valid: np.ndarray, rule: str) -> None:
         pool.refuse(
@@ -72,8 +78,8 @@ def read_outcome(
         if len(values) == 1:
             return y, ones, ones, event, ["No time is censored."]
         status, event = _status(pool, syntax, values[1], event)
-        observed, note = _events(pool, names[1], status, event)
-        return y, ones, observed, event, [f"{note} Other times are censored."]
+        observed = _events(pool, names[1], status, event)
+        return y, ones, observed, event, [f"{sentence(event)} Other times are censored."]
     return y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, event, []
 
 
@@ -117,8 +123,8 @@ def _either_way(time: str, name: str, column: Column) -> JaxpostError:
     )
 
 
-def _events(pool: Pool, name: str, column: Column, event: object) -> tuple[np.ndarray, str]:
-    """Ones where the event happened and zeros elsewhere, with a sentence that says which."""
+def _events(pool: Pool, name: str, column: Column, event: object) -> np.ndarray:
+    """Ones where the event happened and zeros elsewhere."""
     codes, distinct = pd.factorize(pd.Series(column))
     levels = distinct.tolist()
     keys = [truth(level) for level in levels]
@@ -147,5 +153,4 @@ def _events(pool: Pool, name: str, column: Column, event: object) -> tuple[np.nd
                 f"I({name} == {show(event)})."
             ),
         )
-    said = "1 (yes, true)" if event is None else event
-    return happened[codes].astype(float), f"The event is {name} = {said}."
+    return happened[codes].astype(float)
