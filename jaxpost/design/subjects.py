@@ -127,8 +127,7 @@ def code(
 
     several = model.split(historical)
     past = list(several or ([] if historical is None or several is not None else [historical]))
-    syntax = parse(model.formula)
-    outcomes = {variable.column for variable in syntax.variables_in(syntax.response).values()}
+    outcomes = {variable.column for variable in parse(model.formula).left}
     needed = [name for name in columns_of(model.formula) if name not in outcomes]
     for name in arms:
         if fold(name) not in map(fold, needed):

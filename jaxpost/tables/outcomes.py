@@ -18,7 +18,8 @@ from jaxpost.tables.syntax import Syntax
 from jaxpost.tables.values import Basis, Factor, Logical, Value, numbers
 
 # In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
-_CENSORING = re.compile(r"cnsr|censor|cens(?![a-z])|alive|survived|(event|disease).?free")
+# Names such as the ECOG trials' `failcens` are by custom 1 for an event, and so are left out.
+_CENSORING = re.compile(r"cnsr|censor|(?<![a-z])cens(?![a-z])|alive|survived|(event|disease).?free")
 
 
 def flag_kind(syntax: Syntax, outcome: Outcome, event: object) -> Kind:

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.loading import check_size, encoding_of, with_library
-from jaxpost.tables.spelling import key, show
+from jaxpost.tables.spelling import key, show, sort_key
 
 
 class _Statistical(NamedTuple):
@@ -113,5 +113,5 @@ def as_text(column: pd.Series) -> Any:
     text = pd.Categorical(column)
     if len(text.categories) > limits.COLUMNS.most:  # An identifier: its order is of no use.
         return text
-    levels = sorted(text.categories, key=lambda x: (isinstance(k := key(x), str), k))
+    levels = sorted(text.categories, key=sort_key)
     return text.reorder_categories(levels)

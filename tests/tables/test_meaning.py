@@ -232,6 +232,10 @@ def test_a_censoring_flag_once_settled(status, cells, event):
     assert survival(f"Surv(t, {status})", cells, "CNSR", event=event)[1].event.tolist() == [1, 0, 0]
 
 
+def test_a_compound_name_keeps_its_customary_coding():
+    assert survival("Surv(t, failcens)", [1, 0, 0], "failcens")[1].event.tolist() == [1, 0, 0]
+
+
 def test_a_condition_is_stated_as_the_event():
     coding, _ = survival("Surv(t, CNSR == 0)", [0, 1], "CNSR")
     assert coding.assumptions[0].startswith("The event is that CNSR == 0 holds.")
