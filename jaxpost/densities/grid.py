@@ -14,7 +14,7 @@ from jaxpost.densities.custom import as_box
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import broadcast_batch
-from jaxpost.numerics.boundary import has_tracers, real
+from jaxpost.numerics.boundary import has_tracers, namespace, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.module import Module, static
@@ -25,7 +25,8 @@ class Grid(Module):
 
     Args:
         x: increasing nodes, or a tuple of such axes.
-        log_density: one value for each node, after any batch axes. `-inf` means zero density.
+        log_density: one value for each node, after any batch axes. `-inf` means zero density,
+            and so does a floor such as -1e20.
         weights: quadrature weights, of the grid's shape or as one array for each axis. The
             default is the trapezoid rule. Ones make a discrete distribution.
         support: `(low, high)`, the true bounds, with `None` or an infinity where there is none.
@@ -150,12 +151,30 @@ class Tabulated(Term):
         return 1
 
 
+def without_floor(log_values: Any) -> Any:
+    """With -inf for a very low number that stands for a density of zero, along the last axis.
+
+    Sums would lose every other digit to it. A floor lies far below all else, where a steep tail
+    falls by degrees, and is kept as long as its square is in range.
+    """
+    xp = namespace(log_values)
+    depths = log_values.max(-1, keepdims=True) - log_values
+    gradual = xp.any((depths > 1e6) & (depths <= 1e12), -1, keepdims=True)
+    vanishes = (depths > xp.where(gradual, 1e60, 1e12)) | (log_values < -1e200)
+    return xp.where(vanishes & (log_values.max(-1, keepdims=True) < np.inf), -np.inf, log_values)
+
+
 def _refuse_mass_outside(axes: tuple[Any, ...], box: Box, log_density: Any) -> None:
     slack = [1e-6 * np.diff(axis).min() for axis in axes]
     inside = [
         (low - s <= a) & (a <= high + s) for a, s, low, high in zip(axes, slack, *box, strict=True)
     ]
-    if np.any((log_density > -np.inf) & ~_outer(inside)):
+    outside = ~_outer(inside).ravel()
+    if not outside.any():
+        return
+    with np.errstate(invalid="ignore"):
+        has_mass = without_floor(log_density.reshape(-1, outside.size)) > -np.inf
+    if np.any(has_mass & outside):
         raise JaxpostError(
             "The grid has mass at nodes outside its support. End the grid at the bounds, or set "
             "the log density to -inf beyond them."

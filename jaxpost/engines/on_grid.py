@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.grid import Mesh, Tabulated, cell_edges
+from jaxpost.densities.grid import Mesh, Tabulated, cell_edges, without_floor
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Kernel, Term, box_of
 from jaxpost.engines.family import Examiner
@@ -96,6 +96,7 @@ class OnGrid(Numerical):
                 for term in terms
             ]
         )
+        values = without_floor(values)
         boxes = [box_of(term) for term in terms]
         own = [box for box, term in zip(boxes, terms, strict=True) if isinstance(term, Tabulated)]
         lows, highs = (jnp.stack(side) for side in zip(*own, strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.custom import Sampled
+from jaxpost.densities.grid import without_floor
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Term
 from jaxpost.engines.family import Examiner
@@ -78,8 +79,8 @@ class Reweighted(Numerical):
         points = points[order] if len(sources) > 1 else points
         origin = np.repeat(list(sources), counts)[order]
         values = jnp.stack([evaluate(term, points) for term in terms])
+        values = without_floor(jnp.where(jnp.isfinite(values), values, -jnp.inf))
         valid = jnp.isfinite(values[origin, np.arange(len(points))]).all()
-        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
         offset = hold(jnp.maximum(values.max(1), -1e300))
         values -= offset[:, None]
         log_weights = -_log_proposal(hold(values[np.array(list(sources))]), origin == max(sources))

@@ -143,3 +143,26 @@ def test_a_radius_just_past_an_estimated_r_star_has_an_error():
     assert solution.eta[1:].tolist() == [0, 0]
     assert_allclose(solution.error, [solution.error[0], solution.error[0], 0], rtol=0.02)
     assert solution.error[0] > 1e-3
+
+
+@pytest.mark.parametrize("floor", [-1e15, -1e20, -1e300, np.finfo(float).min])
+def test_a_floor_is_a_density_of_zero(floor):
+    x, radii = np.linspace(-8, 8, 2001), np.array([0.8, 0.9])
+    floored = jp.Grid(x, np.where(x > 0, -((x - 1) ** 2) / 2, floor), support=(0, None))
+    solution = jp.solve(floored, jp.Normal(0, 1), radii)
+    # On the positive nodes, the path's members are normals with a mean of 1 - η.
+    positive = x[x > 0]
+    mass = np.exp(-((positive - 1 + solution.eta[:, None]) ** 2) / 2)
+    mass /= mass.sum(1, keepdims=True)
+    log_center = -(positive**2) / 2 + np.log(0.008 / np.sqrt(2 * np.pi))
+    assert_allclose((mass * (np.log(mass) - log_center)).sum(1), radii, atol=1e-7)
+    assert_allclose(solution.eta[0], 0.3364, atol=5e-5)
+    assert_allclose(solution.posterior.mean, mass @ positive, atol=1e-7)
+    as_center = jp.solve(jp.Normal(0, 1), floored, radii)
+    assert_allclose(as_center.posterior.mean, np.average(positive, 0, np.exp(log_center)))
+
+
+def test_a_steep_tail_is_no_floor():
+    x = np.linspace(-35, 35, 2001)
+    gumbel = jp.Grid(x, x - np.exp(x))
+    assert_allclose(jp.kl(jp.Normal(0, 1), gumbel), np.exp(0.5) - np.log(2 * np.pi * np.e) / 2)
