@@ -75,7 +75,7 @@ class RegressionTrial:
         level: float = 0.95,
     ) -> None:
         if not isinstance(model, Regression):
-            raise JaxpostError(f"model must be a models.Regression, not {model!r:.60}.")
+            raise JaxpostError(f"model must be a models.Regression, not {type(model).__name__}.")
         if decision not in ("posterior", "wald"):
             raise JaxpostError(f"decision must be 'posterior' or 'wald', not {decision!r}.")
         if isinstance(arms, str) or len(arms) != 2 or arms[0] == arms[1]:

@@ -11,8 +11,10 @@ import numpy as np
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
+from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
+from jaxpost.densities.gamma import GammaKernel
 from jaxpost.design.arms import Arm, Mean, Proportion, Rate, Truth
 from jaxpost.design.member import Design, ErrorCurve, Range
 from jaxpost.design.settings import (
@@ -35,6 +37,7 @@ from jaxpost.numerics.boundary import common_shape
 from jaxpost.rules import Fixed
 
 VALUES = Limit(10_000_000, "pairs of a design and true values", "Ask for fewer at a time.")
+_VAGUE_SUBJECTS = 2  # What Beta(1, 1) is worth.
 
 
 class Characteristics(NamedTuple):
@@ -84,6 +87,8 @@ class Trial(abc.ABC):
                 f"An exact design needs conjugate priors, here {kind.family.__name__}. For a "
                 "mixture use rules.RobustMixture, and for any other prior simulate a Custom trial."
             )
+        if len(sizes) == 2 and treatment_prior is None:
+            _refuse_a_shared_prior(prior, unit)
         threshold, margin = probability(self.threshold, "threshold"), finite(self.margin, "margin")
         low, high = kind.bounds
         if len(sizes) == 1 and np.any((margin <= low) | (margin >= high)):
@@ -186,8 +191,9 @@ class Trial(abc.ABC):
             return finite(value, f"The true {name}", *np.clip(arm.bounds, -1e300, 1e300))
         if not isinstance(prior, arm.family) or not np.isfinite(prior.sd).all():
             raise JaxpostError(
-                f"The sampling prior of the {name} must be a proper {arm.family.__name__}, not "
-                f"{prior!r:.60}. For any other, give draws from it to `assurance`."
+                f"The sampling prior of the {name} must be a proper {arm.family.__name__}, which "
+                f"this {type(prior).__name__} is not. For any other, give draws from it to "
+                "`assurance`."
             )
         return prior
 
@@ -253,13 +259,36 @@ def one_design(trial: Any, task: str) -> Design:
     return trial.only(task)
 
 
+def _refuse_a_shared_prior(prior: Any, unit: np.ndarray) -> None:
+    """What is known of controls may or may not hold of the treated, so the user must say."""
+    subjects: Any
+    if isinstance(prior, BetaKernel):
+        subjects, vague = sum(prior.shapes), "Beta(1, 1)"
+    elif isinstance(prior, GammaKernel):
+        subjects, vague = prior.rate / unit, "Gamma(0.5, 0)"
+    else:
+        subjects, vague = prior.precision * unit**2, f"Normal(0, {1000 * np.max(unit):g})"
+    if np.any(subjects > _VAGUE_SUBJECTS + 1e-9):
+        raise JaxpostError(
+            f"The model's prior is worth {np.max(subjects):.3g} subjects, and would pull the "
+            f"treated arm as well as the controls. Give treatment_prior=: a vague one such as "
+            f"{vague} or, if both arms are meant to have it, the same prior."
+        )
+
+
 def _kind_of_arm(model: Any, sigma: Any, exposure: Any) -> tuple[type[Arm], np.ndarray]:
     known = isinstance(model, models.Normal) and model.noise.kind == "known"
+    if isinstance(model, models.Normal) and not known:
+        raise JaxpostError(
+            "An exact design needs a known σ, and this Normal model estimates it. Give the sd of "
+            "one observation, as in models.Normal(sigma=1.0), or simulate a RegressionTrial."
+        )
     normal = known or isinstance(model, models.Estimate)
     if not (normal or isinstance(model, models.Binomial | models.Poisson)):
         raise JaxpostError(
             "An exact design needs a Binomial, Poisson or Estimate model, or a Normal with a known "
-            f"sigma, not {model!r:.60}. For any other, simulate a RegressionTrial or a Custom one."
+            f"sigma, but this model is {type(model).__name__}. For any other, simulate a "
+            "RegressionTrial or a Custom one."
         )
     if (sigma is not None and not normal) or (
         exposure is not None and not isinstance(model, models.Poisson)

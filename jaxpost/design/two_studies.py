@@ -169,7 +169,9 @@ class _Summaries(Module):
     @classmethod
     def of(cls, model: Any, sigma: float | None) -> "_Summaries":
         if not isinstance(model, SummaryModel):
-            raise JaxpostError(f"{model!r:.60} cannot be simulated here. Write a Custom trial.")
+            raise JaxpostError(
+                f"TwoStudies cannot simulate a {type(model).__name__} model. Write a Custom trial."
+            )
         means = isinstance(model, models.Normal | models.Estimate)
         known = getattr(getattr(model, "noise", None), "known", None)
         if (sigma is not None and not means) or (means and sigma is None and not known):

@@ -295,3 +295,24 @@ def test_a_probability_that_equals_the_threshold_is_no_claim():
 def test_refusals(changes, truth, message):
     with pytest.raises(jp.JaxpostError, match=message):
         TwoArm(Binomial(), HISTORY, Fixed(0.5), 20, 20).replace(**changes).power(truth, 0.5)
+
+
+def test_an_informative_prior_reaches_the_treated_only_on_request():
+    model, k = Binomial(jp.Beta(11, 32)), np.arange(25)
+    trial = TwoArm(model, None, None, 6, 24, 0.95, treatment_prior=jp.Beta(1, 1))
+    p = (np.arange(4000) + 0.5) / 4000
+    controls = stats.beta.pdf(p, 11 + k[:7, None], 38 - k[:7, None]) / len(p)
+    claims = controls @ stats.beta.sf(p[:, None], 1 + k, 25 - k) > 0.95
+    power = stats.binom.pmf(k[:7], 6, 0.25) @ claims @ stats.binom.pmf(k, 24, 0.6)
+    assert [trial.power(0.25, 0.6), round(power, 3)] == pytest.approx([power, 0.941])
+    for informative in (model, Poisson(jp.Gamma(20, 10)), Normal(88, prior=jp.Normal(-50, 20))):
+        with pytest.raises(jp.JaxpostError, match="treatment_prior="):
+            TwoArm(informative, None, None, 6, 24)
+    for vague in (Poisson(jp.Gamma(0.5, 0.001)), Normal(88, prior=jp.Normal(0, 1000))):
+        assert TwoArm(vague, None, None, 6, 24).treatment_prior is None
+
+
+@pytest.mark.parametrize("model", [Normal(), Normal("plug-in")])
+def test_an_unknown_sigma_is_refused_in_the_terms_of_the_call(model):
+    with pytest.raises(jp.JaxpostError, match=r"known σ.*Normal\(sigma=1.0\)"):
+        TwoArm(model, None, None, 20, 20)
