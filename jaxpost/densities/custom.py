@@ -1,5 +1,6 @@
 """Densities that the user gives as a function, with or without draws from them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -139,21 +140,32 @@ class Sampled(Function):
 
 def stage_log_density(log_prob: Callable[..., Array], args: Any, layout: Layout) -> Staged:
     args = args if isinstance(args, tuple) else (args,)
+    return stage(functools.partial(_of_vector, log_prob, args, layout), layout.size)
 
-    def as_jax(leaf: Any) -> Any:
+
+def _of_vector(log_prob: Callable[..., Array], args: Any, layout: Layout, x: Array) -> Array:
+    value = jnp.asarray(log_prob(layout.unravel(x), *as_jax(args)), jnp.float64)
+    if value.size != 1:
+        raise JaxpostError(
+            f"The log density returned shape {value.shape} for one parameter {layout}. "
+            "It must return a scalar: sum over the data and the coordinates."
+        )
+    return value.reshape(())
+
+
+def log_one(x: Any) -> Array:
+    """A flat log density."""
+    return jnp.zeros(())
+
+
+def as_jax(data: Any) -> Any:
+    """With JAX arrays in place of others, so that traced values can index them."""
+
+    def convert(leaf: Any) -> Any:
         numeric = hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array)
         return jnp.asarray(np.array(leaf)) if numeric else leaf
 
-    def flat(x: Array) -> Array:
-        value = jnp.asarray(log_prob(layout.unravel(x), *jax.tree.map(as_jax, args)), jnp.float64)
-        if value.size != 1:
-            raise JaxpostError(
-                f"The log density returned shape {value.shape} for one parameter {layout}. "
-                "It must return a scalar: sum over the data and the coordinates."
-            )
-        return value.reshape(())
-
-    return stage(flat, layout.size)
+    return jax.tree.map(convert, data)
 
 
 def as_box(support: Any, layout: Layout) -> Box | None:

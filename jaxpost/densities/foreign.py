@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.beta import Beta, Dirichlet
-from jaxpost.densities.custom import Density
+from jaxpost.densities.custom import Density, log_one
 from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import Normal
@@ -38,16 +38,16 @@ def translate(density: Any) -> Any:
     return _from_scipy(density) if "scipy" in libraries else density
 
 
-def numpyro_bounds(support: Any, name: str) -> tuple[Any, Any]:
+def _numpyro_bounds(support: Any) -> tuple[Any, Any]:
     """The (low, high) of a NumPyro constraint."""
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     if support.is_discrete:
-        raise JaxpostError(f"{name} is discrete. {_DISCRETE}")
+        raise JaxpostError(f"The distribution is discrete. {_DISCRETE}")
     if support.event_dim > 0:
         raise JaxpostError(
-            f"{name} has the support {support}, which is not a box. Rewrite it in terms of "
-            "parameters that each have their own bounds."
+            f"The distribution has the support {support}, which is not a box. Rewrite it in terms "
+            "of parameters that each have their own bounds."
         )
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
@@ -63,7 +63,7 @@ def _from_numpyro(d: Any) -> Any:
     }
     if type(d).__name__ in closed_forms:
         return closed_forms[type(d).__name__]()
-    support = numpyro_bounds(d.support, "The distribution")
+    support = _numpyro_bounds(d.support)
     arguments = set(inspect.signature(type(d)).parameters) - {"validate_args"}
     if d.event_shape == () and arguments == set(d.arg_constraints):
         # Rebuilt from its parameters, which may be batched and may have float32 copies inside.
@@ -74,11 +74,9 @@ def _from_numpyro(d: Any) -> Any:
             "vector, or `jax.vmap` over its parameters for a batch."
         )
     if type(d).__name__ == "ImproperUniform":
-        return Density(
-            lambda _: jnp.zeros(()), d.support.feasible_like(jnp.zeros(d.event_shape)), support
-        )
+        return Density(log_one, d.support.feasible_like(jnp.zeros(d.event_shape)), support)
     draws = jax.lax.stop_gradient(d.sample(jax.random.key(0), (15,)))
-    return Density(lambda x: d.log_prob(x), jnp.median(draws, 0), support)
+    return Density(d.log_prob, jnp.median(draws, 0), support)
 
 
 class _NumPyro(Term):
@@ -102,7 +100,7 @@ class _NumPyro(Term):
 
     @property
     def box(self) -> Box:
-        return Box(*numpyro_bounds(self._distribution.support, "The distribution"))
+        return Box(*_numpyro_bounds(self._distribution.support))
 
     @property
     def starts(self) -> Array:

@@ -47,6 +47,8 @@ class Description:
     """How a formula's columns were coded."""
     model: Any = None
     """The model with whatever the data settled, such as the breaks of a hazard, filled in."""
+    obstacle: str | None = None
+    """What in the model's form is to blame if quadrature fails, with the way around it."""
 
 
 class Model(Module, abc.ABC):

@@ -7,6 +7,8 @@ an old closure's variables change. Tracing afresh and caching on the program doe
 import functools
 import hashlib
 import math
+import os
+import pickle
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,24 +18,47 @@ import numpy as np
 from jax.extend import core, linear_util
 
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import namespace
+from jaxpost.numerics.boundary import has_tracers, namespace
 from jaxpost.numerics.module import Module, static
+
+_JAX_SOURCE = os.path.dirname(jax.__file__) + os.sep
 
 
 class _Program:
     """A jaxpr without captured values, equal to any other that computes the same thing."""
 
-    def __init__(self, jaxpr: core.Jaxpr, outputs: Any) -> None:
-        self.jaxpr, self.outputs = jaxpr, outputs
-        self.outline = (_outline(jaxpr), outputs)
+    def __init__(self, jaxpr: core.Jaxpr, outputs: Any, source: tuple[Any, int] | None) -> None:
+        self.jaxpr, self.outputs, self.source = jaxpr, outputs, source
+        self.outline = (_outline(jaxpr), outputs, self._rules() if _has_own_rules(jaxpr) else None)
         self.hash = hash(self.outline)
+
+    def _trace(self, fn: Callable[..., Any]) -> Any:
+        inputs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in self.jaxpr.invars]  # type: ignore[attr-defined]
+        with jax.enable_x64(True):
+            return jax.jit(lambda *xs: fn(*xs), keep_unused=True).trace(*inputs)
+
+    def _rules(self) -> Hashable:
+        """A custom rule is Python code, which shows what it computes only once it is traced."""
+
+        def orders(*inputs: Any) -> Any:
+            def total(outputs: Any) -> Any:
+                return sum((y.sum() for y in jax.tree.leaves(outputs) if _is_real(y)), 0.0)
+
+            def value(reals: dict[int, Any]) -> Any:
+                return total(self(*(reals.get(k, x) for k, x in enumerate(inputs))))
+
+            reals = {k: x for k, x in enumerate(inputs) if _is_real(x)}
+            return jax.value_and_grad(lambda reals: total(jax.grad(value)(reals)))(reals)
+
+        try:
+            return _outline(self._trace(orders).jaxpr)
+        except (TypeError, ValueError, NotImplementedError):  # It has no reverse derivative.
+            return object()
 
     @functools.cached_property
     def key(self) -> tuple[Any]:
         """Like `outline`, but the same in every process, and ten times as slow to make."""
-        inputs = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in self.jaxpr.invars]  # type: ignore[attr-defined]
-        with jax.enable_x64(True):
-            text = jax.jit(lambda *xs: self(*xs), keep_unused=True).lower(*inputs).as_text()
+        text = self._trace(self).lower().as_text()
         # The text does not say which Python function a callback calls.
         return (id(self) if "callback" in text else hashlib.sha256(text.encode()).digest(),)
 
@@ -46,16 +71,39 @@ class _Program:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Program) and self.outline == other.outline
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A jaxpr cannot be pickled, so its function is, and is traced again."""
+        if self.source is None:
+            raise pickle.PicklingError("A function that was staged under a trace has no pickle.")
+        return _restage, self.source
+
+
+def _restage(fn: Callable[[jax.Array], Any], size: int) -> _Program:
+    return stage(fn, size).program
+
+
+def _is_real(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
+
+
+def _has_own_rules(jaxpr: core.Jaxpr) -> bool:
+    """Whether it has a custom derivative from outside JAX, which may close over anything."""
+    rules = (x for eqn in jaxpr.eqns for x in eqn.params.values())
+    return any(
+        isinstance(x, linear_util.WrappedFun) and _JAX_SOURCE not in x.debug_info.func_src_info
+        for x in rules
+    ) or any(map(_has_own_rules, core.subjaxprs(jaxpr)))
+
 
 def _outline(part: Any) -> Hashable:
     """What a jaxpr, or a parameter of one of its equations, computes."""
     if isinstance(part, core.Jaxpr | core.ClosedJaxpr):
-        return _outline_jaxpr(part)
+        return outline_jaxpr(part)
     if isinstance(part, str | int | None):
         return part
     if isinstance(part, tuple | list):
         return tuple(map(_outline, part))
-    if isinstance(part, linear_util.WrappedFun):  # A custom derivative, which is wrapped afresh.
+    if isinstance(part, linear_util.WrappedFun):  # A custom derivative. See `_Program._rules`.
         return part.debug_info.func_src_info
     if hasattr(part, "__array__") and not isinstance(part, jax.core.Tracer | type):
         array = np.asarray(part)
@@ -67,7 +115,7 @@ def _outline(part: Any) -> Hashable:
     return part
 
 
-def _outline_jaxpr(given: Any) -> Hashable:
+def outline_jaxpr(given: Any) -> Hashable:
     jaxpr, consts = getattr(given, "jaxpr", given), getattr(given, "consts", ())
     made = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
     numbers = {variable: number for number, variable in enumerate(made)}
@@ -97,16 +145,21 @@ class Staged(Module):
         return self.program(*self.captured, x)
 
 
+def traced(fn: Callable[[Any], Any], example: Any) -> tuple[Any, Any]:
+    """A user's function as it behaves now: its closed jaxpr, and the shapes of its result."""
+    try:
+        with jax.enable_x64(True):
+            return jax.make_jaxpr(lambda x: fn(x), return_shape=True)(example)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise JaxpostError(
+            "JAX cannot trace the function. Write it with jax.numpy and jax.scipy, and with "
+            "jnp.where in place of `if`."
+        ) from error
+
+
 def stage(fn: Callable[[jax.Array], Any], size: int) -> Staged:
     with jax.enable_x64(True):
-        vector = jax.ShapeDtypeStruct((size,), jnp.float64)
-        try:
-            closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(vector)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise JaxpostError(
-                "JAX cannot trace the function. Write it with jax.numpy and jax.scipy, and with "
-                "jnp.where in place of `if`."
-            ) from error
+        closed, shapes = traced(fn, jax.ShapeDtypeStruct((size,), jnp.float64))
         jaxpr = closed.jaxpr
         names = list(jaxpr.constvars)
         values = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
@@ -124,7 +177,8 @@ def stage(fn: Callable[[jax.Array], Any], size: int) -> Staged:
             for eqn in jaxpr.eqns
         ]
         lifted = jaxpr.replace(constvars=[], invars=names + list(jaxpr.invars), eqns=equations)
-        return Staged(values, _Program(lifted, jax.tree.structure(shapes)), _largest(jaxpr))
+        source = None if has_tracers(values) else (fn, size)  # A cache must not keep tracers.
+        return Staged(values, _Program(lifted, jax.tree.structure(shapes), source), _largest(jaxpr))
 
 
 def _largest(jaxpr: core.Jaxpr) -> int:

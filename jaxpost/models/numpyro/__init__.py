@@ -1,0 +1,1 @@
+"""NumPyro models. NumPyro itself is imported only once one is read."""
