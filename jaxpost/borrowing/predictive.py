@@ -1,5 +1,6 @@
 """Predictions from a fit."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -78,7 +79,11 @@ def sample(
     with jax.enable_x64(True):
         parameter_key, outcome_key = jax.random.split(key)
         parameters = _draw(posterior, parameter_key, shape)
-        outcomes = simulate(outcome_key, jnp.asarray(parameters))
+        # One draw at a time, so that the new study's sizes broadcast against the batch alone.
+        count, own = math.prod(shape), parameters.shape[len(shape) :]
+        keys, rows = jax.random.split(outcome_key, count), jnp.reshape(parameters, (count, *own))
+        outcomes = jax.vmap(simulate)(keys, rows)
+        outcomes = outcomes.reshape(shape + outcomes.shape[1:])
         return outcomes if traced else np.asarray(outcomes)
 
 

@@ -62,7 +62,7 @@ class Binomial(_Events):
         return _multinomial((summary["events"], summary["n"] - summary["events"]), SCALAR)
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
-        return jax.random.binomial(key, amount(like, "n"), parameters[..., 0])
+        return jax.random.binomial(key, amount(like, "n", parameters), parameters[..., 0])
 
 
 class _Rate(_Events):
@@ -103,7 +103,7 @@ class Poisson(_Rate):
         return _poisson(summary["events"], summary["exposure"])
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
-        return jax.random.poisson(key, amount(like, "exposure") * parameters[..., 0])
+        return jax.random.poisson(key, amount(like, "exposure", parameters) * parameters[..., 0])
 
 
 class Exponential(_Rate):
@@ -126,10 +126,7 @@ class Exponential(_Rate):
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """The time until the given number of `events`."""
-        return (
-            jax.random.gamma(key, amount(like, "events"), parameters.shape[:-1])
-            / parameters[..., 0]
-        )
+        return jax.random.gamma(key, amount(like, "events", parameters)) / parameters[..., 0]
 
 
 class Multinomial(Model):
@@ -163,7 +160,9 @@ class Multinomial(Model):
         return _categorical(_counts(_named(data), description.coding, "new data"))
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
-        return jax.random.multinomial(key, amount(like, "n"), parameters)
+        n = amount(like, "n", parameters)
+        chances = jax.numpy.broadcast_to(parameters, (*n.shape, parameters.shape[-1]))
+        return jax.random.multinomial(key, n, chances)
 
 
 def _named(study: Any) -> Any:

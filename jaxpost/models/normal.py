@@ -15,7 +15,7 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Because, Description, as_prior_term
 from jaxpost.models.noise import Noise
-from jaxpost.models.summary import Summary, SummaryModel, amount, require
+from jaxpost.models.summary import Summary, SummaryModel, amount, by_name, require
 from jaxpost.numerics.boundary import checked, namespace
 from jaxpost.numerics.layout import SCALAR
 from jaxpost.rules.rule import Studies
@@ -99,10 +99,11 @@ class Normal(SummaryModel):
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """The mean of `n` new observations."""
-        given = like.get("sd") if isinstance(like, Mapping) else None
+        has_sd = isinstance(like := by_name(like), Mapping) and "sd" in like
+        given = amount(like, "sd", parameters) if has_sd and self.noise.kind == "plug-in" else None
         sigma = parameters[..., 1] if self.noise.kind == "unknown" else self.noise.sigma(0, given)
-        noise = jax.random.normal(key, parameters.shape[:-1])
-        return parameters[..., 0] + sigma * noise / jnp.sqrt(amount(like, "n"))
+        se = sigma / jnp.sqrt(amount(like, "n", parameters))
+        return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
 
 class Estimate(SummaryModel):
@@ -148,9 +149,8 @@ class Estimate(SummaryModel):
         return _FLAT if self.prior is None else as_prior_term(self.prior)
 
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
-        return parameters[..., 0] + amount(like, "se") * jax.random.normal(
-            key, parameters.shape[:-1]
-        )
+        se = amount(like, "se", parameters)
+        return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
 
 def flat_as_none(prior: Any) -> Any:

@@ -1,8 +1,10 @@
-"""Priors of regression coefficients. The weak one ignores the columns' units and origins."""
+"""Priors of regression coefficients. The weak one ignores all units, and the columns' origins."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxpost.arrays import xp
@@ -10,7 +12,9 @@ from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.term import Independent, Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.families import Family
+from jaxpost.models.families import Family, Weibull
+from jaxpost.models.glm import ShapePrior
+from jaxpost.models.pieces import Margins
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import Values, always, host_entry
 from jaxpost.numerics.layout import SCALAR, Layout
@@ -19,36 +23,105 @@ from jaxpost.tables.rows import Rows
 WIDTH = 2.5
 
 
-def _weak(studies: Sequence[Rows], baselines: int, typical: Array, unit: Array) -> GaussianKernel:
+class Columns(NamedTuple):
+    """What the weak prior needs to know of a design's columns, besides their values."""
+
+    baselines: int
+    """How many of the first are known to be intercepts, which add up to 1 in every row."""
+    margins: Margins
+
+
+class _Sample(NamedTuple):
+    """Scales are the current study's. Where it does not show one, they are those of all studies."""
+
+    current: Rows
+    pooled: Rows
+    constant: Array
+    """The coefficients that add 1 to every linear predictor, or zeros if none do."""
+
+    @classmethod
+    def of(cls, studies: Sequence[Rows], baselines: int) -> "_Sample":
+        pooled = Rows(*map(xp.concatenate, zip(*studies, strict=True)))
+        if baselines:
+            return cls(studies[0], pooled, 1.0 * (xp.arange(pooled.x.shape[-1]) < baselines))
+        # As in y ~ 0 + arm, other columns may add up to an intercept.
+        used = 1.0 * (pooled.weight > 0)
+        x = used[:, None] * pooled.x
+        constant = _least_squares(x, used[:, None])[0][:, 0]
+        counts = xp.abs(constant) * xp.linalg.norm(x, axis=0) > 1e-6
+        exact = xp.all(xp.abs(x @ constant - used) < 1e-8)
+        return cls(studies[0], pooled, xp.where(exact & counts, constant, 0.0))
+
+    def level(self, of: Callable[[Rows], Array]) -> Array:
+        return xp.where(self.current.weight.sum() > 0, of(self.current), of(self.pooled))
+
+    def spread(self, of: Callable[[Rows], Array]) -> tuple[Array, Array]:
+        """The weighted mean and sd along the first axis; with no intercept, 0 and the RMS."""
+
+        def moments(rows: Rows) -> tuple[Array, Array]:
+            values, shares = of(rows), _shares(rows)
+            mean = xp.any(self.constant != 0) * (shares @ values)
+            sd = xp.sqrt(shares @ (values - mean) ** 2)
+            return mean, xp.where(sd > 1e-13 * xp.abs(mean), sd, 0.0)
+
+        (mean, sd), (pooled_mean, pooled_sd) = moments(self.current), moments(self.pooled)
+        mean = xp.where(self.current.weight.sum() > 0, mean, pooled_mean)
+        return mean, xp.where(sd > 0, sd, pooled_sd)
+
+    def unmixing(self, margins: Margins) -> Array:
+        """T such that `x @ T` has each product less its regression on the terms that divide it.
+
+        A new origin for x adds a multiple of `a` to the column `a:x`, and this takes it out again.
+        """
+        eye, has_constant = xp.eye(len(self.constant)), xp.any(self.constant != 0)
+
+        def regress(rows: Rows, own: np.ndarray, on: np.ndarray) -> tuple[Array, Array]:
+            shares = _shares(rows)
+            y, x = (
+                xp.sqrt(shares)[:, None] * (z - has_constant * (shares @ z))
+                for z in (rows.x[:, own], rows.x[:, on])
+            )
+            slopes, rank = _least_squares(x, y)
+            left = xp.linalg.norm(y - x @ slopes, axis=0) > 1e-11 * xp.linalg.norm(y, axis=0)
+            return slopes, xp.where(left, rank, -1)
+
+        unmixing = eye
+        for own, on in (map(np.array, pair) for pair in margins):
+            (slopes, rank), (pooled, full) = (regress(rows, own, on) for rows in self[:2])
+            slopes = xp.where(full < 0, 0.0, xp.where(rank == full, slopes, pooled))
+            unmixing = unmixing - eye[:, on] @ slopes @ eye[own]
+        return unmixing
+
+
+def _shares(rows: Rows) -> Array:
+    weights = rows.weight * rows.trials
+    return weights / xp.maximum(weights.sum(), 1e-300)
+
+
+def _least_squares(x: Array, y: Array) -> tuple[Array, Array]:
+    """The coefficients of each column of y, and the rank, whatever the units of x."""
+    norms = xp.linalg.norm(x, axis=0)
+    norms = xp.where(norms > 0, norms, 1.0)
+    fit, _, rank, _ = xp.linalg.lstsq(x / norms, y, rcond=1e-12)
+    return fit / norms[:, None], rank
+
+
+def _weak(sample: _Sample, margins: Margins, typical: Array, unit: Array) -> GaussianKernel:
     """One sd of a column moves the linear predictor by N(0, (2.5 unit)²).
 
-    The first `baselines` columns are intercepts. At the other columns' means, each is as widely
-    spread around `typical`. Scales are the current study's, the first; where a column does not
-    vary there, they are those of all the studies.
+    At the other columns' means, each intercept is as widely spread around `typical`.
     """
-    size = studies[0].x.shape[-1]
-    pooled = Rows(*map(xp.concatenate, zip(*studies, strict=True)))
-    (mean, sd), (pooled_mean, pooled_sd) = (
-        _spread(rows.x, rows.weight * rows.trials, centered=baselines > 0)
-        for rows in (studies[0], pooled)
-    )
-    mean = xp.where(studies[0].weight.sum() > 0, mean, pooled_mean)
-    sd = xp.where(sd > 0, sd, xp.where(pooled_sd > 0, pooled_sd, 1.0))
-    is_baseline = xp.arange(size) < baselines
-    scales = xp.where(is_baseline, 1.0, sd) / (WIDTH * unit)
+    size, is_baseline = len(sample.constant), sample.constant != 0
+    unmixing = sample.unmixing(margins) if margins else None
+    mean, sd = sample.spread(lambda rows: rows.x if unmixing is None else rows.x @ unmixing)
+    sd = xp.where(sd > 0, sd, xp.where(mean != 0, xp.abs(mean), 1.0))
+    scales = xp.where(is_baseline, 1 / xp.abs(sample.constant + ~is_baseline), sd) / (WIDTH * unit)
     rows = scales[:, None] * (
-        xp.eye(size) + xp.outer(is_baseline, xp.where(is_baseline, 0.0, mean))
+        xp.eye(size) + xp.outer(sample.constant, xp.where(is_baseline, 0.0, mean))
     )
     log_scale = xp.log(scales).sum() - size * LOG_2PI / 2
-    return GaussianKernel(log_scale, rows, is_baseline * scales * typical)
-
-
-def _spread(values: Array, weights: Array, *, centered: bool) -> tuple[Array, Array]:
-    """The weighted mean and sd along the first axis; if not `centered`, 0 and the RMS."""
-    shares = weights / xp.maximum(weights.sum(), 1e-300)
-    mean = centered * (shares @ values)
-    sd = xp.sqrt(shares @ (values - mean) ** 2)
-    return mean, xp.where(sd > 1e-13 * xp.abs(mean), sd, 0.0)
+    rows = rows if unmixing is None else rows @ xp.linalg.inv(unmixing)
+    return GaussianKernel(log_scale, rows, sample.constant * scales * typical)
 
 
 def on_coefficients(prior: Term, size: int) -> Term:
@@ -72,14 +145,46 @@ def _diagonal(prior: NormalKernel, size: int) -> GaussianKernel:
 
 
 @host_entry(always, 2)
-def weak_glm(family: Family, studies: Sequence[Rows], baselines: int) -> GaussianKernel:
-    return _weak(studies, baselines, family.typical(studies[0]), xp.ones(()))
+def weak_glm(family: Family, studies: Sequence[Rows], columns: Columns) -> Term:
+    """Of the coefficients, and of any shape."""
+    sample, one = _Sample.of(studies, columns.baselines), xp.ones(())
+    if not isinstance(family, Weibull):
+        return with_shape(family, _weak(sample, columns.margins, sample.level(family.typical), one))
+    # A Weibull's intercept is the log cumulative hazard at a time of 1, whatever the unit. So the
+    # prior is put on that at the data's typical time. With no intercept, the unit is the model's.
+    log_time = sample.level(_mean_log_time) * xp.any(sample.constant != 0)
+    typical = sample.level(lambda rows: family.typical(rows._replace(y=rows.y / xp.exp(log_time))))
+    parts = _weak(sample, columns.margins, typical, one), ShapePrior()
+    return _AtTypicalTime(parts, xp.append(sample.constant * log_time, 0.0))
 
 
-@host_entry(always, 2)
-def weak_gaussian(studies: Sequence[Rows], sigma: Values, baselines: int) -> GaussianKernel:
-    """In units of `sigma`, the rough size of a σ that will scale the prior."""
-    rows = studies[0]
-    mean, sd = _spread(rows.y - rows.offset, rows.weight, centered=baselines > 0)
-    sd = xp.where(sd > 0, sd, 1.0)
-    return _weak(studies, baselines, mean, xp.where(sigma > 0, sd / sigma, 1.0))
+def with_shape(family: Family, coefficients: Term) -> Term:
+    return Independent((coefficients, ShapePrior())) if family.shape_name else coefficients
+
+
+def _mean_log_time(rows: Rows) -> Array:
+    shares = _shares(rows._replace(trials=rows.y > 0))
+    return shares @ xp.log(xp.where(shares > 0, rows.y, 1.0))
+
+
+class _AtTypicalTime(Independent):
+    """Independent priors of the shape, and of the coefficients for times in another unit."""
+
+    shift: Array
+
+    def log_value(self, x: Array) -> Array:
+        return Independent.log_value(self, x + self.shift * x[-1])
+
+
+@host_entry(always, 3)
+def weak_gaussian(
+    studies: Sequence[Rows], sigma: Values, fallback: Values, columns: Columns
+) -> GaussianKernel:
+    """In units of `sigma`, the rough size of a σ that will scale the prior.
+
+    `fallback` stands for the sd of an outcome that never varies.
+    """
+    sample = _Sample.of(studies, columns.baselines)
+    mean, sd = sample.spread(lambda rows: rows.y - rows.offset)
+    sd = xp.where(sd > 0, sd, fallback)
+    return _weak(sample, columns.margins, mean, xp.where(sigma > 0, sd / sigma, 1.0))

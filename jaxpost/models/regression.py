@@ -13,18 +13,27 @@ from jax import Array
 from jaxpost import limits
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.student import NormalGammaKernel
-from jaxpost.densities.term import Flat, Independent, Term
+from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models import piecewise
 from jaxpost.models.families import FAMILIES, Family
-from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, ShapePrior, compact
+from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, compact
 from jaxpost.models.least_squares import LeastSquares
 from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.noise import Noise
-from jaxpost.models.priors import WIDTH, on_coefficients, weak_gaussian, weak_glm
+from jaxpost.models.offsets import check_offset
+from jaxpost.models.pieces import margins
+from jaxpost.models.priors import (
+    WIDTH,
+    Columns,
+    on_coefficients,
+    weak_gaussian,
+    weak_glm,
+    with_shape,
+)
 from jaxpost.models.summary import require
 from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import namespace
+from jaxpost.numerics.boundary import has_tracers, namespace
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.module import static
 from jaxpost.rules.rule import Studies
@@ -126,6 +135,8 @@ class Regression(Model):
         options["control"] = dict(options["control"])
         given = {label: table for label, table in data.items() if table is not None}
         coding, encoded = encode(self.formula, given, outcome=self.outcome, **options)
+        if self.glm is not None:
+            check_offset(self.formula, encoded)
         rows = dict(zip(given, encoded, strict=True))
         return coding, [rows.get(label, take(encoded[0], slice(0))) for label in data]
 
@@ -157,10 +168,9 @@ class Regression(Model):
             current, *historical = (term.replace(ridge=ridge) for term in (current, *historical))
         free = np.zeros((0, len(names)))
         if self.prior_kind == "flat":
-            free = identification.null_space(
-                np.vstack([rows.x[rows.weight > 0] for rows in studies[1:]])
-            ).T
-        prior = self._prior(studies, baselines)
+            past = np.vstack([rows.x[rows.weight > 0] for rows in studies[1:]])
+            free = _in_units_of(studies[0].x, identification.null_space(past).T)
+        prior = self._prior(studies, names, baselines)
         terms = Studies(
             prior, current, tuple(historical), self._pin(free, current), sizes, pinned=len(free) > 0
         )
@@ -205,21 +215,22 @@ class Regression(Model):
             )
         return squares.term(sigma)
 
-    def _prior(self, studies: Sequence[Rows], baselines: int) -> Term:
+    def _prior(self, studies: Sequence[Rows], names: tuple[str, ...], baselines: int) -> Term:
         size = studies[0].x.shape[-1]
         if self.prior_kind == "density":
             return self._complete(on_coefficients(as_prior_term(self.prior), size))
+        if self.glm is not None and self.prior_kind == "flat":
+            return self._complete(Flat(Layout.array(size)))
         if self.glm is not None:
-            flat = self.prior_kind == "flat"
-            return self._complete(
-                Flat(Layout.array(size)) if flat else weak_glm(self.glm, studies, baselines)
-            )
+            return weak_glm(self.glm, studies, Columns(baselines, margins(names)))
         gaussian, rank = GaussianKernel(np.zeros(()), np.zeros((size, size)), np.zeros(size)), 0
         if self.prior_kind == "weak":
             sigma = (
                 LeastSquares.of(studies[0]).residual_sd() if self.noise.kind == "unknown" else 1.0
             )
-            gaussian, rank = weak_gaussian(studies, sigma, baselines), size
+            known = self.noise.known[1] if self.noise.known else 1.0
+            columns = Columns(baselines, margins(names))
+            gaussian, rank = weak_gaussian(studies, sigma, known, columns), size
         if self.noise.kind == "unknown":
             return self.noise.conjugate_prior(gaussian, rank, gaussian.layout)
         return gaussian
@@ -228,7 +239,7 @@ class Regression(Model):
         """Add the prior of the family's other parameter, if it has one."""
         if self.glm is None:
             return self.noise.with_sigma(coefficients)
-        return Independent((coefficients, ShapePrior())) if self.glm.shape_name else coefficients
+        return with_shape(self.glm, coefficients)
 
     def _pin(self, directions: np.ndarray, like: Term) -> Term:
         count, size = directions.shape
@@ -271,8 +282,12 @@ class Regression(Model):
     def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
         """An outcome for each row of the table `like`, or of coded `Rows`."""
         if not isinstance(rows := like, Rows):
-            x, offset = description.coding.matrix(like)
-            rows = Rows._make([x, *np.ones((5, len(x)))])._replace(offset=offset)
+            from jaxpost.models.new_rows import new_rows  # It loads pandas.
+
+            rows = new_rows(self.formula, description.coding, like)
+            if self.outcome == "survival":
+                times = self.simulate(key, parameters, rows, description)
+                return jax.numpy.minimum(times, np.where(rows.event > 0, np.inf, rows.y))
         size = rows.x.shape[-1]
         if self.family == "piecewise_exponential":
             count = len(np.array(self.breaks)) + 1
@@ -284,8 +299,23 @@ class Regression(Model):
         eta, last = parameters[..., :size] @ rows.x.T + rows.offset, parameters[..., -1:]
         if self.glm is not None:
             return self.glm.simulate(key, rows, eta, last)
+        if self.noise.kind == "plug-in":
+            raise JaxpostError(
+                "With sigma='plug-in' each study has its own σ, and that of new rows is not known. "
+                "To draw their outcomes, give sigma as a number or leave it unknown."
+            )
         sigma = last if self.noise.kind == "unknown" else self.noise.sigma(0, None)
         return eta + sigma * jax.random.normal(key, eta.shape)
+
+
+def _in_units_of(x: Any, directions: np.ndarray) -> np.ndarray:
+    """Rows that measure the directions roughly as the linear predictor does, whatever the units."""
+    if not len(directions) or has_tracers(x):
+        return directions
+    sizes = np.abs(x).max(0, initial=0)
+    sizes = 1024 ** np.round(np.log2(np.where(sizes > 0, sizes, 1)) / 10)
+    scaled = directions * sizes
+    return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * sizes
 
 
 def _slopes(rows: Rows, columns: Sequence[str]) -> Rows:

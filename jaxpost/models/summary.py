@@ -13,6 +13,7 @@ from jaxpost.models.model import Description, Model
 from jaxpost.numerics.boundary import (
     broadcast_reals,
     checked,
+    common_shape,
     has_tracers,
     namespace,
     real,
@@ -136,9 +137,19 @@ def require(value: Any, condition: Any, message: str) -> Any:
     return value
 
 
-def amount(like: Any, key: str) -> Any:
-    """The size of a future study: a number, or the `key` of a mapping. The default is 1."""
-    if isinstance(like, Mapping) and key not in like:
+def by_name(like: Any) -> Any:
+    """A table as a mapping of its columns, and anything else as it is."""
+    return {name: like[name] for name in like.columns} if hasattr(like, "columns") else like
+
+
+def amount(like: Any, key: str, parameters: Array) -> Any:
+    """The sizes of future studies, against the batch: numbers, or the `key` of a mapping or table.
+
+    The default is 1.
+    """
+    if isinstance(like := by_name(like), Mapping) and key not in like:
         raise JaxpostError(f"The new study needs {key!r}, but has {tuple(like)}.")
     given = like[key] if isinstance(like, Mapping) else like
-    return checked(1.0 if given is None else given, key, 0)
+    sizes = checked(1.0 if given is None else given, key, 0)
+    shape = common_shape(**{key: sizes.shape, "the fit": parameters.shape[:-1]})
+    return namespace(sizes).broadcast_to(sizes, shape)
