@@ -27,6 +27,10 @@ class Warped(NamedTuple):
         """A warp stretches a lattice unevenly, so that its finer waves would be aliased."""
         return 3.0
 
+    @property
+    def fills_space(self) -> bool:
+        return False
+
     def parameter(self, z: Array) -> Array:
         return _at_each(self.warp.constrain, z)[0]
 
@@ -39,9 +43,6 @@ class Warped(NamedTuple):
 
     def log_slope(self, z: Array) -> Array:
         return _at_each(self.warp.constrain, z)[1]
-
-    def log_unsheared_slope(self, z: Array) -> Array:
-        return self.box.log_slope(self.unsheared(z)).sum(-1)
 
     def log_widths(self, z: Array) -> Array:
         return xp.maximum(self.log_slope(z), -np.finfo(float).max)

@@ -68,8 +68,7 @@ class Run(NamedTuple):
     def dependence(self, theta: Mapping[str, Any]) -> dict[str, Dependence]:
         def parts(theta: Mapping[str, Any]) -> dict[str, Dependence]:
             def of(site: Site) -> Any:
-                base = _unwrapped(site)[0]
-                spreads = [vars(base)[name] for name in _SPREADS if name in vars(base)]
+                spreads = _spreads(site["fn"])
                 return Dependence(log_density(site), bounds(site), spreads)  # type: ignore[arg-type]
 
             return {name: of(site) for name, site in self.at(theta).items()}
@@ -105,6 +104,11 @@ def support(site: Site) -> Any:
 def bounds(site: Site) -> tuple[Any, Any]:
     own = support(site)
     return getattr(own, "lower_bound", -np.inf), getattr(own, "upper_bound", np.inf)
+
+
+def _spreads(fn: Any) -> list[Any]:
+    own = [x for name, x in vars(fn).items() if name in _SPREADS and isinstance(x, jax.Array)]
+    return own + (_spreads(fn.base_dist) if "base_dist" in vars(fn) else [])
 
 
 def is_factor(site: Site) -> bool:
