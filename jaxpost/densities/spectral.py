@@ -85,6 +85,8 @@ class Bins(NamedTuple):
     """The nodes along one axis of a lattice."""
     leading: Array | int
     """So many of the first nodes are a rule too, and enough to choose a `Control`."""
+    controllable: Array | bool
+    """False if the points leave gaps, in which a control would have mass that no node sees."""
 
     def marginals(self, mass: Array, box: Box | None) -> "SmoothMarginals":
         axes = self.axes
@@ -125,7 +127,8 @@ class Bins(NamedTuple):
         """See `Control.fit`."""
         sample = in_use(mass[: MOST_CHARTS * enough_to_control(len(self.points))], self.leading)
         sample = xp.where(xp.arange(len(sample)) < self.leading, sample, 0.0)
-        return Control.fit(self.points, self.log_volumes, mass, sample)
+        control, own = Control.fit(self.points, self.log_volumes, mass, sample)
+        return control._replace(share=control.share * self.controllable), own * self.controllable
 
     def _whole_spectra(self, mass: Array) -> Array:
         return _spectra(self._binned(mass, 1)[:, :, 0]).swapaxes(0, 1)

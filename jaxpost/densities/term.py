@@ -17,6 +17,7 @@ from jaxpost.numerics.module import Module, static
 
 if TYPE_CHECKING:
     from jaxpost.densities.distribution import Distribution
+    from jaxpost.densities.warp import Warp
 
 
 class Term(Module, abc.ABC):
@@ -74,6 +75,11 @@ class Term(Module, abc.ABC):
 
         It stays straight when the last one is released from its bounds. See `Coordinates`.
         """
+        return None
+
+    @property
+    def warp(self) -> "Warp | None":
+        """The map onto the support, if that is only a part of the box."""
         return None
 
     def is_valid(self) -> Array:
@@ -228,6 +234,10 @@ def box_of(term: Term) -> Box:
 
 def shear_of(terms: Sequence[Term]) -> Array | None:
     return next((term.shear for term in terms if term.shear is not None), None)
+
+
+def warp_of(terms: Sequence[Term]) -> "Warp | None":
+    return next((term.warp for term in terms if term.warp is not None), None)
 
 
 def weighted_sum(weights: Sequence[Array], values: Sequence[Array]) -> Array:

@@ -28,7 +28,7 @@ from jaxpost.arrays import (
     xp,
 )
 from jaxpost.densities.spectral import SmoothMarginals
-from jaxpost.densities.term import Term, box_of, shear_of
+from jaxpost.densities.term import Term, box_of, shear_of, warp_of
 from jaxpost.engines.accuracy import Accuracy, Plan
 from jaxpost.engines.anchors import Anchors, choose_anchors
 from jaxpost.engines.chart import Chart, log_share_of_mode
@@ -41,6 +41,7 @@ from jaxpost.engines.pool import Atlas, Pool, grow, with_derivatives
 from jaxpost.engines.proposal import Pilot
 from jaxpost.engines.resampling import metropolis, resample
 from jaxpost.engines.tables import Pace
+from jaxpost.engines.warped import Warped
 from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
@@ -136,6 +137,8 @@ class Adaptive(Numerical):
 
     def landscape(self, weights: Array) -> Landscape:
         box, shear = self.box(weights), shear_of(self.terms)
+        if (warp := warp_of(self.terms)) is not None:
+            return Landscape(self.terms, Warped(box, warp))  # type: ignore[arg-type]
         if box is not None and shear is not None:
             shear = hold(xp.where(xp.isinf(box.low) & xp.isinf(box.high), shear, 0.0))
         return Landscape(self.terms, Coordinates(box, shear))
@@ -312,7 +315,7 @@ class Adaptive(Numerical):
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
         peak, landscape = self.laplace(weights), self.landscape(weights)
-        box, shear = coordinates = landscape.coordinates
+        coordinates, box = landscape.coordinates, landscape.coordinates.box
         if box is not None:
             fixed, row = hold((self, weights))
             surface = fixed.landscape(row).surface(row, jacobian=False)
@@ -320,8 +323,7 @@ class Adaptive(Numerical):
         mode, covariance = polish(landscape.surface(weights, jacobian=False), peak)
         if box is None:
             return mode, covariance
-        slopes = xp.diag(xp.exp(box.log_slope(mode)))
-        slopes = slopes if shear is None else slopes - xp.outer(shear, slopes[-1])
+        slopes = coordinates.slopes(mode)
         return coordinates.parameter(mode), slopes @ covariance @ slopes.T
 
     def sample(self, weights: Array, key: Array, count: int) -> Array:

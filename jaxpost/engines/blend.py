@@ -4,7 +4,8 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import log_sum_exp, xp
-from jaxpost.densities.term import Term, shear_of
+from jaxpost.densities.term import Term, shear_of, warp_of
+from jaxpost.densities.warp import Warp
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.pool import VERY_LOW
 from jaxpost.numerics.bounds import Box
@@ -38,6 +39,10 @@ class _Blend(Term):
     @property
     def shear(self) -> Array | None:
         return shear_of(self.family.terms)
+
+    @property
+    def warp(self) -> Warp | None:
+        return warp_of(self.family.terms)
 
     @property
     def layout(self) -> Layout:

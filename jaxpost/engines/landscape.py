@@ -29,6 +29,16 @@ class Coordinates(NamedTuple):
     box: Box | None
     shear: Array | None
 
+    @property
+    def coarseness(self) -> float:
+        """How many of a lattice's steps one step may become along `unsheared`."""
+        return 1.0
+
+    @property
+    def fills_space(self) -> bool:
+        """Whether `unsheared` reaches every point, and keeps volumes."""
+        return True
+
     def parameter(self, z: Array) -> Array:
         x = z if self.box is None else self.box.constrain(z)
         return x if self.shear is None else x - self.shear * x[..., -1:]
@@ -43,6 +53,15 @@ class Coordinates(NamedTuple):
 
     def log_slope(self, z: Array) -> Array:
         return xp.zeros(z.shape[:-1]) if self.box is None else self.box.log_slope(z).sum(-1)
+
+    def log_widths(self, z: Array) -> Array:
+        """`log_slope` up to what the bounds do not move, which for a box is all that z does."""
+        return self.log_slope(xp.zeros(z.shape[-1]))
+
+    def slopes(self, z: Array) -> Array:
+        """The Jacobian at one point."""
+        slopes = xp.eye(len(z)) if self.box is None else xp.diag(xp.exp(self.box.log_slope(z)))
+        return slopes if self.shear is None else slopes - xp.outer(self.shear, slopes[-1])
 
     def crowded(self, x: Array, margin: float) -> Array:
         """See `Box.crowds`."""

@@ -12,7 +12,8 @@ from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.marginals import Marginals
 from jaxpost.densities.spectral import SmoothMarginals
-from jaxpost.densities.term import Term, shear_of
+from jaxpost.densities.term import Term, shear_of, warp_of
+from jaxpost.densities.warp import Warp
 from jaxpost.engines.family import Examiner, Family, Line, Measure
 from jaxpost.engines.landscape import combine_values
 from jaxpost.engines.node_segment import NodeSegment
@@ -192,6 +193,10 @@ class _Member(Term):
     @property
     def shear(self) -> Array | None:
         return shear_of(self.family.terms)
+
+    @property
+    def warp(self) -> Warp | None:
+        return warp_of(self.family.terms)
 
     @property
     def starts(self) -> Array:

@@ -93,6 +93,7 @@ class OnRule(Adaptive):
                 runs,
                 per_axis,
                 len(y),
+                coordinates.fills_space,
             ),
             audit=None,
             status=status,

@@ -114,9 +114,9 @@ class Pool(Module):
         parts = xp.minimum(ranks * PARTS // self.each_has, PARTS - 1)
         if not on_host():
             log_weights = xp.where(xp.repeat(ranks < self.each_has, RUN), log_weights, -np.inf)
-        # The weights hold the Jacobian, whose dependence on the bounds is the same everywhere.
-        widths = self.coordinates.log_slope(xp.zeros(len(z)))
-        per_axis = self.each_has ** (1 / len(z))
+        # The weights hold the Jacobian, but not its dependence on the bounds.
+        widths = self.coordinates.log_widths(z.T)
+        per_axis = self.each_has ** (1 / len(z)) / self.coordinates.coarseness
         return Placed(
             points=self.coordinates.parameter(z.T),
             log_weights=log_weights + (widths - hold(widths) - xp.log(self.each_has)),
@@ -136,6 +136,7 @@ class Pool(Module):
                 parts,
                 per_axis,
                 self.charts * xp.minimum(self.each_has, enough_to_control(len(z))),
+                self.coordinates.fills_space,
             ),
             audit=self.audit,
             status=self.status,
