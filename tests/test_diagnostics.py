@@ -153,9 +153,9 @@ def g_test(table):
 
 def test_conflict_between_summaries():
     several = [OLD, {"events": 0, "n": 9}, {"events": 0, "n": 0}]
-    assert conflict_of(models.Binomial(), several, NEW, [0.5]) == g_test(
-        [[30, 20], [0, 9], [6, 14]]
-    )
+    fit = jp.borrow(models.Binomial(), several, NEW, rules.Fixed(0.5))
+    assert fit.conflict == g_test([[30, 29], [6, 14]])
+    assert fit.history_conflict == g_test([[30, 20], [0, 9]])
     counts = [[3, 5, 1], [1, 4, 7]]
     assert conflict_of(models.Multinomial(), *counts, [0.3, 0.3, 0.4]) == g_test(counts)
     rates = {"events": 12, "exposure": 30}, {"events": 0, "exposure": 10}
@@ -193,6 +193,41 @@ def test_conflict_between_regressions_with_controls_only_history(table):
     )
     found = conflict_of(models.Regression("sick ~ year + treat", "binomial"), old, new, [0, 0, 0])
     assert found[:2] == pytest.approx((joint - apart, 2))
+
+
+def test_history_that_varies_is_not_a_conflict_with_the_current_study():
+    old, new = [[0.0, 1.0, 0.5], [9.0, 8.0, 9.5, 10.0], [4.0, 6.0]], [5.0, 6.5, 4.0]
+    fit = jp.borrow(models.Normal(), old, new, rules.Fixed(0.5))
+    assert fit.conflict.p_value == pytest.approx(stats.ttest_ind(np.hstack(old), new).pvalue)
+    assert fit.history_conflict.p_value == pytest.approx(stats.f_oneway(*old).pvalue)
+    assert fit.report().to_dict()["history_conflict"] == fit.history_conflict._asdict()
+    first, second = (line for line in str(fit.report()).splitlines() if " agree with " in line)
+    assert "current study" in first and "no conflict" in first and "more than chance" in second
+
+
+def test_conflict_with_several_historical_regressions(table):
+    table = table.assign(year=table.year - 2e6, part=np.minimum(np.arange(60) // 15, 2))
+    *old, new = (part for _, part in table.groupby("part"))
+    fit = jp.borrow(models.Regression("sick ~ year", "binomial"), old, new, rules.Fixed(1.0))
+
+    def gain(data, group):
+        joint, apart = (
+            smf.glm(f"sick ~ {x}", data, family=sm.families.Binomial()).fit().deviance
+            for x in ("year", f"year * {group}")
+        )
+        return pytest.approx((joint - apart, 2))
+
+    assert fit.conflict[:2] == gain(table, "new")
+    assert fit.history_conflict[:2] == gain(table[~table.new], "part")
+
+
+def test_a_likelihood_without_a_maximum_has_no_test():
+    def normal(theta, y):
+        return jax.scipy.stats.norm.logpdf(y, theta[0], jnp.exp(theta[1]))
+
+    model = models.Likelihood(normal, np.zeros(2))
+    found = conflict_of(model, np.array([1.0, 2.0, 4.0]), np.array([3.0, 3.0, 3.0]), [2, 0])
+    assert np.isnan(found.p_value)
 
 
 def test_conflict_under_separation_and_for_a_custom_likelihood():

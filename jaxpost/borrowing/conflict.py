@@ -1,10 +1,10 @@
-"""Whether the studies agree: a likelihood-ratio test of one parameter against one for each.
+"""Whether the studies agree: likelihood-ratio tests of one parameter against one for each group.
 
-It uses the likelihoods alone, so it does not depend on the prior or the rule, and it exists where
+They use the likelihoods alone, so they do not depend on the prior or the rule, and they exist where
 a study has no proper posterior, as when history holds only controls.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,15 @@ from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.models.glm import RowLikelihood
-from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import run_on_host
-
-_MAX_STEPS = 200
+from jaxpost.numerics.laplace import Surface, climb
 
 
 class Conflict(NamedTuple):
     """A small `p_value` says that the studies differ by more than chance.
 
     Attributes:
-        statistic: twice the log-likelihood gained by giving each study its own parameters, to be
+        statistic: twice the log-likelihood gained by giving each group its own parameters, to be
             held against χ². With an unknown σ it is Chow's F times `df`, and the test is exact.
         df: how many parameters that adds. If none, the studies cannot conflict: `p_value` is NaN.
     """
@@ -40,12 +38,23 @@ class Conflict(NamedTuple):
 
 
 def conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
+    """The current study, which is the first, against the pooled history."""
+    return _compare([likelihoods[:1], likelihoods[1:]], start)
+
+
+def history_conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
+    """The historical studies against one another."""
+    return _compare([[study] for study in likelihoods[1:]], start)
+
+
+def _compare(groups: Sequence[Sequence[Any]], start: np.ndarray) -> Conflict:
     """`start` is a plausible parameter. A regression's shape parameter stays at its value."""
     from scipy import special  # It is slow to load, and `borrow` does not need it.
 
-    *own, (height, rank) = run_on_host(
-        lambda: [_peak(x, start) for x in (*zip(likelihoods), likelihoods)]
-    )
+    if len(groups) < 2:
+        return Conflict(0.0, 0, np.nan)
+    likelihoods = [study for group in groups for study in group]
+    *own, (height, rank) = run_on_host(lambda: [_peak(x, start) for x in (*groups, likelihoods)])
     heights, ranks = np.transpose(own)
     gain, df = float(np.maximum(2 * (heights.sum() - height), 0)), int(ranks.sum() - rank)
     if df <= 0:
@@ -79,13 +88,15 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
             return _peak([term.gaussian for term in terms], start)
         case RowLikelihood():
             basis = _whiten(np.vstack([t.rows.x * np.sqrt(t.rows.weight)[:, None] for t in terms]))
-            held = len(start) - len(basis)
-            return _climb(terms, start, np.pad(basis, (0, held))), basis.any(0).sum()
-    curvature = _expansion(terms, start, np.eye(len(start)))(np.zeros(len(start)))[2]
+            basis = basis[:, basis.any(0)]
+            return _top(terms, start, np.pad(basis, [(0, len(start) - len(basis)), (0, 0)]))
+    origin, unit = np.zeros((1, len(start))), np.eye(len(start))
+    curvature = _surface(terms, start, unit).expand(origin, unit[None])[1][0]
     if not np.isfinite(curvature).all():
         return np.nan, len(start)
     basis = _whiten(np.diag(np.abs(np.diag(curvature)) ** 0.5))
-    return _climb(terms, start, basis), np.linalg.matrix_rank(basis.T @ curvature @ basis, 1e-10)
+    bends, axes = np.linalg.eigh(basis.T @ curvature @ basis)
+    return _top(terms, start, basis @ axes[:, np.abs(bends) > 1e-10])
 
 
 def _xlog(counts: Any, total: float) -> float:
@@ -109,39 +120,32 @@ def _least_squares(rows: np.ndarray, targets: np.ndarray) -> tuple[float, int]:
     return -residuals @ residuals / 2, basis.any(0).sum()
 
 
-def _climb(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> float:
-    """Newton's method with step halving. It also nears a supremum that separation puts at ∞."""
-    best, at, step, expand = -np.inf, 0 * start, 0 * start, _expansion(terms, start, basis)
-    promised = np.inf
-    for _ in range(_MAX_STEPS):
-        value, slope, hessian = expand(at + step)
-        if not (value >= best and np.isfinite(hessian).all()):
-            if promised < 1e-7:  # Rounding in columns far from 0 can hide so small a gain.
-                return best
-            step = step / 2
-            continue
-        bends, axes = np.linalg.eigh(hessian)
-        best, at = value, at + step
-        step = axes @ (slope @ axes / (np.abs(bends) + 1e-14 * np.abs(bends).max() + 1e-300))
-        if (promised := slope @ step) < 1e-10 + 1e-13 * abs(best):
-            return best
-    return np.nan
+def _top(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> tuple[float, int]:
+    """The supremum along the basis, and its number of columns."""
+    surface, rank = _surface(terms, start, basis), basis.shape[1]
+    origin = xp.zeros((1, rank))
+    if rank == 0:
+        return float(surface.heights(origin)[0]), 0
+    peak = climb(surface, origin, xp.eye(rank), smooth=True, gain=1e-10)
+    height = float(peak.height[0])
+    if not peak.found[0]:
+        # Separation puts the top at infinity but levels off, as an unbounded likelihood does not.
+        further = climb(surface, peak.center, peak.scale, smooth=True, gain=1e-10).height[0]
+        height = height if abs(further - height) < 1e-6 else np.nan
+    return height, rank
 
 
-def _expansion(
-    terms: Sequence[Term], start: np.ndarray, basis: np.ndarray
-) -> Callable[[np.ndarray], Any]:
-    """The value, slope and curvature at a step from `start`, in coordinates without bounds."""
-    ones = xp.ones(len(terms))
-    # These are the engine's own coordinates, so its compiled kernels serve.
+def _surface(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> Surface:
+    """The log-likelihood at steps from `start` along the basis, in coordinates without bounds."""
+    ones, (size, rank) = xp.ones(len(terms)), basis.shape
+    # These are the engine's own coordinates and square scales, so its compiled kernels serve.
     landscape = Adaptive.of(terms, Accuracy()).landscape(ones)
-    surface, origin = (
-        landscape.surface(ones, jacobian=False),
-        landscape.coordinates.release(xp.asarray(start)),
-    )
+    whole = landscape.surface(ones, jacobian=False)
+    origin = landscape.coordinates.release(xp.asarray(start))
 
-    def expand(u: np.ndarray) -> tuple[Any, ...]:
-        z = (origin + basis @ u)[None]
-        return take((surface.heights(z), *surface.expand(z, xp.asarray(basis)[None])), 0)
+    def expand(steps: Any, scales: Any) -> tuple[Any, Any]:
+        square = xp.pad(basis @ scales, [(0, 0), (0, 0), (0, size - rank)])
+        slope, curvature = whole.expand(origin + steps @ basis.T, square)
+        return slope[:, :rank], curvature[:, :rank, :rank]
 
-    return expand
+    return Surface(lambda steps: whole.heights(origin + steps @ basis.T), expand)

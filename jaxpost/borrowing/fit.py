@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.borrowing import failures, predictive
-from jaxpost.borrowing.conflict import Conflict, conflict
+from jaxpost.borrowing.conflict import Conflict, conflict, history_conflict
 from jaxpost.borrowing.distance import distance_from_current, pooled_distance
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route, require_one_data_set
@@ -112,10 +112,19 @@ class Fit(Module):
 
     @lazy
     def conflict(self) -> Conflict:
-        """A test of whether the studies share their parameters. The rule plays no part in it."""
+        """A test of the current study against the pooled history. The rule plays no part in it."""
+        return conflict(self.studies.terms[1:], self._typical)
+
+    @lazy
+    def history_conflict(self) -> Conflict:
+        """The same test of the historical studies against one another."""
+        return history_conflict(self.studies.terms[1:], self._typical)
+
+    @property
+    def _typical(self) -> np.ndarray:
         require_one_data_set(self)
         means = self.posterior.layout.ravel(self.posterior.mean).reshape(-1, len(self.names))
-        return conflict(self.studies.terms[1:], means[np.isfinite(means).all(1).argmax()])
+        return means[np.isfinite(means).all(1).argmax()]
 
     def probability(self, hypothesis: str) -> Array:
         """The posterior probability of a claim such as `"treat < 0"` or `"exp(treat) < 0.8"`."""

@@ -126,6 +126,7 @@ class Report:
             "no_borrowing": none and none.as_dict(),
             "full_borrowing": full.as_dict(),
             "conflict": self.fit.conflict._asdict(),
+            "history_conflict": self.fit.history_conflict._asdict(),
             "level": self.level,
             "ratio": ratio_kind(self.fit),
             "notes": [*sentences.extremes(route_between_extremes(self.fit))],
@@ -144,10 +145,11 @@ class Report:
         if any(x.r > self.r_star for x in rows if x.borrowing == "radius"):
             notes.append("A radius above r* sets no limit, so its result is the end of the path.")
         notes += _omissions(self.fits, len(rows), len(self.rows))
+        conflicts = [*sentences.conflict(fit.conflict, fit.history_conflict)]
         found = [
             Section(sentences.title(fit), tables.weights_table(rows, claim), notes),
             _estimates(fit, rows, self.level),
-            Section("Conflict between the studies", notes=[sentences.conflict(fit.conflict)]),
+            Section("Conflict between the studies", notes=conflicts),
         ]
         if claim is not None:
             promises = sentences.guarantee(claim, rows, route.lack)

@@ -76,20 +76,29 @@ def failures(fits: Sequence[Fit]) -> Iterator[str]:
         yield f"{count} of {len(codes)} results failed. {Status(code).message}"
 
 
-def conflict(test: Conflict) -> str:
-    if test.df == 0:
-        return "No parameter is informed by two studies, so they cannot conflict."
+def conflict(current: Conflict, history: Conflict) -> Iterator[str]:
+    if current.df == 0:
+        yield "No parameter is informed by both the current study and history: none can conflict."
+    else:
+        question = "Does the current study agree with history?"
+        yield _test(question, current, "borrowing may bias the result")
+    if history.df > 0:
+        question = "Do the historical studies agree with one another?"
+        yield _test(question, history, "pooling overstates what they know, in the test above too")
+
+
+def _test(question: str, test: Conflict, consequence: str) -> str:
     if math.isnan(test.p_value):
-        return "The studies are too small for a test, or one's likelihood has no maximum."
+        return f"{question} They are too small for a test, or a likelihood has no maximum."
     verdict = (
-        "They differ by more than chance, so borrowing may bias the result."
+        f"They differ by more than chance, so {consequence}."
         if test.p_value < 0.05
         else "That shows no conflict, but does not rule one out."
     )
     p = chance(test.p_value)
     return (
-        f"Do the studies share their parameters? Test statistic {number(test.statistic, 3)} on "
-        f"{test.df} df, p {'' if p[0] in '<>' else '= '}{p}. {verdict}"
+        f"{question} Test statistic {number(test.statistic, 3)} on {test.df} df, "
+        f"p {'' if p[0] in '<>' else '= '}{p}. {verdict}"
     )
 
 
