@@ -1,7 +1,8 @@
 """Failure as data: one code for each batch member, and the message that it becomes eagerly."""
 
 import enum
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Collection
 
 import numpy as np
 from jax import Array
@@ -41,7 +42,13 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        return _MESSAGES[self]
+        """For a status that was returned, by any call that integrates."""
+        return self.advice({"tol", "level"})
+
+    def advice(self, arguments: Collection[str]) -> str:
+        """The message for a call that takes these arguments. It speaks of no others."""
+        hints = _HINTS.get(self, {})
+        return " ".join([_MESSAGES[self], *(hints[name] for name in hints if name in arguments)])
 
 
 _MESSAGES = {
@@ -50,19 +57,19 @@ _MESSAGES = {
         "The radius r is negative or NaN, or its fraction is outside [0, 1]. "
         "Give r >= 0, or a fraction from 0 to 1."
     ),
-    Status.INVALID_WEIGHT: "A weight (eta or a0) is NaN or outside [0, 1]. Give one from 0 to 1.",
+    Status.INVALID_WEIGHT: "A weight is NaN or outside [0, 1]. Give one from 0 to 1.",
     Status.INVALID_DENSITY: (
         "A density is invalid: a parameter or value is missing (NaN) or out of range (an sd, "
         "shape or rate must be positive, a covariance symmetric and positive definite), or a log "
-        "density is not finite at `init`. Check the parameters, the data and `init`."
+        "density is not finite. Check the parameters and the data."
     ),
     Status.IMPROPER: (
-        "A density or posterior is improper: its integral is not finite. "
-        "Use a proper prior, add data, or declare the bounds with `support=`."
+        "A density or posterior is improper: its integral is not finite. Use a proper prior, or "
+        "add data."
     ),
     Status.DISJOINT: (
         "The densities have disjoint supports, so no density is within a finite divergence of "
-        "both. Check `support=`."
+        "both. Check where each is positive."
     ),
     Status.INFEASIBLE: (
         "The radius r is infeasible: g is zero on part of the support of h, so no solution is "
@@ -75,7 +82,7 @@ _MESSAGES = {
     ),
     Status.CUT_OFF: (
         "The grid cuts off mass: a density is not negligible at its end. Widen the grid or, "
-        "if that end is a true bound, declare it with `support=(low, high)`."
+        "if that end is a true bound, declare it with the Grid's `support=(low, high)`."
     ),
     Status.COARSE_GRID: (
         "The grid is too coarse: one or two nodes hold nearly all of a density's mass. Use more "
@@ -83,20 +90,18 @@ _MESSAGES = {
     ),
     Status.UNRESOLVED_A0: (
         "The integral over a0 did not reach its tolerance, because a0's posterior spreads over "
-        "very many orders of magnitude. Use a prior for a0 with larger shapes, or an eager call."
+        "very many orders of magnitude. Use a prior for a0 with larger shapes, such as "
+        "Beta(2, 2)."
     ),
-    Status.MULTIMODAL: (
-        "A density has more modes than starting points. Give a point near each mode in `starts=`."
-    ),
+    Status.MULTIMODAL: "A density has more modes than the search can keep.",
     Status.INACCURATE: (
-        "The quadrature did not reach its tolerance. If the density jumps to zero or is NaN "
-        "somewhere, declare its bounds with `support=`; if it has several modes, give `starts=`. "
-        "Otherwise loosen `tol`. Under jit, vmap or grad, `level=4` makes room for more nodes."
+        "The quadrature did not reach its tolerance, as when a density has a jump, several modes "
+        "or very heavy tails. A narrower prior makes tails lighter."
     ),
     Status.FEW_DRAWS: (
         "The draws cannot support this solution: the effective sample size is too small or the "
-        "Pareto k of the weights is above 0.7. Give draws from both g and h, more draws, or a "
-        "radius nearer to the density that was sampled."
+        "Pareto k of the weights is above 0.7. Give more draws, or ask for a density nearer "
+        "to the one that was sampled."
     ),
     Status.NOT_CONVERGED: (
         "The search did not converge. Check that the log density is finite and deterministic, and "
@@ -137,6 +142,25 @@ _MESSAGES = {
         "`exhaustive=False`, and the sum may be less."
     ),
 }
+# Advice that only a call with the argument can follow.
+_HINTS = {
+    Status.INVALID_DENSITY: {"init": "A log density must be finite at `init`."},
+    Status.IMPROPER: {"support": "If the parameter has bounds, declare them with `support=`."},
+    Status.DISJOINT: {"support": "Check `support=` too."},
+    Status.MULTIMODAL: {"support": "Confine it to those that matter, with `support=`."},
+    Status.INACCURATE: {
+        "support": "If it jumps to zero or is NaN somewhere, declare its bounds with `support=`.",
+        "starts": "If it has several modes, give `starts=`.",
+        "tol": "If a rougher answer will do, loosen `tol`.",
+        "level": "Under jit, vmap or grad, `level=4` makes room for more nodes.",
+    },
+    Status.FEW_DRAWS: {"g": "Draws from both g and h cover the whole path."},
+    Status.UNRESOLVED_A0: {"level": "Outside jit, vmap and grad, a finer rule is tried."},
+}
+
+
+def arguments_of(*callables: Callable[..., object]) -> set[str]:
+    return {name for fn in callables for name in inspect.signature(fn).parameters}
 
 
 def unless(condition: ArrayLike, status: Status) -> Array:
@@ -169,17 +193,20 @@ def void(value: Array, status: Array, *inputs: Array) -> Array:
 def raise_on_failure(
     status: ArrayLike,
     explain: Callable[[Status, tuple[int, ...]], str | None] = lambda status, member: None,
+    *,
+    arguments: Collection[str] = (),
 ) -> None:
-    """Raise for the first failed member. `explain` may know more than the general message."""
+    """Raise for the first failed member. `explain` may know more than the general message.
+
+    `arguments` are those of the user's call, which are all that advice may name.
+    """
     codes = np.asarray(status)
-    if not np.count_nonzero(codes):
+    if not (failed := np.count_nonzero(codes)):
         return
     member = tuple(map(int, np.argwhere(codes)[0]))
     cause = Status(int(codes[member]))
-    message = explain(cause, member) or cause.message
-    if codes.size > 1:
-        message = message + (
-            f" (Member {list(member)}; {np.count_nonzero(codes)} of {codes.size} failed. "
-            "`throw=False` keeps the others.)"
-        )
+    message = explain(cause, member) or cause.advice(arguments)
+    if failed < codes.size:
+        keep = " `throw=False` keeps the others." * ("throw" in arguments)
+        message += f" (Member {list(member)}; {failed} of {codes.size} failed.{keep})"
     raise JaxpostError(message)

@@ -1,5 +1,6 @@
 """Diagnostics, against SciPy, statsmodels, RBesT and hand calculation."""
 
+import re
 import subprocess
 import sys
 
@@ -97,6 +98,56 @@ def test_probabilities_and_borrowed_subjects():
     # RBesT's ess(Beta(16, 36)) is 52, of which Beta(1, 1) holds 2.
     half = jp.borrow(models.Binomial(), {"events": 30, "n": 100}, NEW, fit.rule)
     assert half.borrowed == pytest.approx([0, 52 - 2])
+
+
+def test_a_robust_mixture_can_cost_precision():
+    old, new = {"events": 127, "n": 513}, {"events": 4, "n": 6}
+    fit = jp.borrow(models.Binomial(), old, new, rules.RobustMixture())
+    priors, posteriors = np.array([[128, 387], [1, 1]]), stats.beta([132, 5], [389, 3])
+    shares = np.array([0.8, 0.2]) * stats.betabinom.pmf(4, 6, *priors.T)
+    first, second = (np.average(posteriors.moment(k), weights=shares) for k in (1, 2))
+    gain = posteriors.var()[1] / (second - first**2) - 1
+    assert fit.precision_gain == pytest.approx(gain) and fit.borrowed > 200
+    report = fit.report()
+    assert report.to_dict()["results"][0]["precision_gain"] == pytest.approx({"probability": gain})
+    assert "cost 46% in precision. The sd of probability is 0.220, against 0.161" in str(report)
+    assert all("-46%" in text for text in (str(fit), fit._repr_html_(), report._repr_html_()))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [rules.Radius([0.1, 0.2]), rules.Radius(0.1, "pooled", "current"), rules.EmpiricalBayes()],
+    ids=repr,
+)
+def test_the_precision_gained_by_a_power_prior(rule):
+    fit = jp.borrow(models.Estimate(), ADULTS, CHILDREN, rule)
+    assert fit.precision_gain == pytest.approx(16 * fit.a0)
+    frame = fit.report().to_frame()
+    assert frame.precision_gain.values == pytest.approx(16 * frame.a0.values)
+
+
+@pytest.mark.parametrize(
+    ("formula", "control", "old", "new", "expected"),
+    [
+        ("treat + x", None, [0, 1], [0, 1], "both arms of 'treat', so the treatment effect itself"),
+        ("treat * x", None, [0, 0], [0, 1], None),
+        ("0 + arm", None, ["placebo", "drug"], ["placebo", "drug"], "both arms of 'arm'"),
+        ("0 + arm", None, ["placebo"], ["placebo", "drug"], None),
+        ("C(dose)", {"dose": 0}, [0, 10], [0, 10, 20], "several arms of 'dose'"),
+        ("treat", None, [0], [1], "one arm of 'treat'.*not randomized"),
+        ("azt + x", None, [0, 1], [0, 1], "every coefficient.*treatment effect itself is borrowed"),
+        ("azt + x", None, [0], [0, 1], "informs 'x' directly, and not 'azt'"),
+    ],
+)
+def test_the_assumptions_say_whether_the_effect_is_borrowed(formula, control, old, new, expected):
+    def study(arms):
+        columns = dict.fromkeys(("treat", "arm", "dose", "azt"), arms * (12 // len(arms)))
+        return columns | {"x": np.arange(12.0), "y": np.sin(np.arange(12))}
+
+    model = models.Regression(f"y ~ {formula}", control=control)
+    fit = jp.borrow(model, study(old), study(new), rules.Fixed(0.5))
+    said = " ".join(fit.report().to_dict()["assumptions"])
+    assert re.search(expected, said) if expected else "borrowed" not in said
 
 
 def test_a_probability_is_differentiable(x64):

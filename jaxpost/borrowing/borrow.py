@@ -32,7 +32,8 @@ def borrow(
     """
     studies, description = read(model, historical, current)
     rule = Radius() if rule is None else rule
-    return apply_rule(model, studies, description, rule, Accuracy.of(tol, level), throw)
+    fit = apply_rule(model, studies, description, rule, Accuracy.of(tol, level), False)
+    return fit._checked(throw)
 
 
 def read(model: Model, historical: Any, current: Any) -> tuple[Studies, Description]:

@@ -24,6 +24,11 @@ from jaxpost.solver.path import kl
 from jaxpost.solver.questions import QUESTIONS, Question, ask
 
 
+def precision_gain(sd: Any, sd_alone: Any) -> Any:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (sd_alone / sd) ** 2 - 1
+
+
 def pooled_distance(studies: Studies, accuracy: Accuracy) -> Array:
     return _ask(QUESTIONS["r_star"], studies, np.ones(len(studies.terms)), np.zeros(()), accuracy)
 

@@ -4,14 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.borrowing import failures, predictive
+from jaxpost.borrowing import failures, predictive, treatment
 from jaxpost.borrowing.conflict import Conflict, conflict, history_conflict
-from jaxpost.borrowing.distance import distance_from_current, pooled_distance
+from jaxpost.borrowing.distance import distance_from_current, pooled_distance, precision_gain
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route, require_one_data_set
+from jaxpost.borrowing.sweep import Sweep, sweep_of
 from jaxpost.borrowing.tipping import TippingPoint, tipping_points
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
@@ -21,6 +23,7 @@ from jaxpost.models.model import Description, Model
 from jaxpost.numerics.boundary import common_shape, has_tracers, is_traced, lazy, namespace
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice
+from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.normalized import WeightDensity
 from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.single import normalize
@@ -52,7 +55,7 @@ class Fit(Module):
     @property
     def assumptions(self) -> tuple[str, ...]:
         """What was assumed, in sentences: the prior, the event level, reference categories."""
-        return self.description.assumptions
+        return (*self.description.assumptions, *treatment.notes(self.description))
 
     @property
     def posterior(self) -> Distribution:
@@ -111,6 +114,15 @@ class Fit(Module):
         return sum(self.choice.a0[..., k] * size for k, size in enumerate(self.studies.sizes))  # type: ignore[return-value]
 
     @lazy
+    def precision_gain(self) -> Any:
+        """The share by which borrowing raised each parameter's precision, 1 / sd², like `sd`.
+
+        It is negative where borrowing widened the posterior, and NaN if there is none without it.
+        """
+        alone = self.refit(Fixed(0.0), throw=False).posterior
+        return jax.tree.map(precision_gain, self.posterior.sd, alone.sd)
+
+    @lazy
     def conflict(self) -> Conflict:
         """A test of the current study against the pooled history. The rule plays no part in it."""
         return conflict(self.studies.terms[1:], self._typical)
@@ -135,20 +147,24 @@ class Fit(Module):
         return least_probability(self.probability(hypothesis), self.distance)
 
     def tipping_points(self, hypothesis: str, threshold: float = 0.975) -> list[TippingPoint]:
-        """Every point of the whole path at which `probability` crosses the threshold.
+        """Every value of the rule's own setting at which `probability` crosses the threshold.
 
-        The path is the radius rule's own. For other rules it runs from a0 = 0 to 1 in all studies
-        alike or, if the current data alone have no posterior, from a small a0.
+        That is the radius, the fixed a0, a robust mixture's vague weight, or the prior mean of a0
+        under `Normalized`. A rule without a setting has the weights that it chose varied.
         """
         return list(self._find_tipping(Hypothesis.parse(hypothesis, self.names), threshold))
 
     @lazy
     def _find_tipping(self) -> Callable[[Hypothesis, float], list[TippingPoint]]:
-        return functools.cache(functools.partial(tipping_points, self._route))
+        return functools.cache(functools.partial(tipping_points, self._sweep))
+
+    @lazy
+    def _sweep(self) -> Sweep:
+        return sweep_of(self)
 
     @lazy
     def _route(self) -> Route:
-        return self._route_to_pooling if self.solution is None else Route(self)
+        return Route(self)
 
     @lazy
     def _route_to_pooling(self) -> Route:
@@ -184,7 +200,15 @@ class Fit(Module):
 
     def refit(self, rule: Rule, *, throw: bool = True) -> "Fit":
         """The same model and data under another rule."""
-        return apply_rule(self.model, self.studies, self.description, rule, self.accuracy, throw)
+        fit = apply_rule(self.model, self.studies, self.description, rule, self.accuracy, False)
+        return fit._checked(throw)
+
+    def _checked(self, throw: bool, *, can_keep: bool = True) -> "Fit":
+        """`can_keep` says whether the user's call takes `throw`."""
+        if throw and not is_traced():
+            explain = functools.partial(failures.explain, self)
+            raise_on_failure(self.status, explain, arguments=["throw"] * can_keep)
+        return self
 
     def log_predictive(self, data: Any) -> Array:
         """The joint log predictive density of a new study, given like the current one."""
@@ -245,7 +269,8 @@ class Fit(Module):
         from jaxpost.report.fit import Report, Request
 
         request = Request.of(self.names, hypothesis, threshold, level)
-        return Report([self, *map(self.refit, compare)], request)
+        others = (self.refit(rule, throw=False)._checked(True, can_keep=False) for rule in compare)
+        return Report([self, *others], request)
 
     def to_datatree(self, key: Array, draws: int = 4000) -> "xr.DataTree":
         """Independent draws as one chain, for ArviZ. It needs `jaxpost[arviz]`."""
@@ -288,9 +313,5 @@ def apply_rule(
     common_shape(**shapes, **rule.batch_shapes(studies))
     prepared = rule.prepare(studies, lambda density: model.as_prior(density, studies))
     choice = prepared.apply(studies, accuracy)
-    if throw and not is_traced():
-        explain = functools.partial(
-            failures.explain, rule, studies, description, np.shape(choice.status)
-        )
-        raise_on_failure(choice.status, explain)
-    return Fit(description.model or model, rule, studies, choice, description, accuracy)
+    fit = Fit(description.model or model, rule, studies, choice, description, accuracy)
+    return fit._checked(throw, can_keep=False)

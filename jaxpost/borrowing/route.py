@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpost.borrowing.distance import segments_along
+from jaxpost.borrowing.failures import why_not_alone
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.engines.family import Line, Segment
 from jaxpost.errors import JaxpostError
@@ -53,15 +54,16 @@ class Route:
         return pad_batch(segment, segment.batch_shape, 1)
 
     @classmethod
-    def to_pooling(cls, fit: "Fit") -> "Route":
-        """The power priors that give every study the same weight."""
-        ends = np.array([0, np.inf])
-        whole = fit.refit(Radius(ends), throw=False)
+    def to_pooling(cls, fit: "Fit", weights: np.ndarray | None = None) -> "Route":
+        """The power priors that give every study the same weight, or a share of its own."""
+        ends, target = np.array([0, np.inf]), "pooled" if weights is None else weights
+        whole = fit.refit(Radius(ends, target=target), throw=False)
         if whole.ok[0]:
             return cls(whole)
-        lack = _why_not_alone(fit, Status(int(whole.status[0])))
+        lack = why_not_alone(fit, Status(int(whole.status[0])))
         for a0 in _LEAST_WEIGHTS[0 if is_closed_form(fit.studies.terms) else 2 :]:
-            if (whole := fit.refit(Radius(ends, a0), throw=False)).ok.all():
+            center = a0 if weights is None else a0 * weights
+            if (whole := fit.refit(Radius(ends, center, target), throw=False)).ok.all():
                 break
         return cls(whole, lack)
 
@@ -79,15 +81,6 @@ class Route:
 def require_one_data_set(fit: "Fit") -> None:
     if any(np.prod(term.batch_shape) > 1 for term in fit.studies.terms):
         raise JaxpostError("This needs one data set, not a batch. Fit its members one at a time.")
-
-
-def _why_not_alone(fit: "Fit", cause: Status) -> str:
-    why = fit.description.explain(np.arange(len(fit.studies.terms) - 1) == 0)
-    if why and fit.description.coding:
-        return f"Without borrowing, the posterior is improper. {why}"
-    if why and cause == Status.IMPROPER:
-        return f"Without borrowing, {why[0].lower()}{why[1:]}"
-    return f"Without borrowing, there is no posterior. {cause.message}"
 
 
 @host_entry(always)

@@ -1,58 +1,96 @@
-"""Where along a path a claim is gained or lost."""
+"""The values of a rule's setting at which a claim is gained or lost."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.borrowing.failures import general
 from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
-from jaxpost.borrowing.route import ETAS, Route
+from jaxpost.borrowing.sweep import Sweep, read
 from jaxpost.errors import JaxpostError
+from jaxpost.numerics.boundary import run_on_host
+from jaxpost.numerics.newton import newton
+from jaxpost.rules.rule import Rule
 from jaxpost.status import Status
+
+if TYPE_CHECKING:
+    from jaxpost.borrowing.fit import Fit
 
 # Rounding must not tip a probability that stays on the threshold all along.
 _ROUNDING = 1e-12
 
 
 class TippingPoint(NamedTuple):
-    """A point at which the hypothesis has just the threshold's probability.
+    """A value of the rule's own setting at which the hypothesis has the threshold's probability.
 
     Attributes:
-        r: its radius. NaN if the current data alone have no posterior to measure it from.
-        a0: history's exponent there; for a list of studies, each one's.
+        r: its radius. NaN for a mixture, or if there is no posterior to measure it from.
+        a0: history's exponent there, as in `Fit.a0`.
         borrowed: the historical subjects that this amounts to.
-        gained: whether the claim holds beyond this point, on the way from center to target.
+        gained: whether the claim holds beyond this point: toward a radius's target, and otherwise
+            toward more borrowing.
+        setting: the name of the setting, such as `"r"`, `"a0"` or `"weight"`.
+        value: the setting's value.
+        rule: the rule with that value, for `Fit.refit`.
     """
 
     r: float
     a0: Any
     borrowed: float
     gained: bool
+    setting: str
+    value: float
+    rule: Rule
 
 
-def tipping_points(route: Route, hypothesis: Hypothesis, threshold: float) -> list[TippingPoint]:
-    """Every crossing of the sweep, found again in a sweep of the same size over just its step."""
+def tipping_points(sweep: Sweep, hypothesis: Hypothesis, threshold: float) -> list[TippingPoint]:
     require_probability(threshold, "threshold")
-    holds = _excess(route.sweep, hypothesis, threshold) > 0
-    steps = np.flatnonzero(np.diff(holds))
-    if not len(steps):
+    excess = functools.partial(_excess, hypothesis, threshold)
+    if not sweep.may_cross(lambda fit: excess([fit]) > 0):
         return []
-    etas = np.linspace(ETAS[steps], ETAS[steps + 1], len(ETAS) // len(steps), axis=1)
-    close = route.at(np.resize(etas, len(ETAS)))
-    excess = _excess(close, hypothesis, threshold)
-    r = np.ravel(close.r) * (np.nan if route.lack else 1)
-    table = np.column_stack([r, np.ravel(close.borrowed), close.choice.a0.reshape(len(r), -1)])
-    points = []
-    for rows, step in zip(np.arange(etas.size).reshape(etas.shape), steps, strict=True):
-        gained = bool(holds[step + 1])
-        rising = np.maximum.accumulate(excess[rows] if gained else -excess[rows])
-        r, borrowed, *a0 = (float(np.interp(0, rising, column)) for column in table[rows].T)
-        points.append(TippingPoint(r, a0 if close.studies.listed else a0[0], borrowed, gained))
+    found, setting, points = excess(sweep.fits), sweep.setting, []
+    for step in np.flatnonzero(np.diff(found > 0)):
+        gap = slice(step, step + 2)
+        position = _crossing(sweep, excess, sweep.positions[gap], found[gap])
+        fits = sweep.fits_at(position)
+        r, value = sweep.radii(fits).item(), sweep.values_at(position, fits).item()
+        a0, borrowed = (read(fits, attrgetter(key))[0].tolist() for key in ("a0", "borrowed"))
+        gained = bool(found[step + 1] > 0)
+        points.append(
+            TippingPoint(r, a0, borrowed, gained, setting.name, value, setting.rule_at(value))
+        )
     return points
 
 
-def _excess(fits: Any, hypothesis: Hypothesis, threshold: float) -> np.ndarray:
-    probability = np.ravel(hypothesis.probability(fits.posterior))
+def _crossing(
+    sweep: Sweep, excess: Callable[[list["Fit"]], np.ndarray], gap: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """Newton's method with the secant's slope, in units where the gap and the rise are 1."""
+    rise = ends[1] - ends[0]
+    seen = [(0.0, ends[0] / rise)]
+
+    def position(u: Any) -> np.ndarray:
+        return gap[:1] + u * (gap[1] - gap[0])
+
+    def evaluate(u: Any) -> tuple[Any, Any, None]:
+        fits = sweep.fits_at(position(u))
+        miss = excess(fits)[0]
+        # To go far below the quadrature's own error would only chase its noise.
+        value = 0.0 * miss if abs(miss) < 0.01 * np.max(fits[0].error) else miss / rise
+        seen.append((u, value))
+        return value, (value - seen[-2][1]) / (u - seen[-2][0]), None
+
+    start = np.asarray(-ends[0] / rise)
+    return position(run_on_host(lambda: newton(evaluate, start, tolerance=1e-6, low=0, high=1)[0]))
+
+
+def _excess(hypothesis: Hypothesis, threshold: float, fits: list["Fit"]) -> np.ndarray:
+    probability = read(fits, lambda fit: hypothesis.probability(fit.posterior))
     if np.isnan(probability).any():
-        cause = Status(np.max(fits.status) or Status.INACCURATE)
-        raise JaxpostError(f"Part of the path cannot be searched for tipping. {cause.message}")
+        failed = max(fits, key=lambda fit: np.max(fit.status))
+        why = general(failed, Status(np.max(failed.status) or Status.INACCURATE))
+        raise JaxpostError(f"The search for tipping points met a fit that failed. {why}")
     return probability - threshold - _ROUNDING

@@ -1,4 +1,4 @@
-"""What the plots share: colors, labels that stay text, and the axis along a path."""
+"""What the plots share: colors, labels that stay text, and the axis along a rule's setting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,10 @@ import matplotlib as mpl
 import numpy as np
 
 from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.sweep import read
 from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.report.section import number, printable
+from jaxpost.report.tables import share
 
 BLUE, RED, GREY = "#1f5fa8", "#c0392b", "#5f6b7a"
 _ROOT = (lambda x: np.sign(x) * np.abs(x) ** 0.5, lambda x: x * np.abs(x))
@@ -37,44 +39,69 @@ def legend(ax: Any) -> Any:
     return ax
 
 
-class PathAxis:
-    """The radius, on a square-root scale, along which a posterior moves at an even pace.
+class SettingAxis:
+    """A rule's own setting. A path gets a square-root scale, on which posteriors move evenly.
 
-    Where a path has no radii, it is a0. Otherwise a0 is marked along the top.
+    A radius has a0 marked along the top. If its path has no length, a0 takes its place.
     """
 
-    def __init__(self, fit: Fit) -> None:
-        sweep = fit._route.sweep
-        r = np.maximum(np.ravel(sweep.r), 0)
-        self.a0 = sweep.choice.a0.reshape(len(r), -1).mean(1)
-        self.has_radii = not fit._route.lack and np.nanmax(r) > 1e-12
-        self.x = np.where(np.isfinite(r), r, np.nan) if self.has_radii else self.a0
+    def __init__(self, fit: Fit, points: Sequence[TippingPoint] = ()) -> None:
+        self.sweep = sweep = fit._sweep
+        self.points, positions = points, sweep.through([point.value for point in points])
+        self.fits = sweep.fits_at(positions)
+        r = np.maximum(sweep.radii(self.fits), 0)
+        self.a0 = read(self.fits, lambda fit: fit.choice.a0).mean(1)
+        self.has_radii = fit.solution is not None and np.nanmax(r) > 1e-12
+        if self.has_radii:
+            self.label, self.x = "radius r", np.where(np.isfinite(r), r, np.nan)
+            chosen = np.ravel(fit.r)
+        elif fit.solution is not None:
+            self.label, self.x, chosen = "a0", self.a0, np.zeros(0)
+        else:
+            self.label, chosen = sweep.setting.label, sweep.setting.chosen
+            self.x = sweep.values_at(positions, self.fits)
         self.end = np.nanmax(self.x)
-        chosen = np.ravel(fit.r) if fit.solution and self.has_radii else np.zeros(0)
         self.chosen = chosen[(chosen > 0) & (chosen < self.end * (1 - 1e-6))]
 
-    def spaced(self, count: int) -> list[int]:
-        """The positions of so many points of the sweep, from end to end."""
-        goals = np.linspace(np.nanmin(self.x) ** 0.5, self.end**0.5, count)[1:-1]
-        return [0, *(int(np.nanargmin(np.abs(self.x**0.5 - goal))) for goal in goals), -1]
+    def spaced(self, count: int) -> np.ndarray:
+        """So many of the sweep's positions, from end to end, between which it moves evenly."""
+        positions = self.sweep.positions
+        if len(positions) < 10 * count:  # So few are spaced by how the posterior moves already.
+            return positions[
+                np.unique(np.linspace(0, len(positions) - 1, count).round()).astype(int)
+            ]
+        pace = self.x**0.5 if self.sweep.route else positions
+        goals = np.linspace(np.nanmin(pace), np.nanmax(pace), count)[1:-1]
+        return positions[[0, *(np.nanargmin(np.abs(pace - goal)) for goal in goals), -1]]
 
-    def mark(self, ax: Any, points: Sequence[TippingPoint]) -> None:
-        for point in points:
-            a0 = float(np.mean(point.a0))
-            label = f"claim {'gained' if point.gained else 'lost'} at a0 = {number(a0, 3)}"
+    def _mark(self, ax: Any) -> None:
+        for point in self.points:
+            at, label = f"{self.label} = {share(point.value)}", "gained" if point.gained else "lost"
+            if self.sweep.fit.solution is None:
+                x = point.value
+            else:
+                x = point.r if self.has_radii else float(np.mean(point.a0))
+                at = f"r = {number(point.r, 3)}, a0 = {number(np.mean(point.a0), 3)}"
             style = "--" if point.gained else ":"
-            ax.axvline(point.r if self.has_radii else a0, color=RED, lw=1.2, ls=style, label=label)
+            ax.axvline(x, color=RED, lw=1.2, ls=style, label=f"claim {label} at {at}")
 
     def finish(self, ax: Any, curve: np.ndarray) -> Any:
+        self._mark(ax)
         if 0 < len(self.chosen) <= 5:
-            heights = np.interp(self.chosen, self.x, curve)
-            ax.plot(self.chosen, heights, "o", color=BLUE, label="chosen radius")
+            order = np.argsort(self.x)
+            heights = np.interp(self.chosen, self.x[order], curve[order])
+            ax.plot(self.chosen, heights, "o", color=BLUE, label="chosen")
+        ax.set_xlabel("history's weight a0" if self.label == "a0" else self.label)
+        if self.sweep.route is None:
+            # Borrowing grows to the right, as on a path. Much can happen at the very ends.
+            margin = 0.02 * (self.x[-1] - self.x[0])
+            ax.set_xlim(self.x[0] - margin, self.x[-1] + margin)
+            return legend(ax)
         ax.set_xscale("function", functions=_ROOT)
         ax.set_xlim(np.nanmin(self.x), self.end)
         round_numbers = np.outer(10.0 ** np.arange(-14, 14), [1, 2, 5]).ravel()
         ticks = self._apart({x: x for x in (0, *round_numbers[::-1])})
         ax.set_xticks(list(ticks), list(ticks.values()))
-        ax.set_xlabel("radius r" if self.has_radii else "history's weight a0")
         if self.has_radii and np.nanmax(self.a0) > np.nanmin(self.a0):
             order = np.argsort(self.a0)
             weights = [

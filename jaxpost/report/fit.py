@@ -16,7 +16,15 @@ from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.errors import JaxpostError
 from jaxpost.report import files, sentences, tables
 from jaxpost.report.provenance import provenance
-from jaxpost.report.results import Result, as_frame, ratio_kind, results, route_between_extremes
+from jaxpost.report.results import (
+    Result,
+    as_frame,
+    effects,
+    ratio_kind,
+    results,
+    route_between_extremes,
+    rule_name,
+)
 from jaxpost.report.section import Section
 
 if TYPE_CHECKING:
@@ -45,7 +53,7 @@ class Report:
     """Made by `Fit.report`. Its parts are computed when they are first shown.
 
     Args:
-        fits: of one model and data set. The first one's path is searched for tipping points.
+        fits: of one model and data set. The first one gives the extremes and the plots.
         lead: how many of the first fit's members were added only to spare a compilation.
     """
 
@@ -55,8 +63,12 @@ class Report:
         self.hypothesis, self.threshold, self.level = request
 
     @functools.cached_property
-    def _members(self) -> list[list[Result]]:
+    def _plain(self) -> list[list[Result]]:
         return [results(fit, self.level, self.hypothesis) for fit in self.fits]
+
+    @functools.cached_property
+    def _members(self) -> list[list[Result]]:
+        return [[x.against(self.extremes[0]) for x in records] for records in self._plain]
 
     @property
     def chosen(self) -> list[Result]:
@@ -67,7 +79,7 @@ class Report:
     def extremes(self) -> tuple[Result | None, Result]:
         """The results without borrowing, if there is one, and with full borrowing."""
         route = route_between_extremes(self.fit)
-        own = {x.eta: x for x in reversed(self._members[0])} if route.fit is self.fit else {}
+        own = {x.eta: x for x in reversed(self._plain[0])} if route.fit is self.fit else {}
         if not {0, 1} <= own.keys():
             ends = route.at(np.array([1.0, 0.0])) if route.fit is self.fit else route.fit
             records = results(ends, self.level, self.hypothesis, distances=False)
@@ -78,7 +90,9 @@ class Report:
             none, full = (x._replace(r=math.nan, eta=math.nan) for x in (none, full))
         none = none._replace(borrowing="none", guarantee=None)
         full = full._replace(borrowing="full", r=np.minimum(full.r, self._reach), guarantee=None)
-        return None if route.lack else none._replace(r=np.minimum(none.r, self._reach)), full
+        if route.lack:
+            return None, full
+        return none._replace(r=np.minimum(none.r, self._reach)).against(none), full.against(none)
 
     @property
     def _reach(self) -> float:
@@ -110,8 +124,12 @@ class Report:
 
     @property
     def tipping_points(self) -> list[TippingPoint]:
+        """Those of the first rule."""
+        return self._tipping_of(self.fit)
+
+    def _tipping_of(self, fit: Fit) -> list[TippingPoint]:
         claim = self.hypothesis
-        return [] if claim is None else self.fit.tipping_points(claim.text, self.threshold)
+        return [] if claim is None else fit.tipping_points(claim.text, self.threshold)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each parameter under no, the chosen and full borrowing."""
@@ -134,7 +152,15 @@ class Report:
         }
         if self.hypothesis is not None:
             record |= {"hypothesis": self.hypothesis.text, "threshold": self.threshold}
-            record["tipping_points"] = [x._asdict() for x in self.tipping_points]
+            first, *others = (
+                [
+                    {"borrowing": rule_name(fit)} | x._asdict() | {"rule": repr(x.rule)}
+                    for x in self._tipping_of(fit)
+                ]
+                for fit in self.fits
+            )
+            record["tipping_points"] = first
+            record["compared_tipping_points"] = [x for points in others for x in points]
         return files.plain(record)
 
     def sections(self) -> list[Section]:
@@ -145,24 +171,29 @@ class Report:
         if any(x.r > self.r_star for x in rows if x.borrowing == "radius"):
             notes.append("A radius above r* sets no limit, so its result is the end of the path.")
         notes += _omissions(self.fits, len(rows), len(self.rows))
+        subject = fit.names[self.hypothesis.position] if self.hypothesis else effects(fit)[0]
         conflicts = [*sentences.conflict(fit.conflict, fit.history_conflict)]
         found = [
             Section(sentences.title(fit), tables.weights_table(rows, claim), notes),
             _estimates(fit, rows, self.level),
+            Section("Precision", notes=sentences.precision(subject, rows, route.lack)),
             Section("Conflict between the studies", notes=conflicts),
         ]
         if claim is not None:
             promises = sentences.guarantee(claim, rows, route.lack)
-            found += [Section("Guarantee", notes=promises), self._tipping(claim)]
+            found += [Section("Guarantee", notes=promises), self._tipping()]
         notes = [*fit.assumptions, *sentences.rules(self.fits), sentences.error(self.rows)]
         return [*found, Section("Assumptions and numerical error", notes=notes)]
 
-    def _tipping(self, claim: str) -> Section:
-        points, route = self.tipping_points, self.fit._route
+    def _tipping(self) -> Section:
         assert self.hypothesis is not None
-        at_center = np.ravel(self.hypothesis.probability(route.sweep.posterior))[0]
-        notes = sentences.tipping(claim, self.threshold, route, at_center, len(points))
-        return Section("Tipping points", tables.tipping_table(points) if points else None, notes)
+        found = [(fit, x) for fit in self.fits for x in self._tipping_of(fit)]
+        notes = [
+            sentences.tipping(x._sweep, self.hypothesis, self.threshold, len(self._tipping_of(x)))
+            for x in self.fits
+        ]
+        table = tables.tipping_table(found, len(self.fits) > 1) if found else None
+        return Section("Tipping points", table, notes)
 
     def to_html(self, data: Any = None, origin: Section | None = None) -> str:
         """One self-contained page. Given the current `data`, it shows fitted curves too."""
@@ -194,8 +225,13 @@ class Report:
 
 
 def overview(fit: Fit) -> list[Section]:
-    """What a fit can say of itself without solving anything more."""
+    """What a fit can say of itself without a path."""
     records = results(fit, 0.95, distances=False)
+    gains = np.reshape(fit.posterior.layout.ravel(fit.precision_gain), (-1, len(fit.names)))
+    records = [
+        x._replace(precision_gain=dict(zip(fit.names, row, strict=True)))
+        for x, row in zip(records, gains.tolist(), strict=True)
+    ]
     shown = _some(records)
     return [
         Section(
@@ -212,6 +248,8 @@ def _estimates(fit: Fit, records: Sequence[Result], level: float) -> Section:
     kind = ratio_kind(fit)
     table = tables.estimates_table(records, level, kind)
     notes = [f"Each {kind} is exp(mean), with its interval."] if kind in table else []
+    if "precision" in table:
+        notes.append("Precision is the change in 1 / sd² from no borrowing.")
     return Section("Posterior means and equal-tailed intervals", table, notes)
 
 

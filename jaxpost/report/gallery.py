@@ -41,14 +41,18 @@ def band(report: Report, name: str | None = None) -> Draw:
 
 
 def _of_parameter(report: Report, name: str) -> dict[str, Draw]:
-    fit, draws = report.fit, {f"{name} along the whole path.": band(report, name)}
+    fit = report.fit
+    along = "along the whole path" if fit.solution else f"by {fit._sweep.setting.label}"
+    draws = {f"{name} {along}.": band(report, name)}
     if claim := report.hypothesis:
-        draws[f"The probability that {claim.text}, along the whole path."] = lambda ax: (
-            plots.probability(fit, claim.text, threshold=report.threshold, ax=ax)
+        draws[f"The probability that {claim.text}, {along}."] = lambda ax: plots.probability(
+            fit, claim.text, threshold=report.threshold, ax=ax
         )
     return draws | {
         f"{name} under no, the chosen and full borrowing.": lambda ax: plots.forest(
             report, name, ax=ax
         ),
-        f"The density of {name} along the path.": lambda ax: plots.densities(fit, name, ax=ax),
+        f"The density of {name} as borrowing changes.": lambda ax: plots.densities(
+            fit, name, ax=ax
+        ),
     }

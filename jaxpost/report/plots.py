@@ -10,13 +10,14 @@ from scipy import special
 
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, position_of
+from jaxpost.borrowing.sweep import read
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
-from jaxpost.report.axes import BLUE, GREY, RED, PathAxis, legend, literal, prepared, shades
+from jaxpost.report.axes import BLUE, GREY, RED, SettingAxis, legend, literal, prepared, shades
 from jaxpost.report.fit import Report
 from jaxpost.report.results import effects, ratio_kind, ratio_names
 from jaxpost.report.section import number
-from jaxpost.report.tables import describe
+from jaxpost.report.tables import describe, share
 
 __all__ = ["curves", "densities", "forest", "probability", "sensitivity"]
 
@@ -30,11 +31,17 @@ def sensitivity(
     level: float = 0.95,
     ax: Any = None,
 ) -> Any:
-    """A parameter's mean and interval along the whole path, with a hypothesis's tipping points."""
+    """A parameter's mean and interval along the rule's setting, with any tipping points."""
     claim = None if hypothesis is None else Hypothesis.parse(hypothesis, fit.names)
     k = claim.position if claim and parameter is None else _position(fit, parameter)
-    ax, axis, f = prepared(ax), PathAxis(fit), fit._route.sweep.posterior
-    mean, lower, upper = (f.layout.ravel(x)[..., k].ravel() for x in (f.mean, *f.interval(level)))
+    points = [] if claim is None else fit.tipping_points(claim.text, threshold)
+    ax, axis = prepared(ax), SettingAxis(fit, points)
+
+    def band(fit: Fit) -> np.ndarray:
+        f = fit.posterior
+        return np.stack([f.layout.ravel(x)[..., k] for x in (f.mean, *f.interval(level))], -1)
+
+    mean, lower, upper = read(axis.fits, band).T
     ax.fill_between(
         axis.x, lower, upper, color=BLUE, alpha=0.18, lw=0, label=f"{100 * level:g}% interval"
     )
@@ -42,41 +49,43 @@ def sensitivity(
     if claim is not None:
         for bound in filter(np.isfinite, (claim.low, claim.high) if claim.position == k else ()):
             ax.axhline(bound, color=GREY, lw=0.8)
-        axis.mark(ax, fit.tipping_points(claim.text, threshold))
     ax.set_ylabel(literal(fit.names[k]))
     return axis.finish(ax, mean)
 
 
 def probability(fit: Fit, hypothesis: str, *, threshold: float = 0.975, ax: Any = None) -> Any:
-    """The probability of a hypothesis along the whole path, with its tipping points."""
+    """The probability of a hypothesis along the rule's setting, with its tipping points."""
     claim = Hypothesis.parse(hypothesis, fit.names)
-    ax, axis = prepared(ax), PathAxis(fit)
-    chances = np.ravel(claim.probability(fit._route.sweep.posterior))
+    ax, axis = prepared(ax), SettingAxis(fit, fit.tipping_points(hypothesis, threshold))
+    chances = read(axis.fits, lambda fit: claim.probability(fit.posterior))
     ax.plot(axis.x, chances, color=BLUE)
     ax.axhline(threshold, color=GREY, lw=0.8, label=f"threshold {threshold:g}")
-    axis.mark(ax, fit.tipping_points(hypothesis, threshold))
     ax.set_ylabel(literal(f"P({claim.text})"))
     return axis.finish(ax, chances)
 
 
 def densities(fit: Fit, parameter: str | None = None, *, ax: Any = None) -> Any:
-    """A parameter's marginal density at five points from one end of the path to the other."""
-    k, ax, route = _position(fit, parameter), prepared(ax), fit._route
-    etas = np.ravel(route.sweep.eta)[PathAxis(fit).spaced(5)]
-    points = route.at(etas)
-    f = points.posterior
-    # Each density gets a grid of its own, as they can differ greatly in width.
-    lower, upper = (f.layout.ravel(x).reshape(len(etas), -1) for x in f.interval(0.999))
-    edges = np.linspace(lower, upper, 161).reshape(161, *f.batch_shape, -1)
-    with jax.enable_x64(True):
-        below = f.layout.ravel(f.cdf(f.layout.unravel(edges)))[..., k].reshape(161, -1)  # type: ignore[arg-type]
-    edges = edges[..., k].reshape(161, -1)
-    heights = np.diff(below, axis=0) / np.diff(edges, axis=0)
-    a0 = points.choice.a0.reshape(len(etas), -1).mean(1)
-    for j, color in enumerate(shades(len(etas))):
-        radius = "" if route.lack else f"r = {number(np.ravel(points.r)[j], 2)}, "
-        label = f"{radius}a0 = {number(a0[j], 2)}"
-        ax.plot((edges[1:, j] + edges[:-1, j]) / 2, heights[:, j], color=color, label=label)
+    """A parameter's marginal density at five points from one end of the setting to the other."""
+    k, ax, sweep = _position(fit, parameter), prepared(ax), fit._sweep
+    positions = SettingAxis(fit).spaced(5)
+    fits = sweep.fits_at(positions)
+
+    def outline(fit: Fit) -> np.ndarray:
+        """Each density gets a grid of its own, as they can differ greatly in width."""
+        f = fit.posterior
+        edges = np.linspace(*map(f.layout.ravel, f.interval(0.999)), 162)
+        with jax.enable_x64(True):  # In halves, a mixture over a0 is small enough for the host.
+            halves = [f.cdf(f.layout.unravel(x)) for x in np.split(edges, 2)]  # type: ignore[arg-type]
+        below, edges = np.concatenate([f.layout.ravel(x)[..., k] for x in halves]), edges[..., k]
+        curve = (edges[1:] + edges[:-1]) / 2, np.diff(below, axis=0) / np.diff(edges, axis=0)
+        return np.moveaxis(curve, (0, 1), (-2, -1))
+
+    own, radii = sweep.values_at(positions, fits), sweep.radii(fits)
+    a0 = read(fits, lambda fit: fit.choice.a0).mean(1)
+    for j, (curve, color) in enumerate(zip(read(fits, outline), shades(len(a0)), strict=True)):
+        lead = "" if np.isnan(radii[j]) else f"r = {number(radii[j], 2)}, "
+        lead = lead if sweep.route else f"{sweep.setting.label} = {share(own[j])}, "
+        ax.plot(*curve, color=color, label=f"{lead}a0 = {number(a0[j], 2)}")
     ax.set(xlabel=literal(fit.names[k]), ylabel="posterior density", ylim=(0, None))
     return legend(ax)
 

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.borrowing.distance import precision_gain
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
 from jaxpost.borrowing.route import Route
+from jaxpost.borrowing.treatment import is_main_effect
 from jaxpost.rules import Radius
 
 if TYPE_CHECKING:
@@ -27,8 +29,17 @@ class Result(NamedTuple):
     borrowed: float
     error: float
     parameters: dict[str, dict[str, float]]
+    precision_gain: dict[str, float]
     probability: float | None = None
     guarantee: float | None = None
+
+    def against(self, alone: "Result | None") -> "Result":
+        """With the precision that it has gained over the result without borrowing."""
+        if alone is None:
+            return self
+        sds = (np.array([x["sd"] for x in y.parameters.values()]) for y in (self, alone))
+        gains = zip(self.parameters, precision_gain(*sds).tolist(), strict=True)
+        return self._replace(precision_gain=dict(gains))
 
     def as_dict(self) -> dict[str, Any]:
         unasked = ("probability", "guarantee") if self.probability is None else ()
@@ -57,14 +68,19 @@ def results(
         flat(fit.borrowed),
         flat(fit.error),
         parameters,
+        [dict.fromkeys(fit.names, np.nan)] * len(parameters),
     ]
     if hypothesis is not None:
         probability = hypothesis.probability(f)
         columns.append(flat(probability))
         if distances:
             columns.append(flat(least_probability(probability, fit.distance)))
+    return [Result(rule_name(fit), *row) for row in zip(*columns, strict=True)]
+
+
+def rule_name(fit: Fit) -> str:
     label = re.sub(r"(?<=.)([A-Z])", r" \1", type(fit.rule).__name__).lower()
-    return [Result(label.replace("bayes", "Bayes"), *row) for row in zip(*columns, strict=True)]
+    return label.replace("bayes", "Bayes")
 
 
 def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:
@@ -90,9 +106,12 @@ def ratio_names(fit: Fit) -> list[str]:
 
 
 def effects(fit: Fit) -> list[str]:
-    """The parameters most worth plotting: a regression's slopes, or else all of them."""
+    """The parameters most worth plotting: a regression's slopes, the treatment's first, or all."""
     columns = getattr(fit.description.coding, "names", ())
-    return [name for name in columns if name != "Intercept"] or list(fit.names)
+    slopes = [name for name in columns if name != "Intercept"]
+    treatments = getattr(fit.description.coding, "treatments", ())
+    slopes.sort(key=lambda name: not any(is_main_effect(name, x) for x in treatments))
+    return slopes or list(fit.names)
 
 
 def route_between_extremes(fit: Fit) -> Route:
@@ -112,7 +131,10 @@ def as_frame(records: Sequence[Result]) -> "pd.DataFrame":
         for key, value in record.as_dict().items():
             if isinstance(value, list):
                 shared |= {f"{key}[{k}]": x for k, x in enumerate(value, 1) if key == "a0"}
-            elif key != "parameters":
+            elif not isinstance(value, dict):
                 shared[key] = value
-        rows += [shared | {"parameter": name} | x for name, x in record.parameters.items()]
+        rows += [
+            shared | {"parameter": name} | x | {"precision_gain": record.precision_gain[name]}
+            for name, x in record.parameters.items()
+        ]
     return pd.DataFrame(rows)

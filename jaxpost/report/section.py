@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-_NUMBER = re.compile(r"([<>] )?-?[\d.,]+(e[-+]\d+|%)?|-?∞|–|")
+_NUMBER = re.compile(r"([<>] )?[-+]?[\d.,]+(e[-+]\d+|%)?|-?∞|–|")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpost.borrowing.conflict import Conflict
+from jaxpost.borrowing.failures import explain
 from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.hypothesis import Hypothesis
 from jaxpost.borrowing.route import Route
+from jaxpost.borrowing.sweep import Sweep
 from jaxpost.models import Estimate, Exponential, Poisson, Regression
-from jaxpost.report.results import Result
-from jaxpost.report.section import chance, number
-from jaxpost.report.tables import describe, lower_bound
+from jaxpost.report.results import Result, rule_name
+from jaxpost.report.section import chance, measured, number
+from jaxpost.report.tables import describe, lower_bound, percent, share
 from jaxpost.rules import EmpiricalBayes, Normalized, Radius, RobustMixture
 from jaxpost.status import Status
 
@@ -71,9 +74,12 @@ def rules(fits: Sequence[Fit]) -> Iterator[str]:
 
 
 def failures(fits: Sequence[Fit]) -> Iterator[str]:
-    codes = np.concatenate([np.ravel(fit.status) for fit in fits])
-    for code, count in zip(*np.unique(codes[codes != 0], return_counts=True), strict=True):
-        yield f"{count} of {len(codes)} results failed. {Status(code).message}"
+    for fit in fits:
+        codes = np.asarray(fit.status)
+        for code in np.unique(codes[codes != 0]):
+            members = np.argwhere(codes == code)
+            why = explain(fit, Status(code), tuple(members[0]))
+            yield f"{len(members)} of {codes.size} results failed. {why}"
 
 
 def conflict(current: Conflict, history: Conflict) -> Iterator[str]:
@@ -117,13 +123,41 @@ def guarantee(claim: str, records: Sequence[Result], lack: str | None) -> list[s
     return [*(said if 0 < len(said) <= 6 else [general]), "It is not a bound on type I error."]
 
 
-def tipping(claim: str, threshold: float, route: Route, at_center: float, count: int) -> list[str]:
-    center, target = _ends(route.rule)
-    verb = "holds" if at_center > threshold else "fails"
-    said = f"The claim P({claim}) > {threshold:g} {verb} with {center}"
-    if count:
-        return [f"{said}, and changes at the points above on the way to {target}."]
-    return [f"{said}, and all the way to {target}. There is no tipping point."]
+def precision(name: str, records: Sequence[Result], lack: str | None) -> list[str]:
+    if lack:
+        return [f"It has no measure here, as {name} has no posterior without borrowing."]
+    alone = next(x.parameters[name]["sd"] for x in records if x.borrowing == "none")
+    chosen = [x for x in records if x.borrowing not in ("none", "full")]
+    said = []
+    for x in chosen if 0 < len(chosen) <= 6 else records[-1:]:
+        gain, sd = x.precision_gain[name], x.parameters[name]["sd"]
+        change = (
+            f"borrowing {'gained' if gain >= 0 else 'cost'} {percent(abs(gain))} in precision"
+            if math.isfinite(gain)
+            else "the gain in precision has no measure"
+        )
+        sds = f"{measured(sd, sd)}, against {measured(alone, sd)} without it"
+        said.append(f"{describe(x)}: {change}. The sd of {name} is {sds}.")
+    if any(x.precision_gain[name] < -0.0005 for x in chosen):
+        said.append("Subjects count as borrowed even where they widen the posterior.")
+    return said
+
+
+def tipping(sweep: Sweep, claim: Hypothesis, threshold: float, count: int) -> str:
+    if sweep.route is not None:
+        center, end = _ends(sweep.route.rule)
+        start = f"with {center}"
+    else:
+        first, end = map(share, sweep.span)
+        start = f"where the {sweep.setting.label} is {first}"
+    holds = np.ravel(claim.probability(sweep.start.posterior))[0] > threshold
+    said = f"the claim P({claim.text}) > {threshold:g} {'holds' if holds else 'fails'} {start}"
+    rest = (
+        f"changes as shown above on the way to {end}."
+        if count
+        else f"all the way to {end}. There is no tipping point."
+    )
+    return f"{rule_name(sweep.fit)}: {said}, and {rest} {sweep.setting.note or ''}".rstrip()
 
 
 def error(records: Sequence[Result]) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.tipping import TippingPoint
-from jaxpost.report.results import RATIOS, Result
+from jaxpost.report.results import RATIOS, Result, rule_name
 from jaxpost.report.section import chance, measured, number
 
 
@@ -45,6 +46,8 @@ def estimates_table(
                 "upper": upper,
             }.items():
                 row[heading] = measured(x[key], unit)
+            gain = math.nan if record.borrowing == "none" else record.precision_gain[name]
+            row["precision"] = "" if math.isnan(gain) else percent(gain, signed=True)
             if ratio is not None:
                 digits = 3 + (math.ceil(-math.log10(unit)) - 1 if unit < 0.1 else 0)
                 point, low, high = (number(x.get(key, math.nan), digits) for key in RATIOS)
@@ -53,10 +56,21 @@ def estimates_table(
     return _without_blanks({heading: [row[heading] for row in rows] for heading in rows[0]})
 
 
-def tipping_table(points: Sequence[TippingPoint]) -> dict[str, list[str]]:
+def tipping_table(found: Sequence[tuple[Fit, TippingPoint]], named: bool) -> dict[str, list[str]]:
+    """A column for each rule's own setting, before those that all of them share."""
+    labels, points = [fit._sweep.setting.label for fit, _ in found], [x for _, x in found]
+    settings = {
+        label: [
+            share(x.value) if own == label else "" for own, x in zip(labels, points, strict=True)
+        ]
+        for label, point in zip(labels, points, strict=True)
+        if point.setting not in TippingPoint._fields
+    }
     return _without_blanks(
         {
+            "borrowing": [rule_name(fit) * named for fit, _ in found],
             "claim": ["gained" if x.gained else "lost" for x in points],
+            **settings,
             "r": [number(x.r) for x in points],
             **a0_columns([x.a0 for x in points]),
             "borrowed": [subjects(x.borrowed) for x in points],
@@ -87,6 +101,21 @@ def a0_columns(weights: Sequence[object]) -> dict[str, list[str]]:
 
 def weight(value: float) -> str:
     return number(value, 3) if 0 < value < 1e-4 else measured(value, 5e-4)
+
+
+def share(value: float) -> str:
+    """A number from 0 to 1, with three digits of its distance from the nearer end."""
+    return number(value, 3) if value < 0.9 or value >= 1 else f"{value:.{_decimals(1 - value)}f}"
+
+
+def _decimals(unit: float) -> int:
+    return min(2 - math.floor(math.log10(unit)), 16)
+
+
+def percent(gain: float, *, signed: bool = False) -> str:
+    if math.isinf(gain):
+        return "∞"
+    return f"{100 * gain:{'+' * signed}z,.{int(abs(gain) < 0.0995)}f}%"
 
 
 def subjects(count: float) -> str:

@@ -1,5 +1,6 @@
 """The power prior with given weights."""
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -8,12 +9,13 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, Family, Line
 from jaxpost.engines.tables import along, is_worth_a_table
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import broadcast_batch, sweep
+from jaxpost.numerics.batching import Shape, broadcast_batch, sweep
 from jaxpost.numerics.boundary import real
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.rules.choice import Choice
-from jaxpost.rules.rule import Rule, Studies, family_of
+from jaxpost.rules.rule import Need, Rule, Studies, family_of
+from jaxpost.rules.setting import Discount
 from jaxpost.status import Status, first, unless, void
 
 
@@ -31,6 +33,33 @@ class Fixed(Rule):
 
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         return {"a0": studies.per_study(self.a0, "a0").shape[:-1]}
+
+    def setting(self, studies: Studies, choice: Choice) -> Discount:
+        """Unequal weights keep their proportions, unless a sweep holds several."""
+        count = len(studies.historical)
+        a0 = studies.per_study(self.a0, "a0")
+        a0 = np.broadcast_to(a0, (*a0.shape[:-1], count)).reshape(-1, count)
+        a0 = a0[a0.max(1) > 0]
+        rays = a0 / a0.max(1, keepdims=True)
+        weights = rays[0] if len(rays) and np.allclose(rays, rays[0]) else np.ones(count)
+        unequal = np.ptp(weights) > 0
+        return Discount(
+            name="a0",
+            label="largest a0" if unequal else "a0",
+            chosen=a0.max(1)[np.isclose(rays, weights).all(1)],
+            rule_at=lambda value: Fixed(value * weights if unequal else value),
+            note="The studies' weights keep their proportions." if unequal else None,
+            weights=weights,
+        )
+
+    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Fixed":
+        return Fixed(studies.of_member(self.a0, batch, index))
+
+    def needs(self, studies: Studies) -> list[Need]:
+        return [Need(f"The posterior at a0 = {self.a0}", studies.present(self.a0))]
+
+    def blame(self, cause: Status) -> str | None:
+        return f"a0 must be from 0 to 1, not {self.a0}." if cause == Status.INVALID_WEIGHT else None
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         given = studies.per_study(self.a0, "a0")

@@ -19,7 +19,7 @@ from jaxpost.engines.family import Demand, Family, Measure
 from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch
+from jaxpost.numerics.batching import Shape, blocked_map, map_batch, reshape_batch
 from jaxpost.numerics.boundary import is_traced
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.elementwise import ELEMENT_COST
@@ -31,7 +31,9 @@ from jaxpost.numerics.quadrature import Rule as Quadrature
 from jaxpost.numerics.special import softplus
 from jaxpost.rules.choice import HISTORY, Choice, Mixed
 from jaxpost.rules.evidence import Evidence
+from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.rule import Rule, Studies, power_weights
+from jaxpost.rules.setting import Dial
 from jaxpost.status import Status, first, unless, void
 
 _FINEST, _MOST_ROUNDS = 3, 4
@@ -74,6 +76,37 @@ class Normalized(Rule):
 
     def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
         return {"the prior of a0": studies.per_study(self.prior.a, "the prior of a0").shape[:-1]}
+
+    def setting(self, studies: Studies, choice: Choice) -> Dial:
+        """Lowering a shape would pile mass at an end of [0, 1], so the other one is raised."""
+        batch = np.shape(choice.status)
+        own = self.member(studies, batch, (0,) * len(batch))
+        a, b = np.broadcast_arrays(own.prior.a, own.prior.b)
+        chosen = float(a.sum() / (a + b).sum())
+
+        def rule_at(mean: float) -> Rule:
+            if mean in (0, 1):
+                return Fixed(mean or np.ravel(choice.detail.low)[0])
+            odds = mean / (1 - mean) * b.sum() / a.sum()
+            return Normalized(Beta(a * max(odds, 1), b / min(odds, 1)))
+
+        return Dial(
+            name="prior_mean",
+            label="prior mean of a0",
+            chosen=np.array([chosen]),
+            rule_at=rule_at,
+            note=f"From {own.prior}, a larger b lowers the mean and a larger a raises it.",
+            averages_weights=True,
+        )
+
+    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Normalized":
+        shapes = (studies.of_member(x, batch, index) for x in (self.prior.a, self.prior.b))
+        return Normalized(Beta(*shapes))
+
+    def blame(self, cause: Status) -> str | None:
+        if all(np.all((x > 0) & (x < np.inf)) for x in (self.prior.a, self.prior.b)):
+            return None
+        return f"The prior of a0, {self.prior}, needs two positive shapes."
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         count, evidence = len(studies.historical), Evidence.of(studies, accuracy)

@@ -11,13 +11,15 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import cost_of
 from jaxpost.engines.family import Family, Line, Segment
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import map_batch
+from jaxpost.numerics.batching import Shape, map_batch
 from jaxpost.numerics.boundary import Values, checked
 from jaxpost.numerics.module import static
 from jaxpost.rules.choice import Choice, OnLine
-from jaxpost.rules.rule import Rule, Studies, family_of
+from jaxpost.rules.rule import Need, Rule, Studies, family_of
+from jaxpost.rules.setting import Distance
 from jaxpost.solver.path import radius_argument
 from jaxpost.solver.solution import at_fraction, at_radius
+from jaxpost.status import Status
 
 # The exponents of the current and of the historical likelihood.
 _POSTERIORS = {"current": (1.0, 0.0), "historical": (0.0, 1.0), "pooled": (1.0, 1.0)}
@@ -75,6 +77,39 @@ class Radius(Rule):
         ends = zip(("center", "target"), self.a0_at_ends, strict=True)
         shapes = {name: studies.per_study(a0, name).shape[:-1] for name, a0 in ends}
         return {self.given_as: self.value.shape} | shapes
+
+    def setting(self, studies: Studies, choice: Choice) -> Distance:
+        # The whole path is held as fractions, but its user gave none.
+        name = "r" if np.array_equal(self.value, WHOLE_PATH) else self.given_as
+        unit = 1.0 if name == "r" else float(np.fmax.reduce(np.ravel(choice.detail.r_star)))
+        return Distance(
+            name=name,
+            label=name,
+            chosen=np.ravel(choice.detail.r if name == "r" else self.value),
+            rule_at=lambda value: self.replace(value=np.array(value), given_as=name),
+            of_radius=lambda r: r / (unit or 1.0),
+        )
+
+    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Radius":
+        ends = tuple(studies.of_member(a0, batch, index) for a0 in self.a0_at_ends)
+        return self.replace(value=np.broadcast_to(self.value, batch)[index], a0_at_ends=ends)
+
+    def needs(self, studies: Studies) -> list[Need]:
+        ends = zip(("center", "target"), self.names, self.a0_at_ends, strict=True)
+        return [
+            Need(f"The rule's {role}", studies.present(a0, name != "historical"), is_end=True)
+            for role, name, a0 in ends
+        ]
+
+    def blame(self, cause: Status) -> str | None:
+        given = f"{self.given_as} = {self.value}"
+        return {
+            Status.INVALID_RADIUS: f"{given}: {cause.message}",
+            Status.INFEASIBLE: (
+                f"{given} is too small: the target's likelihood is zero on part of the center's "
+                "posterior, and to drop that part already takes more. Use a larger radius."
+            ),
+        }.get(cause)
 
     def line(self, studies: Studies) -> Line:
         """The weights of the center and of the target."""

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxpost.arrays import special, xp
 from jaxpost.densities.beta import BetaKernel
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import NormalKernel
@@ -19,12 +20,14 @@ from jaxpost.engines.family import Demand
 from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, map_batch, reshape_batch, take
-from jaxpost.numerics.boundary import has_tracers, real
+from jaxpost.numerics.batching import Shape, blocked_map, map_batch, reshape_batch, take
+from jaxpost.numerics.boundary import has_tracers, real, run_on_host
 from jaxpost.numerics.elementwise import ELEMENT_COST
+from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice, Mixed
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.setting import Share
 from jaxpost.rules.unit_information import unit_information
 from jaxpost.status import Status, first, unless, void
 
@@ -75,6 +78,51 @@ class RobustMixture(Rule):
     def terms(self, studies: Studies) -> tuple[Term, ...]:
         return studies.terms if self.vague is None else (*studies.terms, self.vague)
 
+    def setting(self, studies: Studies, choice: Choice) -> Share:
+        batch = np.shape(choice.status)
+        own = self.member(studies, batch, (0,) * len(batch))
+        parts, components = choice.detail, choice.posterior.components  # type: ignore[attr-defined]
+        others = choice.weights.shape[:-2]
+
+        def remix(share: np.ndarray) -> Choice:
+            share = np.broadcast_to(share.reshape(-1, *[1] * len(others)), (len(share), *others))
+            return run_on_host(
+                parts.mix, (share, 1 - share), True, components, choice.terms, choice.weights[None]
+            )
+
+        def of_share(share: np.ndarray) -> np.ndarray:
+            vague = (1 - share) * np.exp(np.ravel(parts.gain)[0])
+            return vague / (vague + share)
+
+        swept = np.size(parts.gain) > 1
+        return Share(
+            name="weight",
+            label="vague weight",
+            chosen=np.unique(self.weight),
+            rule_at=lambda value: own.replace(weight=np.array(value)),
+            note=f"Its other settings stay at their first values: a0 = {own.a0}."
+            if swept
+            else None,
+            remix=remix,
+            of_share=of_share,
+        )
+
+    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "RobustMixture":
+        weight = np.broadcast_to(self.weight, batch)[index]
+        return self.replace(weight=weight, a0=studies.of_member(self.a0, batch, index))
+
+    def blame(self, cause: Status) -> str | None:
+        if cause == Status.INVALID_WEIGHT:
+            name, value = ("a0", self.a0) if 0 <= self.weight <= 1 else ("weight", self.weight)
+            return f"The robust mixture's {name} must be from 0 to 1, not {value}."
+        if cause == Status.IMPROPER and self.vague is not None:
+            return (
+                "A part of the robust mixture is improper. `vague` must be a proper density, and "
+                "an unknown σ then needs a proper `precision_prior`; history must make its own "
+                "part proper."
+            )
+        return None
+
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         vague, keeps_prior = self.vague, xp.zeros(())
         if vague is None:
@@ -110,24 +158,47 @@ class RobustMixture(Rule):
         gain = xp.clip(parts[0].log_normalizer - parts[1].log_normalizer, -690.0, 690.0)
         above, below = (1 - self.weight) * special.expit(gain), self.weight * special.expit(-gain)
         shares = above / (above + below), below / (above + below)
+        valid = xp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
+        found = _Parts(
+            gain,
+            tuple(part.error for part in parts),
+            first(*(xp.where(part.status == Status.INACCURATE, 0, part.status) for part in parts)),
+            family.tolerance,
+        )
+        weights = weights.reshape((1,) * (xp.ndim(above) + 2 - weights.ndim) + weights.shape)
+        family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
+        return found.mix(shares, valid, family.posterior(weights), (*studies.terms, vague), weights)
+
+
+class _Parts(Module):
+    """What is known of the historical and the vague part, whatever their weights."""
+
+    gain: Array
+    """The log Bayes factor in favor of history."""
+    errors: tuple[Array, ...]
+    status: Array
+    tolerance: float = static()
+
+    def mix(
+        self,
+        shares: tuple[Array, Array],
+        valid: ArrayLike,
+        components: Distribution,
+        terms: tuple[Term, ...],
+        weights: Array,
+    ) -> Choice:
         # A part that the data all but rule out need not be known as well.
         error = xp.maximum(
             *(
-                part.error * xp.minimum(3 * xp.sqrt(hold(share)), 1.0)
-                for part, share in zip(parts, shares, strict=True)
+                error * xp.minimum(3 * xp.sqrt(hold(share)), 1.0)
+                for error, share in zip(self.errors, shares, strict=True)
             )
         )
-        valid = xp.all((a0 >= 0) & (a0 <= 1), -1) & (self.weight >= 0) & (self.weight <= 1)
         status = first(
             unless(valid, Status.INVALID_WEIGHT),
-            *(xp.where(part.status == Status.INACCURATE, 0, part.status) for part in parts),
-            unless(error <= SLACK * family.tolerance, Status.INACCURATE),
+            self.status,
+            unless(error <= SLACK * self.tolerance, Status.INACCURATE),
         )
         mass = void(xp.stack(shares, -1), status[..., None])
-        weights = weights.reshape((1,) * (mass.ndim + 1 - weights.ndim) + weights.shape)
-        family = reshape_batch(family, family.batch_shape, (*weights.shape[:-2], 1))
-        posterior = Mixture(mass, family.posterior(weights))
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]
-        return Mixed(
-            posterior, status, error, (*studies.terms, vague), None, weights, mass, mean_a0
-        )
+        return Mixed(Mixture(mass, components), status, error, terms, self, weights, mass, mean_a0)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -18,6 +18,8 @@ from jaxpost.numerics.batching import Shape, map_batch
 from jaxpost.numerics.boundary import Values, host_entry
 from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice
+from jaxpost.rules.setting import Setting
+from jaxpost.status import Status
 
 
 class Studies(Module):
@@ -66,6 +68,16 @@ class Studies(Module):
             )
         return values
 
+    def of_member(self, values: Values, batch: Shape, index: tuple[int, ...]) -> np.ndarray:
+        """One member's weights, as a user would give them."""
+        each = self.per_study(values, "a0")
+        own = np.broadcast_to(each, (*batch, each.shape[-1]))[index]
+        return own if len(own) > 1 else own[0]
+
+    def present(self, a0: Values, current: bool = True) -> np.ndarray:
+        """Which studies count under one member's weights, the current one first."""
+        return np.append(current, np.broadcast_to(a0 > 0, len(self.historical)))
+
     def weights(self, a0: Array, current: float = 1.0) -> Array:
         """The weights of `terms`."""
         return power_weights(a0, len(self.historical), current)
@@ -77,6 +89,16 @@ def power_weights(a0: Array, count: int, current: float = 1.0) -> Array:
     # XLA fuses a selection, where it would store a concatenation one element at a time.
     history = a0 if a0.shape[-1] == 1 else xp.pad(a0, [(0, 0)] * (a0.ndim - 1) + [(2, 0)])
     return xp.where(index < 2, np.where(index == 1, current, 1.0), history)
+
+
+class Need(NamedTuple):
+    """A density that a rule cannot do without."""
+
+    name: str
+    present: np.ndarray
+    """Which studies it rests on, the current one first."""
+    is_end: bool = False
+    """Whether it is the end of a path, along which radii are measured."""
 
 
 class Rule(Module, abc.ABC):
@@ -116,6 +138,23 @@ class Rule(Module, abc.ABC):
     def terms(self, studies: Studies) -> tuple[Term, ...]:
         """The terms that decide which engine is needed."""
         return studies.terms
+
+    def setting(self, studies: Studies, choice: Choice) -> Setting | None:
+        """What tipping points and plots vary, for one data set. Without one, they vary a0."""
+        return None
+
+    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Rule":
+        """The rule with the settings of one member of a batch, for `needs` and `blame`."""
+        return self
+
+    def needs(self, studies: Studies) -> list[Need]:
+        """What must be proper, for the message of a failure."""
+        order = np.arange(1 + len(studies.historical))
+        return [Need("The posterior", order >= 0), Need("The prior from history", order > 0)]
+
+    def blame(self, cause: Status) -> str | None:
+        """The message of a failure, if the rule's own settings explain it."""
+        return None
 
 
 def _suits_host(rule: Rule, studies: Studies, _: Accuracy) -> bool:

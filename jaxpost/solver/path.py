@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost.arrays import on_host, xp
+from jaxpost.densities.custom import Density
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.inputs import Source, as_source, as_term
@@ -22,9 +23,10 @@ from jaxpost.numerics.boundary import Values, common_shape, entry, host_entry, i
 from jaxpost.numerics.module import Module, static
 from jaxpost.solver.questions import QUESTIONS, ask
 from jaxpost.solver.solution import Solution
-from jaxpost.status import Status, raise_on_failure
+from jaxpost.status import Status, arguments_of, raise_on_failure
 
 _NOTHING = np.zeros(())
+_OF_THE_VALUE = (Status.INVALID_RADIUS, Status.INVALID_WEIGHT, Status.INFEASIBLE, Status.FEW_DRAWS)
 
 
 class Path(Module):
@@ -34,6 +36,7 @@ class Path(Module):
     _center: Term
     _accuracy: Accuracy = static()
     _throw: bool = static()
+    _makers: tuple[type, ...] = static()
 
     @lazy
     def r_star(self) -> Array:
@@ -67,7 +70,7 @@ class Path(Module):
         _check_shapes(question, self._target, self._center, values)
         answer, status = ask(QUESTIONS[question], self._segments, values)
         if self._throw if throw is None else throw:
-            _check_status(question, values, status)
+            _check_status(question, values, status, self._makers)
         return answer
 
 
@@ -87,7 +90,7 @@ def path(
         throw: whether an eager call raises `JaxpostError` when a member fails. Otherwise, and
             always under `jit`, `vmap` and `grad`, that member is NaN and has a status.
     """
-    return Path(as_term(g, "g"), as_term(h, "h"), Accuracy.of(tol, level), throw)
+    return Path(as_term(g, "g"), as_term(h, "h"), Accuracy.of(tol, level), throw, makers(g, h))
 
 
 def solve(
@@ -134,11 +137,9 @@ def radius_argument(r: ArrayLike | None, fraction: ArrayLike | None) -> tuple[st
     return ("r", real(r, "r")) if fraction is None else ("fraction", real(fraction, "fraction"))
 
 
-def blame(name: str | None, values: Any, cause: Status, member: tuple[int, ...]) -> str | None:
-    """The message of a failure that the caller's radius or weight may explain, with that value."""
-    if cause in (Status.INVALID_RADIUS, Status.INVALID_WEIGHT, Status.INFEASIBLE, Status.FEW_DRAWS):
-        return name and f"{name} = {values[member]}: {cause.message}"
-    return None
+def makers(*densities: Any) -> tuple[type, ...]:
+    """The classes among these whose arguments, such as `init`, a failure's advice may name."""
+    return tuple({Density for density in densities if isinstance(density, Density)})
 
 
 def _segments(terms: tuple[Term, Term], accuracy: Accuracy, radius: Values | None) -> Segment:
@@ -179,7 +180,7 @@ def _ask_once(
         _check_shapes(question, *sources, values)
     answer, status = _at_once(question, is_traced(), *sources, values, accuracy)
     if throw:
-        _check_status(question, values, status)
+        _check_status(question, values, status, makers(g, h))
     if isinstance(answer, Solution) and answer._source is None:
         answer._set(_source=_Pair(*sources))
     return answer
@@ -220,9 +221,15 @@ def _check_shapes(question: str, target: Term, center: Term, values: Values) -> 
     common_shape(**shapes | ({name: values.shape} if (name := _argument(question)) else {}))
 
 
-def _check_status(question: str, values: Values, status: Values) -> None:
-    def explain(cause: Status, member: tuple[int, ...]) -> str | None:
-        return blame(_argument(question), np.broadcast_to(values, status.shape), cause, member)
+def _check_status(question: str, values: Values, status: Values, kinds: Sequence[type]) -> None:
+    if is_traced() or not np.count_nonzero(status):
+        return
+    arguments = {"g", "h", "tol", "throw", *arguments_of(*kinds)}
 
-    if not is_traced():
-        raise_on_failure(status, explain)
+    def explain(cause: Status, member: tuple[int, ...]) -> str | None:
+        if cause not in _OF_THE_VALUE or (name := _argument(question)) is None:
+            return None
+        value = np.broadcast_to(values, status.shape)[member]
+        return f"{name} = {value}: {cause.advice(arguments)}"
+
+    raise_on_failure(status, explain, arguments=arguments)

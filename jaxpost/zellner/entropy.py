@@ -14,7 +14,7 @@ from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
 from jaxpost.numerics.module import static
-from jaxpost.status import Status, raise_on_failure, void, worst
+from jaxpost.status import Status, arguments_of, raise_on_failure, void, worst
 from jaxpost.zellner.attempts import attempt, retry
 from jaxpost.zellner.factored import Factored
 from jaxpost.zellner.frames import LEVELS, MAX_PRODUCT, Frame, Plan, has_own_nodes, place
@@ -136,7 +136,10 @@ def maxent(
     else:
         out = _solve(problems, tol, level, throw)
     if throw and not is_traced():
-        raise_on_failure(out.status, lambda cause, _: {Status.INACCURATE: _INACCURATE}.get(cause))
+        own = {Status.INACCURATE: _INACCURATE}
+        raise_on_failure(
+            out.status, lambda cause, _: own.get(cause), arguments=arguments_of(maxent)
+        )
     return out
 
 

@@ -16,6 +16,8 @@ from jaxpost.numerics.batching import Shape, map_batch, pad_batch, reshape_batch
 from jaxpost.numerics.boundary import entry, is_traced, namespace
 from jaxpost.numerics.layout import Layout, as_arrays
 from jaxpost.numerics.module import Module, static
+from jaxpost.solver.path import makers
+from jaxpost.status import arguments_of
 
 # A power this small flattens a term but keeps its support.
 VANISHING = 1e-300
@@ -64,6 +66,12 @@ def read(
     layout = None if known is None else known.term.layout
     likelihood = read_likelihood(log_likelihood, layout, args, each, init, support)
     return known or Input(_flat(likelihood), np.zeros(()), absent=True), likelihood
+
+
+def usable(prior: Any, log_likelihood: Any) -> set[str]:
+    """The arguments with which a user could mend a failure of these inputs."""
+    own = ["init", "support"] if is_function(log_likelihood) else []
+    return {"tol", "throw", *own, *arguments_of(*makers(prior, log_likelihood))}
 
 
 def is_function(given: Any) -> bool:

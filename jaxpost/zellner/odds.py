@@ -106,7 +106,7 @@ def posterior_odds(
     common_shape(**shapes, probabilities=priors.shape[:-1])
     odds = _odds(marginals, priors, exhaustive)
     if throw and not is_traced():
-        raise_on_failure(odds.status)
+        raise_on_failure(odds.status, arguments=["throw"])
     return odds
 
 

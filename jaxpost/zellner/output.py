@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -129,9 +129,9 @@ class Output(Module, abc.ABC):
             return np.float64(np.nan), np.int32(Status.IMPROPER)  # type: ignore[return-value]
         return integrate([prior], power, self._accuracy, _total)
 
-    def _check(self, status: Array) -> None:
+    def _check(self, status: Array, arguments: Collection[str] = ()) -> None:
         if self._throw and not is_traced():
-            raise_on_failure(status)
+            raise_on_failure(status, arguments=arguments)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(posterior={self.posterior!r}, ok={self.ok})"

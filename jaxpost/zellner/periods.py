@@ -28,7 +28,7 @@ from jaxpost.numerics.boundary import common_shape, entry, lazy, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 from jaxpost.status import Status, first, unless
-from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read
+from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read, usable
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.product import Update
 
@@ -92,7 +92,8 @@ def sequential(
     batch = common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
     _check_size(start, periods, math.prod(batch))
     priors, status = _priors(start, periods, discount)
-    return Periods.of((priors, periods), np.ones(2), accuracy, throw, status)
+    arguments = usable(prior, log_likelihood)
+    return Periods.of((priors, periods), np.ones(2), accuracy, throw, arguments, status)
 
 
 def _check_size(start: Input, periods: Input, members: int) -> None:

@@ -1,5 +1,6 @@
 """Bayes' rule, the likelihood alone, and the quality-adjusted rule: g ∝ π^w₁ l^w₂."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 from jax import Array
@@ -12,7 +13,7 @@ from jaxpost.engines.family import Family
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.boundary import broadcast_reals, common_shape, derived, namespace
 from jaxpost.status import first, void
-from jaxpost.zellner.inputs import VANISHING, Input, read
+from jaxpost.zellner.inputs import VANISHING, Input, read, usable
 from jaxpost.zellner.integral import Integral, integrate
 from jaxpost.zellner.output import Output
 
@@ -31,14 +32,18 @@ class Update(Output):
         weights: Any,
         accuracy: Accuracy,
         throw: bool,
+        arguments: Collection[str],
         status: ArrayLike = 0,
     ) -> Self:
-        """The output for these inputs. `status` is that of whatever produced them."""
+        """The output for these inputs. `status` is that of whatever produced them.
+
+        `arguments` are those that the advice for a failure may name.
+        """
         prior, likelihood = (given.shape for given in inputs)
         common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
         report, parts = integrate(inputs, weights, accuracy, _align, status)
         out = cls(*report, accuracy, throw, *parts)  # type: ignore[call-arg, arg-type]
-        out._check(out.status)
+        out._check(out.status, arguments)
         return out
 
     def _suits_host(self) -> bool:
@@ -94,7 +99,9 @@ def update(
     xp = namespace(w1, w2)
     qualities = xp.stack([w1 + xp.where(w1 == 0, VANISHING, 0.0), w2], -1)
     inputs = read(prior, log_likelihood, args, None, init, support)
-    return Update.of(inputs, qualities, Accuracy.of(tol, level), throw)
+    return Update.of(
+        inputs, qualities, Accuracy.of(tol, level), throw, usable(prior, log_likelihood)
+    )
 
 
 def _align(integral: Integral, status: Any) -> tuple[tuple[Array, ...], tuple[Any, ...]]:

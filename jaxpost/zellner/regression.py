@@ -173,9 +173,8 @@ def bmom(formula: Any, data: Any, *, dropna: bool = False) -> BMOM:
     else:
         coding, (rows,) = encode(formula, {"the data": data}, outcome="real", dropna=dropna)
     (count, size), xp = rows.x.shape, namespace(rows)
-    if xp is np and (flaw := explain([rows], coding.names, "real")) is not None:
-        # BMOM has no prior, so that remedy does not apply.
-        raise JaxpostError(flaw.partition(", or use prior=")[0].rstrip(".") + ".")
+    if xp is np and (flaw := explain([rows], coding.names, "real", has_prior=False)):
+        raise JaxpostError(flaw)
     if count <= size:
         raise JaxpostError(f"{count} rows are too few for {size} coefficients. Add data.")
     upper = xp.linalg.qr(xp.column_stack([rows.x, rows.y - rows.offset]), mode="r")

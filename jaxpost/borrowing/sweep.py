@@ -1,0 +1,213 @@
+"""A fit at every value of its rule's own setting, for tipping points and plots."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxpost.borrowing.route import ETAS, Route, require_one_data_set
+from jaxpost.engines.combine import is_closed_form
+from jaxpost.rules import Fixed
+from jaxpost.rules.setting import Dial, Discount, Distance, Setting, Share
+
+if TYPE_CHECKING:
+    from jaxpost.borrowing.fit import Fit
+
+# How many fits stand for a whole dial, in closed form and by quadrature.
+_MANY_FITS, _FEW_FITS = 24, 7
+_STRIDE = 10.0
+
+
+class Sweep(abc.ABC):
+    """Positions run from 0 to 1: from center to target, or else from least borrowing to most."""
+
+    route: Route | None = None
+    """The path that it follows, if it follows one."""
+
+    def __init__(self, fit: "Fit", setting: Setting) -> None:
+        self.fit, self.setting = fit, setting
+
+    @property
+    @abc.abstractmethod
+    def positions(self) -> np.ndarray:
+        """Close enough that the posterior does little between two."""
+
+    @abc.abstractmethod
+    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+        """Their first batch axes, end to end, are the positions."""
+
+    @abc.abstractmethod
+    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+        """Those of the setting."""
+
+    @functools.cached_property
+    def fits(self) -> list["Fit"]:
+        """If no value has a posterior, the fit's own failure stands for them."""
+        return self.fits_at(self.positions) if len(self.positions) else [self.fit]
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.values_at(self.positions, self.fits)
+
+    @property
+    def start(self) -> "Fit":
+        """Its first member is at the first position."""
+        return self.fits[0]
+
+    @property
+    def span(self) -> np.ndarray:
+        """The first and the last value."""
+        return self.values[[0, -1]]
+
+    def through(self, values: Sequence[float]) -> np.ndarray:
+        """Positions fine enough that a line drawn between them is right at these values."""
+        return self.positions
+
+    def radii(self, fits: list["Fit"]) -> np.ndarray:
+        """NaN unless there is a path with a center to measure them from."""
+        known = self.route is not None and self.route.lack is None
+        return read(fits, lambda fit: fit.r if known else fit.status * np.nan)
+
+    def may_cross(self, holds: Callable[["Fit"], np.ndarray]) -> bool:
+        """False if a claim is known to hold everywhere or nowhere, without a look at `fits`."""
+        return True
+
+
+def sweep_of(fit: "Fit") -> Sweep:
+    require_one_data_set(fit)
+    setting = fit.rule.setting(fit.studies, fit.choice)
+    if setting is None:
+        setting = dataclasses.replace(
+            Fixed(fit.a0).setting(fit.studies, fit.choice),
+            note="The rule has no setting to turn, so fixed weights stand in for those it chose.",
+        )
+    kinds = {Distance: _ByDistance, Discount: _ByDiscount, Share: _ByShare, Dial: _ByRefitting}
+    return kinds[type(setting)](fit, setting)
+
+
+def read(fits: list["Fit"], summary: Callable[["Fit"], Any]) -> np.ndarray:
+    """A row for each position. Where other settings are swept too, it is of their first values."""
+
+    def rows(fit: "Fit") -> np.ndarray:
+        values, batch = np.asarray(summary(fit)), np.shape(fit.status)
+        return values.reshape(*batch[:1] or (1,), -1, *values.shape[len(batch) :])[:, 0]
+
+    return np.concatenate([rows(fit) for fit in fits])
+
+
+class _OnRoute(Sweep):
+    route: Route
+    positions = 1 - ETAS
+
+    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+        whole = positions is self.positions  # The route keeps that, for other rules' sweeps too.
+        return [self.route.sweep if whole else self.route.at(1 - positions)]
+
+
+class _ByDistance(_OnRoute):
+    setting: Distance
+
+    def __init__(self, fit: "Fit", setting: Distance) -> None:
+        super().__init__(fit, setting)
+        self.route = fit._route
+
+    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+        return self.setting.of_radius(self.radii(fits))
+
+
+class _ByDiscount(_OnRoute):
+    def __init__(self, fit: "Fit", setting: Discount) -> None:
+        super().__init__(fit, setting)
+        alike = np.all(setting.weights == 1)
+        self.route = fit._route_to_pooling if alike else Route.to_pooling(fit, setting.weights)
+
+    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+        return read(fits, lambda fit: fit.choice.a0).max(-1)
+
+
+class _ByShare(Sweep):
+    setting: Share
+
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """A part that the fit all but ruled out may be too rough to stand alone."""
+        shares = 1 - ETAS
+        return shares[read(self.fits_at(shares), lambda fit: fit.ok)]
+
+    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+        return [self.fit.replace(choice=self.setting.remix(positions))]
+
+    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+        return self.setting.of_share(positions)
+
+
+class _ByRefitting(Sweep):
+    setting: Dial
+
+    @functools.cached_property
+    def _fit_at(self) -> Callable[[float], "Fit"]:
+        return functools.cache(lambda x: self.fit.refit(self.setting.rule_at(x), throw=False))
+
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """Fits are dear, so each goes into the gap across which the posterior moves most."""
+        tried = sorted({0.0, float(self.setting.chosen[0]), 1.0})
+        while len(tried) < (_MANY_FITS if is_closed_form(self.fit.studies.terms) else _FEW_FITS):
+            low, high = max(itertools.pairwise(tried), key=lambda gap: self._movement(*gap))
+            tried = sorted([*tried, _between(low, high)])
+        return np.array([x for x in tried if self._fit_at(x).ok.all()])
+
+    @functools.cached_property
+    def span(self) -> np.ndarray:  # type: ignore[override]
+        ends = np.array([0.0, 1.0])
+        return ends if all(fit.ok for fit in self.fits_at(ends)) else self.positions[[0, -1]]
+
+    @property
+    def start(self) -> "Fit":
+        return self._fit_at(float(self.span[0]))
+
+    def through(self, values: Sequence[float]) -> np.ndarray:
+        return np.union1d(self.positions, values)
+
+    def _movement(self, *gap: float) -> float:
+        """In widths of the posterior. An end that has none is neared until another fit fails."""
+        failed, width = {x for x in gap if not self._fit_at(x).ok.all()}, gap[1] - gap[0]
+        if failed or width < 1e-12:
+            return 0.5 if failed <= {0, 1} and width > 0.01 else 1e-3 * width
+        means, sds = read(self.fits_at(np.array(gap)), _mean_and_sd).transpose(2, 0, 1)
+        with np.errstate(invalid="ignore"):
+            moved = np.hypot(means[1] - means[0], sds[1] - sds[0]) / sds.min(0)
+        return float(np.nan_to_num(moved, posinf=0).max())
+
+    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+        return [self._fit_at(float(x)) for x in positions]
+
+    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+        return positions
+
+    def may_cross(self, holds: Callable[["Fit"], np.ndarray]) -> bool:
+        """An average of probabilities that are all on one side of a threshold is there too."""
+        if not (self.setting.averages_weights and len(self.fit.studies.historical) == 1):
+            return True
+        route = self.fit._route_to_pooling
+        return bool(route.lack or not route.sweep.ok.all() or np.diff(holds(route.sweep)).any())
+
+
+def _mean_and_sd(fit: "Fit") -> np.ndarray:
+    f = fit.posterior
+    return np.stack([f.layout.ravel(f.mean), f.layout.ravel(f.sd)], -1)
+
+
+def _between(low: float, high: float) -> float:
+    """Halfway in the log odds, or a stride toward an end."""
+    if low == 0:
+        odds = high / (1 - high) / _STRIDE
+    elif high == 1:
+        odds = low / (1 - low) * _STRIDE
+    else:
+        odds = (low / (1 - low) * high / (1 - high)) ** 0.5
+    return odds / (1 + odds)
