@@ -10,6 +10,7 @@ from scipy import integrate, optimize, special, stats
 
 import jaxpost as jp
 from jaxpost import models, rules
+from jaxpost.rules.setting import Dial
 
 OLD, NEW = {"estimate": -0.694, "se": 0.13}, {"estimate": -0.395, "se": 0.703}
 VAGUE = jp.Normal(0, 3.05)
@@ -103,6 +104,23 @@ def test_a_fraction_tips_as_a_fraction():
     assert (point.setting, point.value) == ("fraction", pytest.approx(point.r / fit.r_star))
     a0 = fit.refit(point.rule).a0
     assert update(OLD["estimate"], OLD["se"] / a0**0.5, NEW)[1] == pytest.approx(0.95)
+
+
+def test_a_new_rule_declares_its_own_setting():
+    class Squared(rules.Rule):
+        root: np.ndarray
+        runs_on_host = True
+
+        def choose(self, studies, accuracy):
+            return rules.Fixed(self.root**2).choose(studies, accuracy)
+
+        def setting(self, studies, choice):
+            return Dial(name="root", label="root", chosen=np.ravel(self.root), rule_at=Squared)
+
+    fit = jp.borrow(models.Estimate(), OLD, NEW, Squared(0.5))
+    (point,) = fit.tipping_points("effect < 0", 0.95)
+    assert update(OLD["estimate"], OLD["se"] / point.value, NEW)[1] == pytest.approx(0.95)
+    assert "where the root is 0" in str(fit.report("effect < 0"))
 
 
 def test_a_regression_by_quadrature_tips_where_a_refit_does():

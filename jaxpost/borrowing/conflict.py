@@ -90,8 +90,8 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
             basis = _whiten(np.vstack([t.rows.x * np.sqrt(t.rows.weight)[:, None] for t in terms]))
             basis = basis[:, basis.any(0)]
             return _top(terms, start, np.pad(basis, [(0, len(start) - len(basis)), (0, 0)]))
-    origin, unit = np.zeros((1, len(start))), np.eye(len(start))
-    curvature = _surface(terms, start, unit).expand(origin, unit[None])[1][0]
+    origin, unit = xp.zeros((1, len(start))), np.eye(len(start))
+    curvature = np.asarray(_surface(terms, start, unit).expand(origin, xp.asarray([unit]))[1][0])
     if not np.isfinite(curvature).all():
         return np.nan, len(start)
     basis = _whiten(np.diag(np.abs(np.diag(curvature)) ** 0.5))

@@ -83,7 +83,7 @@ def _crossing(
         seen.append((u, value))
         return value, (value - seen[-2][1]) / (u - seen[-2][0]), None
 
-    start = np.asarray(-ends[0] / rise)
+    start = -ends[0] / rise
     return position(run_on_host(lambda: newton(evaluate, start, tolerance=1e-6, low=0, high=1)[0]))
 
 

@@ -72,7 +72,7 @@ class SettingAxis:
             ]
         pace = self.x**0.5 if self.sweep.route else positions
         goals = np.linspace(np.nanmin(pace), np.nanmax(pace), count)[1:-1]
-        return positions[[0, *(np.nanargmin(np.abs(pace - goal)) for goal in goals), -1]]
+        return positions[[0, *(int(np.nanargmin(np.abs(pace - goal))) for goal in goals), -1]]
 
     def _mark(self, ax: Any) -> None:
         for point in self.points:

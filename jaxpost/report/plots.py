@@ -73,12 +73,13 @@ def densities(fit: Fit, parameter: str | None = None, *, ax: Any = None) -> Any:
     def outline(fit: Fit) -> np.ndarray:
         """Each density gets a grid of its own, as they can differ greatly in width."""
         f = fit.posterior
-        edges = np.linspace(*map(f.layout.ravel, f.interval(0.999)), 162)
+        lower, upper = map(f.layout.ravel, f.interval(0.999))
+        edges = np.linspace(lower, upper, 162)
         with jax.enable_x64(True):  # In halves, a mixture over a0 is small enough for the host.
             halves = [f.cdf(f.layout.unravel(x)) for x in np.split(edges, 2)]  # type: ignore[arg-type]
         below, edges = np.concatenate([f.layout.ravel(x)[..., k] for x in halves]), edges[..., k]
         curve = (edges[1:] + edges[:-1]) / 2, np.diff(below, axis=0) / np.diff(edges, axis=0)
-        return np.moveaxis(curve, (0, 1), (-2, -1))
+        return np.moveaxis(np.array(curve), (0, 1), (-2, -1))
 
     own, radii = sweep.values_at(positions, fits), sweep.radii(fits)
     a0 = read(fits, lambda fit: fit.choice.a0).mean(1)

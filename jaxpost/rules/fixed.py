@@ -59,7 +59,7 @@ class Fixed(Rule):
         return [Need(f"The posterior at a0 = {self.a0}", studies.present(self.a0))]
 
     def blame(self, cause: Status) -> str | None:
-        return f"a0 must be from 0 to 1, not {self.a0}." if cause == Status.INVALID_WEIGHT else None
+        return f"a0 = {self.a0}: {cause.message}" if cause == Status.INVALID_WEIGHT else None
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         given = studies.per_study(self.a0, "a0")
