@@ -1,5 +1,6 @@
 """Diagnostics, against SciPy, statsmodels, RBesT and hand calculation."""
 
+import re
 import subprocess
 import sys
 
@@ -99,6 +100,56 @@ def test_probabilities_and_borrowed_subjects():
     assert half.borrowed == pytest.approx([0, 52 - 2])
 
 
+def test_a_robust_mixture_can_cost_precision():
+    old, new = {"events": 127, "n": 513}, {"events": 4, "n": 6}
+    fit = jp.borrow(models.Binomial(), old, new, rules.RobustMixture())
+    priors, posteriors = np.array([[128, 387], [1, 1]]), stats.beta([132, 5], [389, 3])
+    shares = np.array([0.8, 0.2]) * stats.betabinom.pmf(4, 6, *priors.T)
+    first, second = (np.average(posteriors.moment(k), weights=shares) for k in (1, 2))
+    gain = posteriors.var()[1] / (second - first**2) - 1
+    assert fit.precision_gain == pytest.approx(gain) and fit.borrowed > 200
+    report = fit.report()
+    assert report.to_dict()["results"][0]["precision_gain"] == pytest.approx({"probability": gain})
+    assert "cost 46% in precision. The sd of probability is 0.220, against 0.161" in str(report)
+    assert all("-46%" in text for text in (str(fit), fit._repr_html_(), report._repr_html_()))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [rules.Radius([0.1, 0.2]), rules.Radius(0.1, "pooled", "current"), rules.EmpiricalBayes()],
+    ids=repr,
+)
+def test_the_precision_gained_by_a_power_prior(rule):
+    fit = jp.borrow(models.Estimate(), ADULTS, CHILDREN, rule)
+    assert fit.precision_gain == pytest.approx(16 * fit.a0)
+    frame = fit.report().to_frame()
+    assert frame.precision_gain.values == pytest.approx(16 * frame.a0.values)
+
+
+@pytest.mark.parametrize(
+    ("formula", "control", "old", "new", "expected"),
+    [
+        ("treat + x", None, [0, 1], [0, 1], "both arms of 'treat', so the treatment effect itself"),
+        ("treat * x", None, [0, 0], [0, 1], None),
+        ("0 + arm", None, ["placebo", "drug"], ["placebo", "drug"], "both arms of 'arm'"),
+        ("0 + arm", None, ["placebo"], ["placebo", "drug"], None),
+        ("C(dose)", {"dose": 0}, [0, 10], [0, 10, 20], "several arms of 'dose'"),
+        ("treat", None, [0], [1], "one arm of 'treat'.*not randomized"),
+        ("azt + x", None, [0, 1], [0, 1], "every coefficient.*treatment effect itself is borrowed"),
+        ("azt + x", None, [0], [0, 1], "informs 'x' directly, and not 'azt'"),
+    ],
+)
+def test_the_assumptions_say_whether_the_effect_is_borrowed(formula, control, old, new, expected):
+    def study(arms):
+        columns = dict.fromkeys(("treat", "arm", "dose", "azt"), arms * (12 // len(arms)))
+        return columns | {"x": np.arange(12.0), "y": np.sin(np.arange(12))}
+
+    model = models.Regression(f"y ~ {formula}", control=control)
+    fit = jp.borrow(model, study(old), study(new), rules.Fixed(0.5))
+    said = " ".join(fit.report().to_dict()["assumptions"])
+    assert re.search(expected, said) if expected else "borrowed" not in said
+
+
 def test_a_probability_is_differentiable(x64):
     def above(a0):
         return jp.borrow(models.Binomial(), OLD, NEW, rules.Fixed(a0)).probability("probability>.4")
@@ -153,9 +204,9 @@ def g_test(table):
 
 def test_conflict_between_summaries():
     several = [OLD, {"events": 0, "n": 9}, {"events": 0, "n": 0}]
-    assert conflict_of(models.Binomial(), several, NEW, [0.5]) == g_test(
-        [[30, 20], [0, 9], [6, 14]]
-    )
+    fit = jp.borrow(models.Binomial(), several, NEW, rules.Fixed(0.5))
+    assert fit.conflict == g_test([[30, 29], [6, 14]])
+    assert fit.history_conflict == g_test([[30, 20], [0, 9]])
     counts = [[3, 5, 1], [1, 4, 7]]
     assert conflict_of(models.Multinomial(), *counts, [0.3, 0.3, 0.4]) == g_test(counts)
     rates = {"events": 12, "exposure": 30}, {"events": 0, "exposure": 10}
@@ -193,6 +244,41 @@ def test_conflict_between_regressions_with_controls_only_history(table):
     )
     found = conflict_of(models.Regression("sick ~ year + treat", "binomial"), old, new, [0, 0, 0])
     assert found[:2] == pytest.approx((joint - apart, 2))
+
+
+def test_history_that_varies_is_not_a_conflict_with_the_current_study():
+    old, new = [[0.0, 1.0, 0.5], [9.0, 8.0, 9.5, 10.0], [4.0, 6.0]], [5.0, 6.5, 4.0]
+    fit = jp.borrow(models.Normal(), old, new, rules.Fixed(0.5))
+    assert fit.conflict.p_value == pytest.approx(stats.ttest_ind(np.hstack(old), new).pvalue)
+    assert fit.history_conflict.p_value == pytest.approx(stats.f_oneway(*old).pvalue)
+    assert fit.report().to_dict()["history_conflict"] == fit.history_conflict._asdict()
+    first, second = (line for line in str(fit.report()).splitlines() if " agree with " in line)
+    assert "current study" in first and "no conflict" in first and "more than chance" in second
+
+
+def test_conflict_with_several_historical_regressions(table):
+    table = table.assign(year=table.year - 2e6, part=np.minimum(np.arange(60) // 15, 2))
+    *old, new = (part for _, part in table.groupby("part"))
+    fit = jp.borrow(models.Regression("sick ~ year", "binomial"), old, new, rules.Fixed(1.0))
+
+    def gain(data, group):
+        joint, apart = (
+            smf.glm(f"sick ~ {x}", data, family=sm.families.Binomial()).fit().deviance
+            for x in ("year", f"year * {group}")
+        )
+        return pytest.approx((joint - apart, 2))
+
+    assert fit.conflict[:2] == gain(table, "new")
+    assert fit.history_conflict[:2] == gain(table[~table.new], "part")
+
+
+def test_a_likelihood_without_a_maximum_has_no_test():
+    def normal(theta, y):
+        return jax.scipy.stats.norm.logpdf(y, theta[0], jnp.exp(theta[1]))
+
+    model = models.Likelihood(normal, np.zeros(2))
+    found = conflict_of(model, np.array([1.0, 2.0, 4.0]), np.array([3.0, 3.0, 3.0]), [2, 0])
+    assert np.isnan(found.p_value)
 
 
 def test_conflict_under_separation_and_for_a_custom_likelihood():
