@@ -45,6 +45,8 @@ class Description:
     """Why the posterior of the studies marked as present, the current one first, is improper."""
     coding: Any = None
     """How a formula's columns were coded."""
+    rows: Sequence[Any] = ()
+    """Each study's `Rows` under that coding, the current one first."""
     model: Any = None
     """The model with whatever the data settled, such as the breaks of a hazard, filled in."""
     obstacle: str | None = None

@@ -123,7 +123,8 @@ class Estimate(SummaryModel):
         return self.keys[:2]
 
     def describe(self) -> Description:
-        return Description(("effect",), (f"The prior is {self.prior or 'flat'}.",))
+        borrowed = "If the estimates compare two arms, the treatment effect itself is borrowed."
+        return Description(("effect",), (f"The prior is {self.prior or 'flat'}.", borrowed))
 
     def summarize(self, observations: Array, label: str) -> Summary:
         raise JaxpostError(f"The {label} must be a mapping of 'estimate' and 'se'.")

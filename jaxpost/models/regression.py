@@ -144,7 +144,8 @@ class Regression(Model):
         coding, rows = self.encode(data)
         studies, description = self.from_rows(rows, coding.names, list(data))
         notes = (*description.assumptions, *coding.assumptions)
-        return studies, dataclasses.replace(description, assumptions=notes, coding=coding)
+        described = dataclasses.replace(description, assumptions=notes, coding=coding, rows=rows)
+        return studies, described
 
     def from_rows(
         self, studies: Sequence[Rows], columns: Sequence[str], labels: Sequence[str] = ()

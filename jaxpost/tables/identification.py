@@ -8,7 +8,6 @@ import numpy as np
 from jaxpost.tables.rows import Outcome, Rows
 from jaxpost.tables.spelling import listing
 
-_WEAK = 'use prior="weak" (--prior weak)'
 _ROUNDING = 1e-13  # relative to a column's size: what survives being written with 15 digits
 
 
@@ -45,11 +44,15 @@ def null_space(x: np.ndarray) -> np.ndarray:
     return np.hstack([basis, directions / np.linalg.norm(directions, axis=0)])
 
 
-def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str | None:
+def explain(
+    rows: Sequence[Rows], names: Sequence[str], outcome: Outcome, *, has_prior: bool = True
+) -> str | None:
     """Why these studies together leave a flat-prior posterior improper, if the design shows it."""
+    # A prior is offered only where the data say something, or it would be the whole answer.
+    weak = ', or use prior="weak" (--prior weak)' if has_prior else ""
     data = _informative(rows, outcome) if rows else None
     if data is None or not len(data.y):
-        return f"There are no rows with positive weight to learn from. Add data, or {_WEAK}."
+        return "There are no rows with positive weight to learn from. Add data."
     n, p = data.x.shape
 
     def named(chosen: np.ndarray) -> str:
@@ -58,18 +61,18 @@ def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str
     if (zero := ~data.x.any(axis=0)).any():
         return (
             f"No study identifies the coefficient of {named(zero)}: the column is zero in every "
-            f"row that counts. Remove the term, borrow from a study that has it, or {_WEAK}."
+            "row that counts. Remove the term, or borrow from a study that has it."
         )
     too_few = (
         f"There are too few rows: {n} for the coefficients {named(~zero)}. "
-        f"Add data, remove terms, or {_WEAK}."
+        f"Add data or remove terms{weak}."
     )
     if n < p:
         return too_few
     if (dependent := null_space(data.x).any(axis=1)).any():
         return (
             f"The columns {named(dependent)} are collinear: one is a combination of the others, so "
-            f"their coefficients are not identified. Remove one of them, or {_WEAK}."
+            "their coefficients are not identified. Remove one of them."
         )
     if outcome in ("real", "positive"):
         if n == p:
@@ -78,7 +81,7 @@ def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str
         if null_space(np.column_stack([data.x, fitted])).size:
             return (
                 f"The columns {named(~zero)} fit the outcome exactly, which leaves nothing to "
-                f"estimate its spread from. Remove terms, fix the spread, or {_WEAK}."
+                "estimate its spread from. Remove terms, such as one made from the outcome."
             )
         return None
 
@@ -89,13 +92,11 @@ def explain(rows: Sequence[Rows], names: Sequence[str], outcome: Outcome) -> str
         cause = (
             "every outcome is an event" if _events(data, outcome).any() else "there are no events"
         )
-        return (
-            f"There is separation: {cause}, so {named(~zero)} has no bound. Add data, or {_WEAK}."
-        )
+        return f"There is separation: {cause}, so {named(~zero)} has no bound. Add data{weak}."
     pattern = "only events or no events" if outcome == "binary" else "no events"
     return (
         f"There is separation by {named(culprits)}: the rows on one side have {pattern}, so the "
-        f"likelihood has no maximum. Remove the term, merge levels, or {_WEAK}."
+        f"likelihood has no maximum. Remove the term or merge levels{weak}."
     )
 
 
