@@ -320,3 +320,22 @@ def test_borrowing_from_summaries_loads_no_edge_library():
         "print(*{'pandas', 'formulaic', 'typer', 'rich', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+def test_the_distance_of_a_mixture_on_nodes_matches_quadrature():
+    # A flat prior on the logit is Beta(0, 0).
+    old, new = {"y": np.arange(200) < 30}, {"y": np.arange(60) < 14}
+    fit = jp.borrow(jp.models.Regression("y ~ 1", "binomial"), old, new, jp.rules.Normalized())
+    a0, p = (np.arange(2000)[:, None] + 0.5) / 2000, (np.arange(2000) + 0.5) / 2000
+    a, b = 30 * a0 + 14, 170 * a0 + 46
+    shares = special.softmax(special.betaln(a, b) - special.betaln(30 * a0, 170 * a0))
+    f = (shares * stats.beta.pdf(p, a, b)).sum(0)
+    assert_allclose(fit.distance, special.rel_entr(f, stats.beta.pdf(p, 14, 46)).mean(), atol=1e-5)
+
+
+def test_empirical_bayes_has_nothing_to_go_on_without_current_controls():
+    old = {"y": np.arange(100) < 30, "treat": np.zeros(100)}
+    new = {"y": np.arange(40) < 20, "treat": np.ones(40)}
+    model = jp.models.Regression("y ~ treat", "binomial")
+    with pytest.raises(jp.JaxpostError, match="no current controls"):
+        jp.borrow(model, old, new, jp.rules.EmpiricalBayes())

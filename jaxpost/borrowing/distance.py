@@ -9,11 +9,12 @@ from jax import Array
 from jaxpost.arrays import xp
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.mixture import Mixture
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.combine import suits_host
+from jaxpost.engines.combine import is_adaptive, suits_host
 from jaxpost.engines.family import Line
 from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import entry
+from jaxpost.numerics.boundary import entry, has_tracers, is_traced, run_on_host
 from jaxpost.numerics.devices import block_elements
 from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
@@ -42,6 +43,8 @@ def distance_from_current(
         alone = Fixed(0.0).apply(studies, accuracy)
         if isinstance(alone.posterior, Dirichlet):  # The adaptive engine has no simplex.
             return _by_expectation(choice.posterior, alone.posterior)
+        if _is_one_on_host(choice, alone):
+            return run_on_host(_on_own_nodes, choice.posterior, alone.posterior)
         return kl(
             choice.posterior, alone.posterior, tol=accuracy.tol, level=accuracy.level, throw=False
         )
@@ -52,6 +55,27 @@ def distance_from_current(
     if on_one_line:
         return _ask(QUESTIONS["eta"], studies, np.ones(3), 1 - weights[..., -1], accuracy).r
     return _ask(QUESTIONS["r_star"], studies, weights, np.zeros(()), accuracy)
+
+
+def _is_one_on_host(choice: Choice, alone: Choice) -> bool:
+    """Whether the nodes that a mixture has can serve, where `kl` would compile and place others."""
+    if is_traced() or has_tracers(choice) or np.ndim(choice.status):
+        return False
+    return is_adaptive(choice.terms) and is_adaptive(alone.terms)
+
+
+def _on_own_nodes(f: Any, h: Any) -> Array:
+    def ratios(x: Array) -> Array:
+        log_ratio = f._log_prob(x) - h._log_prob(x)
+        return xp.stack([log_ratio, xp.expm1(xp.minimum(-log_ratio, 700.0))], -1)
+
+    if not (f._is_valid() and h._is_valid()):
+        return xp.array(np.nan)
+    mean, lost = (
+        f._mix(f.components._mean_of(ratios)) if isinstance(f, Mixture) else f._mean_of(ratios)
+    )
+    # Where these nodes hold all of h too, the normalizers' errors cancel in the sum.
+    return xp.maximum(mean + xp.where(xp.abs(lost) < 3 * h.family.tolerance, lost, 0.0), 0.0)
 
 
 class _LogRatio(Module):

@@ -34,6 +34,7 @@ class Population(Module):
     censoring: np.ndarray
     """The shortest and the longest follow-up, and the rate of dropout."""
     columns: tuple[str, ...] = static()
+    powers: tuple[Any, ...] = static()
     names: tuple[str, ...] = static()
     """Of the true parameters."""
 
@@ -85,7 +86,7 @@ class Population(Module):
             model = model.replace(noise=model.noise.replace(known=model.noise.known[::-1]))
         if model.prior_kind != "weak":
             history = [Rows(np.zeros((0, len(self.columns))), *np.zeros((5, 0)))]
-        found = model.from_rows([rows, *history], self.columns)[0]
+        found = model.from_rows([rows, *history], self.columns, self.powers)[0]
         prior = found.prior if model.prior_kind == "weak" else template.prior
         return template.replace(prior=prior, current=found.current)
 
@@ -168,13 +169,15 @@ def code(
     stand_in = pool._replace(y=pool.y + noise * (model.glm is None))
     twice = Rows(*(np.concatenate([a, b]) for a, b in zip(pool, stand_in, strict=True)))
     # Without arms, history is simulated as well, and so is like the current study.
-    template, description = model.from_rows([twice, *(history if arms else [twice])], coding.names)
+    template, description = model.from_rows(
+        [twice, *(history if arms else [twice])], coding.names, coding.powers
+    )
     names = description.names
     names += ("sigma",) * (model.glm is None and len(names) == len(coding.names))
     if model.prior_kind == "density":  # The template has it already.
         model = model.replace(prior_kind="flat", prior=None)
     x, offset = (a.reshape(1 + len(arms), -1, *a.shape[1:]) for a in (pool.x, pool.offset))
-    population = Population(model, x, offset, censoring, coding.names, names)
+    population = Population(model, x, offset, censoring, coding.names, coding.powers, names)
     return Coded(population, template.replace(listed=bool(several)), history)
 
 

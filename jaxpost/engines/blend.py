@@ -7,7 +7,9 @@ from jaxpost.arrays import log_sum_exp, xp
 from jaxpost.densities.term import Term, shear_of, warp_of
 from jaxpost.densities.warp import Warp
 from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.landscape import Coordinates, Landscape
 from jaxpost.engines.pool import VERY_LOW
+from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
 
@@ -30,6 +32,14 @@ class _Blend(Term):
 
     def log_value(self, x: Array) -> Array:
         return self.of_values(xp.stack([term.log_value(x) for term in self.family.terms]))
+
+    def held_values(self, points: Array) -> Array:
+        values = Landscape(self.family.terms, Coordinates(None, None)).values(points)
+        return blocked_map(self.of_values, values.T, len(self.weights), wide=True)
+
+    @property
+    def runs_on_host(self) -> bool:
+        return True
 
     def of_values(self, values: Array) -> Array:
         """From the values of the components' terms, on the last axis."""

@@ -253,6 +253,15 @@ class Tilted(Distribution):
         outputs = Layout.of(jax.eval_shape(fn, xp.zeros(self.layout.size)))
         return outputs.unravel(source._on_nodes(expect, fn))
 
+    def _mean_of(self, fn: Callable[[Array], Array]) -> Array:
+        """`_expect`, for a function that takes many points at once and gives a row for each."""
+
+        def mean(nodes: Nodes, weights: Array, _: None) -> tuple[Array, Array]:
+            mass = nodes.normalize(weights)[1]
+            return mass @ fn(where_massive(nodes.points, mass)), xp.ones(())
+
+        return self.replace(along=None)._on_nodes(mean)
+
     def _term(self) -> Term:
         shapes = [self.family.batch_shape, self.batch_shape]
         return map_batch(lambda family, w: family.term(w), [self.family, self.weights], shapes)

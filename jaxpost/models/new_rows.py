@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxpost.errors import JaxpostError
-from jaxpost.models.pieces import outcome_arguments
 from jaxpost.tables.formula import Coding, columns_of, encode
 from jaxpost.tables.pool import Study
 from jaxpost.tables.rows import Rows
 from jaxpost.tables.spelling import listing
+from jaxpost.tables.syntax import parse
 
 _LABEL = "new data"
 
@@ -20,9 +20,9 @@ def new_rows(formula: str, coding: Coding, table: Any) -> Rows:
     x, offset = coding.matrix(table)
     rows, study = Rows._make([x, *np.ones((5, len(x)))]), Study(_LABEL, table)
     rows = rows._replace(offset=offset)
-    if counts := outcome_arguments(formula, "cbind"):
+    if counts := parse(formula).written("cbind"):
         return rows._replace(trials=_trials(counts, study, len(x)))
-    times = outcome_arguments(formula, "Surv")
+    times = parse(formula).written("Surv")
     if len(times) < 2 or _lacking(times[0], study):
         return rows
     follow_up = _evaluate(times[0], table)

@@ -1,22 +1,25 @@
 """Tell an exposure whose logarithm was forgotten from an offset."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxpost.errors import JaxpostError
-from jaxpost.models.pieces import offsets
+from jaxpost.tables.expressions import Call, Expression, walk
 from jaxpost.tables.rows import Rows
+from jaxpost.tables.syntax import parse
 
 # No exposure is e^50 of its unit, or e^30 times another. Nor are logarithms all whole numbers.
 _LARGEST, _WIDEST, _LARGEST_WHOLE = 50, 30, 5
 
 
+def _takes_a_log(expression: Expression) -> bool:
+    return any(isinstance(part, Call) and "log" in part.function for part in walk(expression))
+
+
 def check_offset(formula: str, studies: Sequence[Rows]) -> None:
-    if "offset" not in formula:
-        return
-    bare = [text for text in offsets(formula) if not re.search(r"\blog\w*\s*\(", text)]
+    offsets = parse(formula).offsets.items()
+    bare = [text.removeprefix("offset")[1:-1] for text, x in offsets if not _takes_a_log(x)]
     values = np.concatenate([rows.offset for rows in studies])
     if not bare or not len(values):
         return

@@ -1,7 +1,7 @@
 """Priors of regression coefficients. The weak one ignores all units, and the columns' origins."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -14,11 +14,13 @@ from jaxpost.densities.term import Independent, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.families import Family, Weibull
 from jaxpost.models.glm import ShapePrior
-from jaxpost.models.pieces import Margins
 from jaxpost.numerics.batching import take
 from jaxpost.numerics.boundary import Values, always, host_entry
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from jaxpost.tables.powers import Margins
 
 WIDTH = 2.5
 
@@ -28,7 +30,7 @@ class Columns(NamedTuple):
 
     baselines: int
     """How many of the first are known to be intercepts, which add up to 1 in every row."""
-    margins: Margins
+    margins: "Margins"
 
 
 class _Sample(NamedTuple):
@@ -68,7 +70,7 @@ class _Sample(NamedTuple):
         mean = xp.where(self.current.weight.sum() > 0, mean, pooled_mean)
         return mean, xp.where(sd > 0, sd, pooled_sd)
 
-    def unmixing(self, margins: Margins) -> Array:
+    def unmixing(self, margins: "Margins") -> Array:
         """T such that `x @ T` has each product less its regression on the terms that divide it.
 
         A new origin for x adds a multiple of `a` to the column `a:x`, and this takes it out again.
@@ -106,7 +108,7 @@ def _least_squares(x: Array, y: Array) -> tuple[Array, Array]:
     return fit / norms[:, None], rank
 
 
-def _weak(sample: _Sample, margins: Margins, typical: Array, unit: Array) -> GaussianKernel:
+def _weak(sample: _Sample, margins: "Margins", typical: Array, unit: Array) -> GaussianKernel:
     """One sd of a column moves the linear predictor by N(0, (2.5 unit)²).
 
     At the other columns' means, each intercept is as widely spread around `typical`.

@@ -21,8 +21,6 @@ from jaxpost.models.glm import LOG_SHAPE_SD, RowLikelihood, compact
 from jaxpost.models.least_squares import LeastSquares
 from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.models.noise import Noise
-from jaxpost.models.offsets import check_offset
-from jaxpost.models.pieces import margins
 from jaxpost.models.priors import (
     WIDTH,
     Columns,
@@ -91,7 +89,8 @@ class Regression(Model):
                 f"Unknown family {family!r}. Choose from gaussian, {', '.join(FAMILIES)}."
             )
         if family != "gaussian" and not (sigma is None and precision_prior is None):
-            raise JaxpostError(f"The {family} family has no sigma. Leave it out.")
+            given = "precision_prior" if sigma is None else "sigma"
+            raise JaxpostError(f"The {family} family has no σ. Leave `{given}` out.")
         if isinstance(prior, str) and prior not in ("flat", "weak"):
             raise JaxpostError(f"prior must be 'flat', 'weak' or a density, not {prior!r}.")
         if not isinstance(control or {}, Mapping):
@@ -129,6 +128,7 @@ class Regression(Model):
 
     def encode(self, data: Mapping[str, Any]) -> tuple[Any, list[Rows]]:
         """The coding of the formula's columns over these studies, and each one's rows."""
+        from jaxpost.models.offsets import check_offset
         from jaxpost.tables.formula import encode  # It loads pandas.
 
         options = dict(self.reading)
@@ -142,13 +142,17 @@ class Regression(Model):
 
     def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
         coding, rows = self.encode(data)
-        studies, description = self.from_rows(rows, coding.names, list(data))
+        studies, description = self.from_rows(rows, coding.names, coding.powers, list(data))
         notes = (*description.assumptions, *coding.assumptions)
         described = dataclasses.replace(description, assumptions=notes, coding=coding, rows=rows)
         return studies, described
 
     def from_rows(
-        self, studies: Sequence[Rows], columns: Sequence[str], labels: Sequence[str] = ()
+        self,
+        studies: Sequence[Rows],
+        columns: Sequence[str],
+        powers: tuple[Any, ...],
+        labels: Sequence[str] = (),
     ) -> tuple[Studies, Description]:
         """`read` for coded studies, the current one first. That one's rows may be traced."""
         labels = labels or ["current data", *["historical data"] * (len(studies) - 1)]
@@ -160,6 +164,7 @@ class Regression(Model):
             model = self.replace(breaks=tuple(breaks.tolist()))
             subjects = [_slopes(rows, columns) for rows in studies]
             studies = [piecewise.split_rows(rows, breaks) for rows in subjects]
+            powers = ((),) * (len(breaks) + 1) + powers[baselines:]
             names, baselines = piecewise.interval_names(breaks) + names[baselines:], len(breaks) + 1
         if self.glm is not None:
             limits.COORDINATES.check(len(names), "The parameter")
@@ -171,9 +176,15 @@ class Regression(Model):
         if self.prior_kind == "flat":
             past = np.vstack([rows.x[rows.weight > 0] for rows in studies[1:]])
             free = _in_units_of(studies[0].x, identification.null_space(past).T)
-        prior = self._prior(studies, names, baselines)
+        prior = self._prior(studies, powers, baselines)
+        pin, pinned = self._pin(free, current), len(free) > 0
+        # A σ or a shape would be common to the studies.
+        only_slopes = current.layout.size == len(names) and not isinstance(
+            current, NormalGammaKernel
+        )
+        unrelated = only_slopes and 0 < len(free) < len(names) and _rank(studies[0]) == len(free)
         terms = Studies(
-            prior, current, tuple(historical), self._pin(free, current), sizes, pinned=len(free) > 0
+            prior, current, tuple(historical), pin, sizes, pinned=pinned, unrelated=unrelated
         )
         shape = (
             self.glm.shape_name
@@ -216,21 +227,23 @@ class Regression(Model):
             )
         return squares.term(sigma)
 
-    def _prior(self, studies: Sequence[Rows], names: tuple[str, ...], baselines: int) -> Term:
+    def _prior(self, studies: Sequence[Rows], powers: tuple[Any, ...], baselines: int) -> Term:
+        from jaxpost.tables.powers import margins
+
         size = studies[0].x.shape[-1]
         if self.prior_kind == "density":
             return self._complete(on_coefficients(as_prior_term(self.prior), size))
         if self.glm is not None and self.prior_kind == "flat":
             return self._complete(Flat(Layout.array(size)))
         if self.glm is not None:
-            return weak_glm(self.glm, studies, Columns(baselines, margins(names)))
+            return weak_glm(self.glm, studies, Columns(baselines, margins(powers)))
         gaussian, rank = GaussianKernel(np.zeros(()), np.zeros((size, size)), np.zeros(size)), 0
         if self.prior_kind == "weak":
             sigma = (
                 LeastSquares.of(studies[0]).residual_sd() if self.noise.kind == "unknown" else 1.0
             )
             known = self.noise.known[1] if self.noise.known else 1.0
-            columns = Columns(baselines, margins(names))
+            columns = Columns(baselines, margins(powers))
             gaussian, rank = weak_gaussian(studies, sigma, known, columns), size
         if self.noise.kind == "unknown":
             return self.noise.conjugate_prior(gaussian, rank, gaussian.layout)
@@ -317,6 +330,12 @@ def _in_units_of(x: Any, directions: np.ndarray) -> np.ndarray:
     sizes = 1024 ** np.round(np.log2(np.where(sizes > 0, sizes, 1)) / 10)
     scaled = directions * sizes
     return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * sizes
+
+
+def _rank(rows: Rows) -> int | None:
+    if has_tracers(rows):
+        return None
+    return rows.x.shape[1] - identification.null_space(rows.x[rows.weight > 0]).shape[1]
 
 
 def _slopes(rows: Rows, columns: Sequence[str]) -> Rows:

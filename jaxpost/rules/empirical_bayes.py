@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxpost.arrays import fold, on_host, select, while_loop, xp
+from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import Demand, Family, Measure
 from jaxpost.engines.numerical import examine_total
+from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import derivative, hold, taylor
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.elementwise import ELEMENT_COST
@@ -34,6 +36,15 @@ class EmpiricalBayes(Rule):
 
     runs_on_host = True
     max_studies = 100
+
+    def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "EmpiricalBayes":
+        if studies.unrelated:
+            raise JaxpostError(
+                "EmpiricalBayes cannot choose a weight: the current study and history inform "
+                "different coefficients, as when there are no current controls, so every weight "
+                "fits equally well. Use Fixed(a0) (--a0), with a weight agreed beforehand."
+            )
+        return self
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         evidence, count = Evidence.of(studies, accuracy), len(studies.historical)

@@ -40,6 +40,8 @@ class Studies(Module):
     """Whether history came as a list, so that weights have an axis for the studies."""
     pinned: bool = static(default=False)
     """Whether there are such directions."""
+    unrelated: bool = static(default=False)
+    """Whether history informs nothing that the current study does, as controls and treated alone."""
     extents: tuple[Values, ...] | None = None
     """How much each historical study observed, if it can observe something with a size of 0."""
 

@@ -14,6 +14,7 @@ from jaxpost.tables.expressions import Expression, Variable, compute
 from jaxpost.tables.matrix import Matrix, check_size, model_matrix, width
 from jaxpost.tables.outcomes import flag_kind, read_outcome
 from jaxpost.tables.pool import Pool, Study
+from jaxpost.tables.powers import Powers
 from jaxpost.tables.rows import Outcome, Rows
 from jaxpost.tables.spelling import show
 from jaxpost.tables.syntax import Syntax, parse
@@ -38,6 +39,7 @@ class Coding:
     """How columns became a design matrix, so that new data can be coded the same way."""
 
     names: tuple[str, ...]
+    powers: tuple[Powers, ...]
     response: str
     variables: tuple[str, ...]
     treatments: tuple[str, ...]
@@ -115,6 +117,7 @@ def encode(
     notes += [note for reading in data.readings.values() for note in reading.notes]
     coding = Coding(
         names=tuple(matrix.names),
+        powers=tuple(matrix.powers),
         response=syntax.response,
         variables=_names(syntax.right),
         treatments=tuple(name for name in _names(syntax.right) if is_treatment(name, control)),

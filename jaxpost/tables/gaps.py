@@ -37,7 +37,7 @@ def blanks_that_say_no(
         if "" not in own or not own <= yes | {""}:
             continue
         if said == yes or fold(cells.name).endswith("fl"):
-            blanks += [i for i in members if keys[i] == ""]
+            blanks += [i for i in members if keys[i] == "" and i not in cells.nulls]
         elif own & yes:
             raise JaxpostError(
                 f"{pool.studies[study].label}: {show(cells.name)} is only yes or blank, while "

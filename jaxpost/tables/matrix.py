@@ -11,6 +11,7 @@ import numpy as np
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.categories import contrast_matrix
+from jaxpost.tables.powers import Powers, powers_of
 from jaxpost.tables.spelling import listing, show
 from jaxpost.tables.syntax import Syntax
 from jaxpost.tables.values import Basis, Factor, Logical, Value
@@ -22,6 +23,7 @@ _Term = dict[str, bool]
 class Matrix(NamedTuple):
     x: np.ndarray
     names: list[str]
+    powers: list[Powers]
     notes: list[str]
 
 
@@ -47,6 +49,7 @@ def model_matrix(syntax: Syntax, values: Mapping[str, Value], rows: int) -> Matr
             for part, j in parts:
                 x[:, len(names)] *= part.columns[:, j]
             names.append(":".join(part.names[j] for part, j in parts) or "Intercept")
+    powers = [powers_of(syntax.factors, pick) for chosen in picks for pick in chosen]
     notes = list(_references(terms, values))
     if aliased := _aliased(terms, picks, values):
         notes.append(
@@ -54,7 +57,8 @@ def model_matrix(syntax: Syntax, values: Mapping[str, Value], rows: int) -> Matr
             "columns before it already span."
         )
         x, names = np.delete(x, aliased, axis=1), np.delete(names, aliased).tolist()
-    return Matrix(x, names, notes)
+        powers = [own for j, own in enumerate(powers) if j not in aliased]
+    return Matrix(x, names, powers, notes)
 
 
 def width(value: Value, full: bool = False) -> int:

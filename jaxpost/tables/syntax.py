@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns import Kind
 from jaxpost.tables.expressions import Expression, Variable, bind, labels_in, resolve, walk
-from jaxpost.tables.grammar import Node, tree
+from jaxpost.tables.grammar import Node, quoted, tree
 from jaxpost.tables.terms import expand
 
 
@@ -29,6 +29,11 @@ class Syntax:
     @functools.cached_property
     def right(self) -> tuple[Variable, ...]:
         return _variables(*self.factors.values(), *self.offsets.values())
+
+    def written(self, wrapper: str) -> list[str]:
+        """The arguments of `cbind` or `Surv` as text, or none if the outcome is not such a call."""
+        texts = (quoted(name) if isinstance(x, Variable) else name for name, x in self.arguments)
+        return list(texts) if wrapper == self.wrapper else []
 
     @functools.cached_property
     def labels(self) -> dict[str, tuple[object, ...]]:

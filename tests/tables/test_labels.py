@@ -217,3 +217,9 @@ def test_two_columns_of_labels_are_compared_by_label():
 def test_a_misspelt_label_in_a_set_is_refused():
     with pytest.raises(JaxpostError, match="Did you mean 'Severe'"):
         code("y ~ I(g %in% c('mild', 'sever'))", ["Mild", "Severe", "Fatal"])
+
+
+def test_a_null_beside_blanks_in_a_declared_flag_is_missing():
+    table = pd.DataFrame({"RESPFL": pd.Categorical(["Y", "", None, "Y", ""])})
+    _, (rows,) = encode("RESPFL ~ 1", {"current": table}, outcome="binary", dropna=True)
+    assert rows.y.tolist() == [1, 0, 1, 0]
