@@ -330,7 +330,8 @@ def test_the_distance_of_a_mixture_on_nodes_matches_quadrature():
     a, b = 30 * a0 + 14, 170 * a0 + 46
     shares = special.softmax(special.betaln(a, b) - special.betaln(30 * a0, 170 * a0))
     f = (shares * stats.beta.pdf(p, a, b)).sum(0)
-    assert_allclose(fit.distance, special.rel_entr(f, stats.beta.pdf(p, 14, 46)).mean(), atol=1e-5)
+    expected = special.rel_entr(f, stats.beta.pdf(p, 14, 46)).mean()
+    assert fit.distance == pytest.approx(expected, abs=1e-5)
 
 
 def test_empirical_bayes_has_nothing_to_go_on_without_current_controls():

@@ -82,16 +82,15 @@ def test_other_data_and_sample_sizes_compile_nothing(family, compilations):
     np.testing.assert_array_equal(restored.posterior.replace().mean, found.posterior.mean)
 
 
-def test_a_low_number_for_zero_density_gives_the_right_answer_or_none():
-    x = np.linspace(0, 1, 401)
-    g, h = (jp.Grid(x, y, support=(0, 1)) for y in (np.where(x > 0.3, -2 * x, -1e30), 3 * x))
-    r = np.linspace(0, 1, 30_000)
-    some = np.r_[1:3000:250, 3000:30_000:3000]
-    many, few = jp.solve(g, h, r, throw=False), jp.solve(g, h, r[some])
-    ok = many.ok[some]
-    assert ok[few.eta < 0.999].all() and ok.sum() > 9
-    np.testing.assert_allclose(many.eta[some][ok], few.eta[ok], atol=1e-8)
-    np.testing.assert_allclose(many.posterior.mean[some][ok], few.posterior.mean[ok], atol=1e-7)
+def test_a_long_sweep_takes_a_low_number_for_zero_density():
+    x, r = np.linspace(0, 1, 401), np.linspace(0, 1, 30_000)
+    h = jp.Grid(x, 3 * x, support=(0, 1))
+    low, zero = (
+        jp.solve(jp.Grid(x, np.where(x > 0.3, -2 * x, y), support=(0, 1)), h, r, throw=False)
+        for y in (-1e30, -np.inf)
+    )
+    assert low.ok.tolist() == (r >= zero.r_min).tolist()
+    np.testing.assert_allclose(low.posterior.mean, zero.posterior.mean, atol=1e-12)
 
 
 def test_results_cannot_be_changed_in_place_and_can_be_pickled(x64):

@@ -71,9 +71,8 @@ def _on_own_nodes(f: Any, h: Any) -> Array:
 
     if not (f._is_valid() and h._is_valid()):
         return xp.array(np.nan)
-    mean, lost = (
-        f._mix(f.components._mean_of(ratios)) if isinstance(f, Mixture) else f._mean_of(ratios)
-    )
+    means = getattr(f, "components", f)._mean_of(ratios)
+    mean, lost = f._mix(means) if isinstance(f, Mixture) else means
     # Where these nodes hold all of h too, the normalizers' errors cancel in the sum.
     return xp.maximum(mean + xp.where(xp.abs(lost) < 3 * h.family.tolerance, lost, 0.0), 0.0)
 

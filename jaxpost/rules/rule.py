@@ -41,7 +41,7 @@ class Studies(Module):
     pinned: bool = static(default=False)
     """Whether there are such directions."""
     unrelated: bool = static(default=False)
-    """Whether history informs nothing that the current study does, as controls and treated alone."""
+    """Whether history informs nothing that the current study does, as with no current controls."""
     extents: tuple[Values, ...] | None = None
     """How much each historical study observed, if it can observe something with a size of 0."""
 

@@ -137,9 +137,8 @@ def test_every_characteristic_of_a_radius_with_unequal_arms(margin, direction):
     covered = np.abs(2 * beta_above(c, d, a, b, treatment - control) - 1) <= 0.9
     claims = (above if direction == "greater" else 1 - above) > 0.9
     expected = [(mass * x).sum() for x in (claims, error, error**2, covered, 100 * a0[:, None])]
-    trial = TwoArm(
-        Binomial(jp.Beta(3, 3)), HISTORY, Radius(0.1), 25, 40, 0.9, margin, direction=direction
-    )
+    options = {"direction": direction, "treatment_prior": jp.Beta(3, 3)}
+    trial = TwoArm(Binomial(jp.Beta(3, 3)), HISTORY, Radius(0.1), 25, 40, 0.9, margin, **options)
     assert trial.characteristics(control, treatment, 0.9) == pytest.approx(expected, abs=1e-9)
 
 
@@ -280,7 +279,7 @@ def test_a_probability_that_equals_the_threshold_is_no_claim():
         ({"rule": None}, 0.3, "rule must come"),
         ({"rule": Radius(-1.0)}, 0.3, "r must be"),
         ({"rule": Fixed(2.0)}, 0.3, "a0 must be"),
-        ({"model": Normal()}, 0.3, "known sigma"),
+        ({"model": Normal()}, 0.3, "known σ"),
         ({"model": Binomial(jp.Normal(0.3, 1))}, 0.3, "conjugate"),
         ({"sigma": 2.0}, 0.3, "only for means"),
         ({}, 1.2, "true control"),
