@@ -87,6 +87,14 @@ class GaussianKernel(Kernel):
     def log_value(self, x: Array) -> Array:
         return self.log_scale - self.squared_error(x) / 2
 
+    def held_values(self, points: Array) -> Array:
+        residuals = self.rows @ points.T - self.targets[:, None]
+        return self.log_scale - xp.einsum("kn,kn->n", residuals, residuals) / 2
+
+    @property
+    def runs_on_host(self) -> bool:
+        return True
+
     @property
     def layout(self) -> Layout:
         return Layout.array(self.rows.shape[-1])

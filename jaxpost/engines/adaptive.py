@@ -5,7 +5,6 @@ every answer is a sum over it. Where members are too unlike to share nodes, each
 its own. Where the nodes go is held constant under differentiation.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
@@ -64,6 +63,8 @@ class Adaptive(Numerical):
     """Whether the pool serves what was asked for, where a trace leaves that open."""
     reach: Array | None = None
     """The last row of a `Demand` with a radius that the pool serves."""
+    nearby: Peak | None = None
+    """Where searches start, if one has been made."""
 
     @classmethod
     def of(cls, terms: Sequence[Term], accuracy: Accuracy) -> Self:
@@ -220,7 +221,7 @@ class Adaptive(Numerical):
 
     def _share(self, demand: Demand, examine: Examiner) -> tuple[Any, Array, Array]:
         """One pool for all the rows, whether it serves them, and the last that it serves."""
-        rows, plan, size = demand.rows, self.plan, self.layout.size
+        rows, plan = demand.rows, self.plan
         landscape = self.landscape(rows.max(0))
 
         def fit(weights: Array, nearby: Peak) -> tuple[Chart, Peak, Pilot, Array]:
@@ -232,9 +233,7 @@ class Adaptive(Numerical):
                 pilot = Pilot(nodes.values, nodes.log_weights)
             return chart, peak, pilot, first(status, unless(modes.used == 1, Status.MULTIMODAL))
 
-        start = Peak(
-            self._released_starts(landscape)[0], xp.eye(size), xp.zeros(()), xp.array(False)
-        )
+        start = self._start(landscape)
         anchors = choose_anchors(demand, start, fit)
         served = (anchors.status == 0) & _same_box(self.box(rows.min(0)), self.box(rows.max(0)))
         if not demand.insists:
@@ -253,6 +252,12 @@ class Adaptive(Numerical):
         pool = grow(landscape, plan, atlas, audit, shared=True)
         assert pool.audit is not None
         return pool, served & (demand.insists | (pool.audit.shortfall <= SLACK * margin)), reach
+
+    def _start(self, landscape: Landscape) -> Peak:
+        if self.nearby is not None:
+            return self.nearby
+        center = self._released_starts(landscape)[0]
+        return Peak(center, xp.eye(len(center)), xp.zeros(()), xp.array(False))
 
     def _released_starts(self, landscape: Landscape) -> Array:
         starts = xp.unique(self.starts, axis=0) if on_host() else self.starts
@@ -273,7 +278,7 @@ class Adaptive(Numerical):
     ) -> tuple[Modes, Array]:
         """Those of the density of z, and a status."""
         surface, box = landscape.surface(weights), landscape.coordinates.box
-        if self.smooth and nearby is not None:
+        if self.smooth and (nearby := nearby or self.nearby) is not None:
             peaks = climb(surface, nearby.center[None], nearby.scale, smooth=True, gain=1e-2)
         else:
             starts = self._released_starts(landscape)
@@ -291,15 +296,21 @@ class Adaptive(Numerical):
         )
         return modes, status
 
+    def near(self, weights: Array) -> "Adaptive":
+        family, weights = hold((self, weights))
+        start = family._start(family.landscape(weights))
+        peak = take(family._rough_peaks(weights[None], start), 0)
+        return self.replace(nearby=select(peak.found, peak, start))
+
+    def _rough_peaks(self, rows: Array, start: Peak) -> Peak:
+        surface = self.landscape(rows.max(0)).surface(rows)
+        starts = xp.broadcast_to(start.center, (len(rows), self.layout.size))
+        gain = 0.1 if self.smooth else 1e-3
+        return climb(surface, starts, start.scale, smooth=self.smooth, gain=gain)
+
     def estimates(self, rows: Array) -> Array:
         family, rows = hold((self, rows))
-        landscape = family.landscape(rows.max(0))
-        start, unit = family._released_starts(landscape)[:1], xp.eye(self.layout.size)
-        search = functools.partial(climb, smooth=self.smooth, gain=0.1 if self.smooth else 1e-3)
-        central = search(landscape.surface(rows.mean(0)), start, unit)
-        start, unit = select(central.found[0], (central.center, central.scale[0]), (start, unit))
-        starts = xp.broadcast_to(start, (len(rows), self.layout.size))
-        peaks = search(landscape.surface(rows), starts, unit)
+        peaks = family._rough_peaks(rows, family._start(family.landscape(rows.max(0))))
         return xp.where(peaks.found, peaks.height + peaks.log_volume, np.nan)
 
     def marginals(self, weights: Array) -> SmoothMarginals:

@@ -206,6 +206,10 @@ class Family(Engine, abc.ABC):
         measure = functools.partial(self.measure, moments=moments)
         return blocked_map(measure, rows, self.cost, wide=self.wide)
 
+    def near(self, weights: Array) -> Self:
+        """Get ready for `estimates` around this member."""
+        return self
+
     def estimates(self, rows: Array) -> Array:
         """Log-normalizers up to one constant, quickly and roughly. NaN where they are infinite."""
         value, _, status = self.measures(rows, moments=False)

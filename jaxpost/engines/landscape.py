@@ -105,6 +105,8 @@ class Landscape:
                 parts.append((None, xp.ones(len(centers))))  # type: ignore[arg-type]
             slope, curvature = xp.zeros(centers.shape), xp.zeros(scales.shape)
             for piece, weight in parts:
+                if on_host() and not weight.any():
+                    continue
                 own_slope, own_curvature = _expand(piece, self.coordinates, centers, scales)
                 slope = slope + _times(weight[:, None], own_slope)
                 curvature = curvature + _times(weight[:, None, None], own_curvature)

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxpost.numerics.devices import one_at_a_time, spreading
 
-_SMALL = 256
+_SMALL, _WORTH_KEEPING = 256, 2**14
 _EXACT_IN_FLOAT64 = (np.float64, np.int32, np.uint32, np.bool_)
 
 
@@ -140,7 +140,7 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
 def resident(tree: Any) -> Any:
     """The tree with its large arrays on the device, for arguments that many calls share."""
     with jax.enable_x64(True):
-        return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > _SMALL else x, tree)
+        return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > _WORTH_KEEPING else x, tree)
 
 
 def read_only(array: Any) -> Any:

@@ -128,6 +128,7 @@ def _best_weights(evidence: Evidence, studies: Studies) -> tuple[Evidence, Array
 
     family, count = evidence.posterior, len(studies.historical)
     ready = evidence.cover(Demand.of(studies.weights(xp.array([[0.01], [1.0]])), keeps_nodes=False))
+    ready = ready.near(studies.weights(xp.full(1, 0.3)))
     tries = xp.asarray(_FIRST_TRIES[:, None] * np.ones(count))
     start = tries[xp.argmax(or_lowest(hold(ready).estimates(weights(tries))))]
     if family.follows:

@@ -55,6 +55,9 @@ class Evidence(Module):
         prior = self.prior.cover(demand.replace(mixed=False, examine=examine_total))
         return self.replace(posterior=self.posterior.cover(demand), prior=prior)
 
+    def near(self, weights: Array) -> "Evidence":
+        return self.replace(posterior=self.posterior.near(weights), prior=self.prior.near(weights))
+
     def measure(self, weights: Array, *, moments: bool = False) -> Measure:
         return self.ratio(*self.normalizers(weights, moments=moments))
 

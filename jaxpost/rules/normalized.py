@@ -121,6 +121,7 @@ class Normalized(Rule):
         def choose_one(evidence: Evidence, prior: Beta) -> tuple[Any, ...]:
             # Several studies can make up for one another, so only a lone one has a floor.
             low = evidence.lowest(studies) if count == 1 else xp.zeros(())
+            evidence = evidence.near(studies.weights(xp.full(1, 0.5)))
             density = WeightDensity(evidence, prior, low, layout)
             center, spread = hold(density).locate(rough=adaptive)
             z, log_weights = rule.nodes()
