@@ -4,14 +4,12 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import log_sum_exp, xp
-from jaxpost.densities.term import Term, shear_of, warp_of
-from jaxpost.densities.warp import Warp
 from jaxpost.engines.adaptive import Adaptive
 from jaxpost.engines.landscape import Coordinates, Landscape
+from jaxpost.engines.numerical import OfFamily
 from jaxpost.engines.pool import VERY_LOW
 from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.layout import Layout
 
 
 def blend(
@@ -25,8 +23,7 @@ def blend(
     return family.replace(terms=(term,), pool=pool)
 
 
-class _Blend(Term):
-    family: Adaptive
+class _Blend(OfFamily):
     weights: Array
     log_shares: Array
 
@@ -47,29 +44,9 @@ class _Blend(Term):
         return total if self.smooth else xp.where(xp.isfinite(values).all(-1), total, -np.inf)
 
     @property
-    def shear(self) -> Array | None:
-        return shear_of(self.family.terms)
-
-    @property
-    def warp(self) -> Warp | None:
-        return warp_of(self.family.terms)
-
-    @property
-    def layout(self) -> Layout:
-        return self.family.layout
-
-    @property
-    def bounded(self) -> bool:
-        return any(term.bounded for term in self.family.terms)
-
-    @property
     def box(self) -> Box | None:
         return self.family.box(xp.ones(len(self.family.terms)))
 
     @property
-    def smooth(self) -> bool:
-        return self.family.smooth
-
-    @property
     def cost(self) -> int:
-        return self.log_shares.shape[-1] + sum(term.cost for term in self.family.terms)
+        return self.log_shares.shape[-1] + super().cost

@@ -161,26 +161,14 @@ def examine_total(nodes: Any, weights: Array) -> Any:
     return nodes.examine_total(nodes.normalize(weights)[1])
 
 
-class _Member(Term):
-    family: Numerical
-    weights: Array
-    log_normalizer: Array
-    mode: Array
+class OfFamily(Term):
+    """A term that is made of a family's terms, and so has their coordinates."""
 
-    def log_value(self, x: Array) -> Array:
-        return self.family.log_kernel(self.weights, x) - self.log_normalizer
+    family: Numerical
 
     @property
     def layout(self) -> Layout:
         return self.family.layout
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return xp.shape(self.log_normalizer)
-
-    @property
-    def box(self) -> Box | None:
-        return self.family.box(self.weights)
 
     @property
     def bounded(self) -> bool:
@@ -199,9 +187,26 @@ class _Member(Term):
         return warp_of(self.family.terms)
 
     @property
-    def starts(self) -> Array:
-        return self.mode[None]
-
-    @property
     def cost(self) -> int:
         return sum(term.cost for term in self.family.terms)
+
+
+class _Member(OfFamily):
+    weights: Array
+    log_normalizer: Array
+    mode: Array
+
+    def log_value(self, x: Array) -> Array:
+        return self.family.log_kernel(self.weights, x) - self.log_normalizer
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return xp.shape(self.log_normalizer)
+
+    @property
+    def box(self) -> Box | None:
+        return self.family.box(self.weights)
+
+    @property
+    def starts(self) -> Array:
+        return self.mode[None]
