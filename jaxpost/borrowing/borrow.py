@@ -32,7 +32,7 @@ def borrow(
     """
     studies, description = read(model, historical, current)
     rule = Radius() if rule is None else rule
-    fit = apply_rule(model, studies, description, rule, Accuracy.of(tol, level), False)
+    fit = apply_rule(model, studies, description, rule, Accuracy.of(tol, level))
     return fit._checked(throw)
 
 

@@ -18,6 +18,8 @@ from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.landscape import Coordinates, Landscape
+from jaxpost.engines.warped import Warped
 from jaxpost.models.glm import RowLikelihood
 from jaxpost.numerics.boundary import run_on_host
 from jaxpost.numerics.laplace import Surface, climb
@@ -140,6 +142,8 @@ def _surface(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> Sur
     ones, (size, rank) = xp.ones(len(terms)), basis.shape
     # These are the engine's own coordinates and square scales, so its compiled kernels serve.
     landscape = Adaptive.of(terms, Accuracy()).landscape(ones)
+    if isinstance(landscape.coordinates, Warped):  # Such bounds are the prior's.
+        landscape = Landscape(terms, Coordinates(landscape.coordinates.box, None))
     whole = landscape.surface(ones, jacobian=False)
     origin = landscape.coordinates.release(xp.asarray(start))
 

@@ -200,7 +200,7 @@ class Fit(Module):
 
     def refit(self, rule: Rule, *, throw: bool = True) -> "Fit":
         """The same model and data under another rule."""
-        fit = apply_rule(self.model, self.studies, self.description, rule, self.accuracy, False)
+        fit = apply_rule(self.model, self.studies, self.description, rule, self.accuracy)
         return fit._checked(throw)
 
     def _checked(self, throw: bool, *, can_keep: bool = True) -> "Fit":
@@ -301,7 +301,6 @@ def apply_rule(
     description: Description,
     rule: Rule,
     accuracy: Accuracy,
-    throw: bool,
 ) -> Fit:
     if not isinstance(rule, Rule):
         raise JaxpostError(
@@ -313,5 +312,4 @@ def apply_rule(
     common_shape(**shapes, **rule.batch_shapes(studies))
     prepared = rule.prepare(studies, lambda density: model.as_prior(density, studies))
     choice = prepared.apply(studies, accuracy)
-    fit = Fit(description.model or model, rule, studies, choice, description, accuracy)
-    return fit._checked(throw, can_keep=False)
+    return Fit(description.model or model, rule, studies, choice, description, accuracy)

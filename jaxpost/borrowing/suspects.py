@@ -9,8 +9,8 @@ from jaxpost.models.model import Description
 from jaxpost.tables.rows import Rows
 from jaxpost.tables.spelling import listing, show
 
-# Past these, a log link overflows, a square does, or a sum loses the digits that are needed.
-_LARGEST_OFFSET, _LARGEST_VALUE, _FURTHEST, _LEAST_APART = 50.0, 1e100, 1e4, 1e-6
+# Past these, a square overflows, or a sum loses the digits that are needed.
+_LARGEST_VALUE, _FURTHEST, _LEAST_APART = 1e100, 1e4, 1e-6
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.1, 1e9
 
 
@@ -21,11 +21,6 @@ def suspects(model: Any, description: Description) -> Iterator[str]:
     coding, columns = description.coding, dict(zip(description.coding.names, rows.x.T, strict=True))
     if not len(rows.y):
         return
-    if model.outcome != "real" and (most := np.abs(rows.offset).max()) > _LARGEST_OFFSET:
-        yield (
-            f"The offset in {model.formula!r} reaches {most:.3g}, and is added to a logarithm. "
-            "Give an exposure as offset(log(...))."
-        )
     # History is often weighted far down on purpose, which harms nothing.
     current = description.rows[0].weight
     least, most = current[current > 0].mean() if current.any() else 1.0, rows.weight.max()

@@ -105,9 +105,10 @@ def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
     studies, description = terms_of(model, data)
     # A slip in the hypothesis is found before the long work, not after it.
     request = Request.of(description.names, given.hypothesis, given.threshold, given.level)
+    accuracy = Accuracy.of(given.tol, None)
     fits = [
-        apply_rule(model, studies, description, x, Accuracy.of(given.tol, None), True)
-        for x in rules
+        apply_rule(model, studies, description, rule, accuracy)._checked(True, can_keep=False)
+        for rule in rules
     ]
     return Report(fits, request, lead), data
 

@@ -68,22 +68,21 @@ class PiecewiseLikelihood(Rowwise):
         log_hazards, slopes = points[:, :count], points[:, count:]
         linear = log_hazards @ (events @ interval) + linear_total(events, rows, slopes)
         # Columns far from 0 make one factor overflow, and the other vanish.
-        level = slopes @ rows.x[0] + rows.offset[0]
-        relative = rows._replace(x=rows.x - rows.x[0], offset=rows.offset - rows.offset[0])
+        shares = xp.where(events.sum() > 0, events, rows.weight)
+        shares = shares / xp.maximum(shares.sum(), 1e-300)
+        center, shift = shares @ rows.x, shares @ rows.offset
+        level = slopes @ center + shift
+        relative = rows._replace(x=rows.x - center, offset=rows.offset - shift)
 
-        def at_risk(rows: Rows) -> Array:
-            times = exposure.T.astype(rows.x.dtype)
-            found = over_predictors(
-                lambda eta, _: (times @ xp.exp2(eta)).T, rows, slopes, TO_BASE_2
-            )
+        def at_risk(dtype: Any) -> Array:
+            times, own = exposure.T.astype(dtype), in_precision(relative, dtype)
+            found = over_predictors(lambda eta, _: (times @ xp.exp2(eta)).T, own, slopes, TO_BASE_2)
             return found.astype(points.dtype)
 
-        if rows.x.dtype == points.dtype:
-            totals = at_risk(relative)
-        else:
-            exact = in_precision(relative, points.dtype)
-            many = anywhere(events.sum() > _MOST_ROUGH_EVENTS)
-            totals = cond(many, lambda: at_risk(exact), lambda: at_risk(relative))
+        totals = first = at_risk(rows.x.dtype)
+        if rows.x.dtype != points.dtype:
+            spoilt = anywhere((events.sum() > _MOST_ROUGH_EVENTS) | ~xp.isfinite(first))
+            totals = cond(spoilt, lambda: at_risk(points.dtype), lambda: first)
         return linear - xp.einsum("nk,nk->n", totals, xp.exp(log_hazards + level[:, None]))
 
     def roughened(self, near: Array) -> Term:

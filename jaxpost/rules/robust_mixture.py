@@ -21,7 +21,14 @@ from jaxpost.engines.family import Demand
 from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import Shape, blocked_map, map_batch, reshape_batch, take
+from jaxpost.numerics.batching import (
+    Shape,
+    blocked_map,
+    broadcast_batch,
+    map_batch,
+    reshape_batch,
+    take,
+)
 from jaxpost.numerics.boundary import has_tracers, real, run_on_host
 from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.module import Module, static
@@ -101,16 +108,17 @@ class RobustMixture(Rule):
             label="vague weight",
             chosen=np.unique(self.weight),
             rule_at=lambda value: own.replace(weight=np.array(value)),
-            note=f"Its other settings stay at their first values: a0 = {own.a0}."
-            if swept
-            else None,
+            note="Its other settings stay at their first values." if swept else None,
             remix=remix,
             of_share=of_share,
         )
 
     def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "RobustMixture":
         weight = np.broadcast_to(self.weight, batch)[index]
-        return self.replace(weight=weight, a0=studies.of_member(self.a0, batch, index))
+        vague = self.vague
+        if isinstance(vague, Distribution) and vague.layout == studies.current.layout:
+            vague = take(broadcast_batch(vague, vague.batch_shape, batch), index)
+        return self.replace(weight=weight, a0=studies.of_member(self.a0, batch, index), vague=vague)
 
     def blame(self, cause: Status) -> str | None:
         if cause == Status.INVALID_WEIGHT:

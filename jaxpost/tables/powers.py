@@ -10,6 +10,10 @@ Powers = tuple[tuple[str, int], ...]
 Margins = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
 """The columns of each product, with those of the terms that divide it."""
 
+# These change no more than a column's origin, unit or labels.
+_RECODINGS = {"I", "as.numeric", ("+", 1), ("-", 1), "center", "scale", "standardize"}
+_RECODINGS |= {"C", "factor", "as.factor", "relevel"}
+
 
 def powers_of(factors: Mapping[str, Expression], pick: Mapping[str, int]) -> Powers:
     """Of the column that takes one column, by its index, from each of some factors."""
@@ -21,7 +25,13 @@ def _powers(expression: Expression, index: int) -> Counter[str]:
     match expression:
         case Variable(column):
             return Counter([column])
-        case Call(_, "I", (inner,)):
+        case Call(_, function, inputs) if function in _RECODINGS:
+            return _powers(inputs[0], index)
+        case Call(_, ("+" | "-" | "/", 2), (inner, float())) | Call(
+            _, ("+" | "-", 2), (float(), inner)
+        ):
+            return _powers(inner, index)
+        case Call(_, ("+" | "-" | "/", 2), (inner, Call(_, "mean" | "median" | "sd"))):
             return _powers(inner, index)
         case Call(_, ("*", 2), (left, right)):
             return _powers(left, index) + _powers(right, index)

@@ -139,6 +139,18 @@ def test_empirical_bayes_finds_the_maximum_of_the_exact_evidence(events):
     assert_allclose(fit.a0, best, atol=1e-5)
 
 
+@pytest.mark.parametrize("outlier", [-180.0, -999.0])
+def test_a_censored_outlier_does_not_overflow_the_sums(outlier):
+    old, new = rare_studies()
+    model = Regression("Surv(time, event) ~ x0 + x1", "piecewise_exponential", breaks=[1.0])
+    marked = new.assign(x1=new.x1.mask(new.index == new.event.argmin(), outlier))
+    # So small a tolerance keeps every sum in float64.
+    rough, exact = (
+        jp.borrow(model, old, marked, rules.Fixed(0.5), tol=tol).posterior for tol in (None, 9e-5)
+    )
+    assert_allclose((rough.mean - exact.mean) / exact.sd, 0, atol=0.002)
+
+
 @pytest.mark.parametrize("weight", [1.0, 1e7])
 @pytest.mark.parametrize("family", ["binomial", "piecewise_exponential"])
 def test_sums_in_float32_survive_collinear_columns_and_large_weights(family, weight):

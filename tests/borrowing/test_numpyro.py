@@ -43,6 +43,16 @@ def test_a_bound_may_be_another_parameter(a, b):
     assert f.log_prob({"lo": -1.0, "hi": -1.1}) == -np.inf
 
 
+def test_a_parameter_that_only_bounds_another_adds_nothing_to_conflict():
+    def model(y):
+        most = numpyro.sample("most", dist.Gamma(3, 1))
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Uniform(0, most)), 1), obs=y)
+
+    old, new = np.array([1, 2, 1.5, 2.5]), np.array([0.5, 1.2, 0.1])
+    conflict = jp.borrow(NumPyro(model), {"y": old}, {"y": new}, HALF).conflict
+    assert_allclose(conflict[:2], [(old.mean() - new.mean()) ** 2 / (1 / 4 + 1 / 3), 1], atol=1e-6)
+
+
 def test_ordered_elements_and_a_chain_of_bounds():
     def model(y):
         cuts = numpyro.sample(

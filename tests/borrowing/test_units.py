@@ -62,7 +62,14 @@ def test_a_treatment_effect_ignores_units(family, prior):
 
 
 @pytest.mark.parametrize(
-    "terms", ["0 + C(treat) + x", "treat * x", "0 + C(treat) + C(treat):x", "treat + x + I(x^2)"]
+    "terms",
+    [
+        "0 + C(treat) + x",
+        "treat * x",
+        "0 + C(treat) + C(treat):x",
+        "treat + x + I(x^2)",
+        "C(treat) + scale(x) + treat:x + I(x^2 / 100)",
+    ],
 )
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma", "weibull"])
 @pytest.mark.parametrize("current", [50, 0])
