@@ -98,7 +98,7 @@ def _from_files(given: SimpleNamespace, model: Any) -> Data:
     if (len(paths) == 1, len(paths) == 1) != (given.study is not None, given.current is not None):
         raise JaxpostError(
             "Give a file for each study, with the current one last, or one file with both "
-            "--study COLUMN and --current VALUE."
+            "--study COLUMN and --current VALUE. Files and typed summaries cannot be mixed."
         )
     if isinstance(model, models.Multinomial):
         raise JaxpostError(

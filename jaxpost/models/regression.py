@@ -207,7 +207,10 @@ class Regression(Model):
 
     def _likelihood(self, rows: Rows, study: int, label: str) -> Term:
         if self.family == "weibull":
-            message = f"The {label} has an event at time 0. A Weibull needs a positive time there."
+            message = (
+                f"The {label} has an event at time 0, which a Weibull cannot fit. Give such rows "
+                "half the smallest recorded time, or use the piecewise_exponential family."
+            )
             rows = rows._replace(
                 y=require(rows.y, (rows.y > 0) | (rows.event * rows.weight == 0), message)
             )

@@ -19,6 +19,7 @@ from jaxpost.numerics.boundary import (
     real,
 )
 from jaxpost.rules.rule import Studies
+from jaxpost.tables.spelling import listing
 
 Summary = dict[str, Any]
 
@@ -103,8 +104,8 @@ class SummaryModel(Model):
             return rows[0]
         if len(table.columns) != 1:
             raise JaxpostError(
-                f"The {label} is a table of {len(table.columns)} columns. Give the one column "
-                f"of observations, or one row of {self.required}."
+                f"The {label} is a table of {listing(table.columns)}. Give the one column of "
+                f"observations, or columns named {self.required}, with a row for each study."
             )
         return np.asarray(table)[:, 0]
 

@@ -28,6 +28,10 @@ def is_treatment(column: str, control: Iterable[str]) -> bool:
     return fold(column) in map(fold, control) or bool(_TREATMENT.fullmatch(fold(column)))
 
 
+def is_control(label: object) -> bool:
+    return key(label) in _CONTROLS
+
+
 def fill_controls(
     studies: Sequence[Study], column: str, given: object
 ) -> tuple[list[pd.Series], object, list[str]]:
@@ -43,7 +47,16 @@ def fill_controls(
     elif lacking:
         value = _plain_control(column, [] if cells is None else cells.dropna().unique().tolist())
     for study in lacking:
-        if given is None and (value is None or _may_hold_arms(study, studies[0], column)):
+        other = _arms_under_another_name(study, studies[0], column)
+        if other and (given is None or truth(given) in map(truth, study.require(other).unique())):
+            raise JaxpostError(
+                f"{study.label}: there is no column {show(column)}, but {show(other)} varies. If "
+                f"that holds the arms, rename it to {show(column)}. If all of the rows are "
+                f"controls, add a column {show(column)} that says so"
+                + f", or give control= (--control {column}=VALUE)" * (given is None)
+                + "."
+            )
+        if value is None:
             raise study.lacks(
                 column,
                 " If all of its rows are controls, give their value with "
@@ -64,8 +77,9 @@ def fill_controls(
 def codes_arms(column: str, values: np.ndarray, control: object) -> bool:
     """Whether numbers must be categories, for the control value to be their reference."""
     distinct = np.unique(values[np.isfinite(values)])
-    if truth(control) == 0:  # A slope starts there already.
-        return False
+    if truth(control) == 0:  # A slope starts there already, but 0, 1 and 2 are no amounts.
+        counted = len(distinct) > 2 and np.array_equal(distinct, np.arange(len(distinct)))
+        return counted and bool(_TREATMENT.fullmatch(fold(column)))
     if len(distinct) > 2 and not _TREATMENT.fullmatch(fold(column)):
         name = quoted(column)
         raise JaxpostError(
@@ -82,7 +96,7 @@ def _default_reference(column: str, parts: Sequence[pd.Series]) -> object:
         return None
     # The current study's label comes first. Sorting already puts 0, false and no first.
     found = (_plain_control(column, part.dropna().unique().tolist()) for part in parts)
-    return next((cell for cell in found if cell is not None and key(cell) in _CONTROLS), None)
+    return next((cell for cell in found if cell is not None and is_control(cell)), None)
 
 
 def _spelt_as_in(cells: Sequence[object], column: str, value: object, fills: bool) -> object:
@@ -99,14 +113,14 @@ def _spelt_as_in(cells: Sequence[object], column: str, value: object, fills: boo
     return value if worded or not isinstance(value, str) else key(value)
 
 
-def _may_hold_arms(study: Study, current: Study, column: str) -> bool:
-    """Whether the study seems to have the column under another name, with more than one arm."""
+def _arms_under_another_name(study: Study, current: Study, column: str) -> str | None:
+    """A column that the study seems to have in place of this one, with more than one arm."""
     own = set(map(fold, study.names)) - set(map(fold, current.names))
     similar = {
         *filter(_TREATMENT.fullmatch, own),
         *get_close_matches(fold(column), own, cutoff=0.8),
     }
-    return any(study.require(name).nunique() > 1 for name in similar)
+    return next((name for name in sorted(similar) if study.require(name).nunique() > 1), None)
 
 
 def _plain_control(column: str, cells: Sequence[object]) -> object:

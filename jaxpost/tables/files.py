@@ -219,9 +219,8 @@ def _rows_of_r(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list
     """R's `write.csv` quotes all text, so a bare NA is a missing value and "NA" is a label."""
     # The csv module does not say which cells had quotes, so those are marked on the way in.
     marked = (line.replace('"NA"', '"NA\u2060"') for line in lines)
-    meanings = {"NA": _MISSING, "NA\u2060": "NA"}
     for number, row in _rows(marked, delimiter):
-        yield number, [meanings.get(cell, cell) for cell in row]
+        yield number, [_MISSING if cell == "NA" else cell.replace("NA\u2060", "NA") for cell in row]
 
 
 def _header(grid: _Grid, columns: Sequence[str]) -> tuple[int, int]:
@@ -285,6 +284,8 @@ def _check_row(number: int, row: Sequence[Any], width: int, delimiter: str | Non
         raise JaxpostError(
             f"row {number} has {len(row)} cell(s) and the header has {width}: {listing(row, 4)}. "
             "Remove it if it is a note. Otherwise look for a lost or unquoted separator."
+            + " R's write.table needs row.names=FALSE."
+            * (len(row) == width + 1)
         )
 
 

@@ -18,8 +18,9 @@ from jaxpost.tables.syntax import Syntax
 from jaxpost.tables.values import Basis, Factor, Logical, Value, numbers
 
 # In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
-# Names such as the ECOG trials' `failcens` are by custom 1 for an event, and so are left out.
-_CENSORING = re.compile(r"cnsr|censor|(?<![a-z])cens(?![a-z])|alive|survived|(event|disease).?free")
+_CENSORING = re.compile(r"cnsr|(?<!li)cens(?!us)|alive|survived|(event|disease).?free")
+# The ECOG melanoma trials' own names, as the R packages for borrowing ship them, with 1 an event.
+_CUSTOMARY = {"failcens", "survcens", "rfscens", "scens"}
 
 
 def flag_kind(syntax: Syntax, outcome: Outcome, event: object) -> Kind:
@@ -89,9 +90,10 @@ def _status(pool: Pool, syntax: Syntax, column: Column, event: object) -> tuple[
     (time, _), (_, part) = syntax.arguments
     while isinstance(part, Call) and part.function in ("I", "as.numeric", "C", "factor"):
         part = part.inputs[0]
-    if isinstance(part, Variable) and _CENSORING.search(fold(part.column)):
+    name = part.column if isinstance(part, Variable) else ""
+    if _CENSORING.search(fold(name)) and fold(name) not in _CUSTOMARY:
         if event is None:
-            raise _either_way(time, part.column, column)
+            raise _either_way(time, name, column)
         if truth(event) == 0 and isinstance(column, np.ndarray):
             # ADaM gives each reason for censoring a positive number of its own.
             return np.where((column > 0) & (column % 1 == 0), 1.0, column), event
@@ -150,7 +152,7 @@ def _events(pool: Pool, name: str, column: Column, event: object) -> np.ndarray:
             ~happened[codes] & (codes != (others.argmax() if levels else 0)),
             lambda i: (
                 f"{show(column[i])} is a third value of {show(name)}, which holds "
-                f"{listing(levels)}. Correct it, or compare in the formula, as in "
+                f"{listing(levels)}. Code the studies alike, or compare in the formula, as in "
                 f"I({name} == {show(event)})."
             ),
         )

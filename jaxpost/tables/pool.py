@@ -52,6 +52,8 @@ class Study:
         if not isinstance(values, pd.Series):
             native = isinstance(values, pd.Categorical | np.ndarray | list | tuple)
             values = pd.Series(values if native else np.asarray(values))
+        if values.dtype.name.lower() == "float32":
+            return pd.Series(_as_typed(values.to_numpy(np.float32, na_value=np.nan)), values.index)
         if values.dtype == np.float64 and (zero := values.to_numpy() == _SAS_ZERO).any():
             return values.mask(zero, 0.0)
         return values
@@ -74,6 +76,15 @@ def declared_order(part: pd.Series) -> list[Any]:
     # A file's text is categorical too, and merely sorted. `read_table` names its index "row".
     by_default = part.index.name == "row" and not part.dtype.ordered
     return [] if by_default and levels == sorted(levels, key=sort_key) else levels
+
+
+def _as_typed(narrow: np.ndarray) -> np.ndarray:
+    """The short decimals that these stand for, so that 7.1 is not less than 7.1."""
+    wide = narrow.astype(float)
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** (6 - np.floor(np.log10(np.abs(wide))))
+        short = np.round(wide * unit) / unit
+        return np.where((short.astype(np.float32) == narrow) & (unit > 1), short, wide)
 
 
 class Pool:

@@ -65,6 +65,7 @@ def _statistical(pyreadstat: ModuleType, path: Path, kind: _Statistical) -> pd.D
         if storage != "string":
             # Integers come as objects if any is missing.
             column = frame[name].infer_objects()
+            column = column.astype("float32") if storage == "float" else column
             frame[name] = _labelled(column, about.variable_value_labels.get(name, {}))
         elif encoding:
             frame[name] = frame[name].map(_decoded(frame[name].unique(), f"column {show(name)}"))

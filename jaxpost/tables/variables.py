@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
+from jaxpost.tables.agreement import check_comparison, check_levels
 from jaxpost.tables.columns import Column, Kind, Reading, is_missing, read, read_column, recode
-from jaxpost.tables.controls import codes_arms, fill_controls
+from jaxpost.tables.controls import codes_arms, fill_controls, is_treatment
 from jaxpost.tables.expressions import Variable
 from jaxpost.tables.grammar import quoted
 from jaxpost.tables.pool import Pool
@@ -83,6 +84,13 @@ def read_studies(
         slope = how.kind == "either" and isinstance(column, np.ndarray)
         if slope and given is not None and codes_arms(name, np.asarray(column), given):
             column, found = read(pool, name, parts, how._replace(kind="category"))
+        decisive = name in outcomes or is_treatment(name, control)
+        if variable.kind == "compared" and how.named:
+            check_comparison(pool, name, column, how.named, is_decisive=decisive)
+        elif isinstance(column, pd.Categorical) and name not in outcomes:
+            check_levels(pool, name, column, is_treatment=decisive, control=given)
+        elif slope and decisive and name not in outcomes and len(np.unique(column)) > 2:
+            notes.append(f"{name} is one slope. To compare its values as arms, write C({name}).")
         columns[variable], readings[variable] = column, found
     weight, unweighted = _read_weights(pool, weights)
     data = Variables(columns, readings, weight, notes + unweighted, controls)

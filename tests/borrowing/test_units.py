@@ -68,7 +68,7 @@ def test_a_treatment_effect_ignores_units(family, prior):
         "treat * x",
         "0 + C(treat) + C(treat):x",
         "treat + x + I(x^2)",
-        "C(treat) + scale(x) + treat:x + I(x^2 / 100)",
+        "C(treat) + x + treat:x + I(x^2 / 100)",
     ],
 )
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma", "weibull"])

@@ -223,3 +223,46 @@ def test_a_null_beside_blanks_in_a_declared_flag_is_missing():
     table = pd.DataFrame({"RESPFL": pd.Categorical(["Y", "", None, "Y", ""])})
     _, (rows,) = encode("RESPFL ~ 1", {"current": table}, outcome="binary", dropna=True)
     assert rows.y.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "current", "historical"),
+    [
+        ("I(x == 2) ~ 1", [1, 2, 1], [0, 1, 1]),
+        ("I(x == 'Dead') ~ 1", ["Dead", "Alive", "Alive"], ["Died", "Alive", "Died"]),
+        ("I(x %in% c('CR', 'PR')) ~ 1", ["CR", "PR", "PD"], ["Complete", "PD", "PD"]),
+        ("y ~ I(x == 'drug')", ["drug", "none", "drug"], [0, 1, 1]),
+        ("y ~ arm", ["Placebo", "AZT", "AZT"], ["Control"] * 3),
+        ("y ~ x", ["Male", "Female", "Male"], ["M", "F", "F"]),
+    ],
+)
+def test_studies_that_code_a_column_differently_are_refused(formula, current, historical):
+    new, old = ({"x": x, "arm": x, "y": [0, 1, 1]} for x in (current, historical))
+    with pytest.raises(JaxpostError, match="Code the studies alike"):
+        encode(formula, {"current": new, "historical": old}, outcome="binary")
+
+
+@pytest.mark.parametrize(
+    ("formula", "current", "historical", "column"),
+    [
+        ("y ~ I(arm == 'drug')", ["drug", "placebo", "drug"], ["control"] * 3, [0, 0, 0]),
+        ("y ~ I(x == 'A')", ["A", "B", "A"], ["C", "D", "C"], [0, 0, 0]),
+        ("y ~ arm", ["low", "high", "low"], ["placebo"] * 3, [0, 0, 0]),
+    ],
+)
+def test_studies_may_really_differ(formula, current, historical, column):
+    new, old = ({"x": x, "arm": x, "y": [0, 1, 1]} for x in (current, historical))
+    rows = encode(formula, {"current": new, "historical": old}, outcome="binary")[1]
+    assert rows[1].x[:, 1].tolist() == column
+
+
+def test_three_arms_from_zero_are_categories():
+    table = {"arm": [0, 1, 2, 0], "y": [0.0, 2, 0, 1]}
+    coding, _ = encode("y ~ arm", {"current": table}, outcome="real", control={"arm": 0})
+    assert coding.names == ("Intercept", "arm[T.1]", "arm[T.2]")
+
+
+def test_a_float32_is_the_decimal_that_it_stands_for():
+    table = pd.DataFrame({"hb": [6.4, 7.1, 0, 8], "y": [1, 2, 3, 4]}, dtype="float32")
+    _, (rows,) = encode("y ~ I(hb >= 7.1) + I(hb > 6.4)", {"current": table}, outcome="real")
+    assert rows.x[:, 1:].T.tolist() == [[0, 1, 0, 1]] * 2

@@ -208,7 +208,9 @@ def test_studies_that_may_code_the_status_differently(history, message):
         encode("Surv(t, d) ~ 1", studies, outcome="survival")
 
 
-@pytest.mark.parametrize("name", ["CNSR", "os_cnsr", "Censored", "is_censor", "cens", "alive"])
+@pytest.mark.parametrize(
+    "name", ["CNSR", "os_cnsr", "Censored", "is_censor", "cens", "alive", "CENSFL", "osCens"]
+)
 @pytest.mark.parametrize("form", ["{}", "I({})", "event={}"])
 def test_a_censoring_flag_is_asked_about(name, form):
     with pytest.raises(JaxpostError, match=rf"{name} == 0\).*event=0.*{name} == 1\).*event=1"):
