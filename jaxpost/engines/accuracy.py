@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.arrays import on_host, xp
-from jaxpost.densities.term import Term, warp_of
+from jaxpost.densities.term import Term, shear_of, warp_of
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.sequences import Extensible, Lattice, Scatter
@@ -43,13 +43,13 @@ class Accuracy:
         size, level = terms[0].layout.size, 1 if self.level is None else self.level
         usual = 1e-6 if size <= 2 else 1e-3 if size <= 6 else 1e-2
         tolerance = self.tol or usual
-        # A warp leaves a lattice fewer waves for its marginals. See `Warped.coarseness`.
-        warped = warp_of(terms) is not None
-        cheap = sum(term.cost for term in terms) < 100 and not warped
+        # A warp or a shear leaves a lattice fewer waves for its marginals: see `coarseness`.
+        bent = warp_of(terms) is not None or shear_of(terms) is not None
+        cheap = sum(term.cost for term in terms) < 100 and not bent
         rule: Extensible
         if size <= 2 or (size == 3 and (cheap or tolerance < 1e-4)):
             rule = Lattice(size)
-            first = (512, 64**2, 32**3)[size - 1] * rule.growth ** max(level - 1, 2 * warped)
+            first = (512, 64**2, 32**3)[size - 1] * rule.growth ** max(level - 1, bent * (4 - size))
         else:
             rule = Scatter(size)
             first = 2 ** (11 + 2 * level - (tolerance >= 2 * usual))

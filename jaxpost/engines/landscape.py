@@ -32,7 +32,7 @@ class Coordinates(NamedTuple):
     @property
     def coarseness(self) -> float:
         """How many of a lattice's steps one step may become along `unsheared`."""
-        return 1.0
+        return 1.0 if self.shear is None else 2.0
 
     @property
     def fills_space(self) -> bool:

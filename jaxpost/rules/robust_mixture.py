@@ -207,7 +207,8 @@ class _Parts(Module):
         status = first(
             unless(valid, Status.INVALID_WEIGHT),
             self.status,
-            unless(error <= SLACK * self.tolerance, Status.INACCURATE),
+            # Each part's error is that of two normalizers.
+            unless(error <= 2**0.5 * SLACK * self.tolerance, Status.INACCURATE),
         )
         mass = void(xp.stack(shares, -1), status[..., None])
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]

@@ -109,3 +109,38 @@ def test_a_weibull_ignores_the_unit_of_time(unit):
     mean, sd = np.asarray(fit.posterior.mean)[1:], np.asarray(fit.posterior.sd)[1:]
     assert_allclose((mean - [treat, shape]) / sd, 0, atol=0.002)
     assert_allclose(fit.probability("treat < 0"), cdf(0)[0], rtol=0, atol=0.001)
+
+
+@pytest.mark.parametrize("unit", [1 / 12, 30.4375], ids=["years", "days"])
+def test_a_weibull_with_few_events_has_an_exact_intercept(unit):
+    time, event = unit * np.array([2, 7, 11, 12, 12, 12]), np.array([1, 1, 1, 0, 0, 0])
+    table, model = {"t": time, "e": event}, jp.models.Regression("Surv(t, e) ~ 1", "weibull")
+    quantiles = jp.borrow(model, table, table, jp.rules.Fixed(0.25)).posterior.quantile
+    # Given the shape, the rate is gamma.
+    log_shape, events = np.linspace(-7, 5, 6001), 1.25 * event.sum()
+    powers = np.exp(log_shape)[:, None] * np.log(time)
+    exposure = special.logsumexp(powers, 1, b=1.25)
+    heights = events * (log_shape - exposure) + 1.25 * powers @ event - (log_shape / 2.5) ** 2 / 2
+    for q in (0.025, 0.3, 0.7, 0.975):
+        below = special.gammainc(events, np.exp(quantiles(q)[0] + exposure))
+        assert_allclose(special.softmax(heights) @ below, q, atol=3e-6)
+
+
+def test_a_robust_mixture_allows_each_normalizer_its_error():
+    rng = np.random.default_rng(2)
+
+    def study(count, treated):
+        treat, age, t = (
+            np.arange(count) % 2 * treated,
+            rng.normal(60, 9, count),
+            rng.uniform(0.5, 2, count),
+        )
+        k = rng.negative_binomial(2, 2 / (2 + 2 * t * np.exp(-treat / 2)))
+        rng.gamma(2, np.exp(0.3 * treat))  # Keeps the stream on a trial that lies near the limit.
+        return {"treat": treat, "age": age, "t": t, "k": k}
+
+    model = jp.models.Regression(
+        "k ~ treat + age + offset(log(t))", "negative_binomial", None, "weak"
+    )
+    fit = jp.borrow(model, study(60, 0), study(80, 1), jp.rules.RobustMixture())
+    assert_allclose(fit.a0, 0.993, atol=0.002)

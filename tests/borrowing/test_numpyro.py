@@ -53,6 +53,14 @@ def test_a_parameter_that_only_bounds_another_adds_nothing_to_conflict():
     assert_allclose(conflict[:2], [(old.mean() - new.mean()) ** 2 / (1 / 4 + 1 / 3), 1], atol=1e-6)
 
 
+def test_outcomes_outside_a_sites_support_are_named():
+    def model(y):
+        numpyro.sample("cured", dist.Bernoulli(numpyro.sample("p", dist.Beta(1, 1))), obs=y)
+
+    with pytest.raises(jp.JaxpostError, match=r"historical.*'cured'"):
+        jp.borrow(NumPyro(model), {"y": np.array([1, 2])}, {"y": np.array([0, 1])}, HALF)
+
+
 def test_ordered_elements_and_a_chain_of_bounds():
     def model(y):
         cuts = numpyro.sample(

@@ -15,7 +15,15 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.custom import as_data, coordinate_names, longest, refuse_missing
 from jaxpost.models.model import Description, Model
 from jaxpost.models.numpyro.roles import ROLES, prior_factors
-from jaxpost.models.numpyro.sites import Dependence, Run, Site, is_factor, subjects
+from jaxpost.models.numpyro.sites import (
+    Dependence,
+    Run,
+    Site,
+    is_factor,
+    is_impossible,
+    subjects,
+    support,
+)
 from jaxpost.models.numpyro.support import Support, parameters
 from jaxpost.numerics.boundary import entry, is_traced, namespace
 from jaxpost.numerics.bounds import Box
@@ -138,7 +146,14 @@ class NumPyro(Model):
                 f"The model has other parameters for the {label} than for the current data, "
                 f"where they are {Layout.of(start)}. Give every study the same sample sites."
             )
-        return _Study(label, run, sites, run.dependence(own))
+        parts = run.dependence(own)
+        for name, site in sites.items():
+            if site["is_observed"] and not parts[name].bounded_by and is_impossible(site):
+                raise JaxpostError(
+                    f"The {label} has values that the site {name!r} cannot take: its support is "
+                    f"{support(site)}. Recode them, or mask those that are missing."
+                )
+        return _Study(label, run, sites, parts)
 
 
 @entry

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxpost.densities.custom import as_jax
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import namespace
+from jaxpost.numerics.boundary import has_tracers, namespace
 from jaxpost.numerics.dependence import Output, outputs_of
 
 Site = dict[str, Any]
@@ -99,6 +99,14 @@ def support(site: Site) -> Any:
     while hasattr(constraint, "base_constraint"):
         constraint = constraint.base_constraint
     return constraint
+
+
+def is_impossible(site: Site) -> bool:
+    """Whether a discrete site is known to hold a value outside its support."""
+    if is_factor(site) or not support(site).is_discrete:
+        return False
+    fine = support(site)(site["value"]) | (weights(site) == 0)
+    return not has_tracers(fine) and not np.all(fine)
 
 
 def bounds(site: Site) -> tuple[Any, Any]:
