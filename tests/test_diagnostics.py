@@ -334,6 +334,17 @@ def test_the_distance_of_a_mixture_on_nodes_matches_quadrature():
     assert fit.distance == pytest.approx(expected, abs=1e-5)
 
 
+def test_the_distance_of_a_mixture_with_a_spike_matches_quadrature():
+    old, new = {"estimate": 0, "se": 0.01}, {"estimate": 2.5, "se": 1.0}
+    fit = jp.borrow(jp.models.Estimate(), old, new, jp.rules.RobustMixture(vague=jp.Normal(0, 10)))
+    x = np.linspace(-8, 12, 400_001)
+    prior, alone = (
+        0.8 * stats.norm.pdf(x, 0, 0.01) + 0.2 * stats.norm.pdf(x, 0, 10),
+        stats.norm.pdf(x, 2.5),
+    )
+    assert fit.distance == pytest.approx(stats.entropy(prior * alone, alone), abs=1e-7)
+
+
 def test_empirical_bayes_has_nothing_to_go_on_without_current_controls():
     old = {"y": np.arange(100) < 30, "treat": np.zeros(100)}
     new = {"y": np.arange(40) < 20, "treat": np.ones(40)}

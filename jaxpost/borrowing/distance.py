@@ -6,15 +6,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
+from jaxpost.arrays import special, xp
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.mixture import Mixture
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.combine import is_adaptive, suits_host
+from jaxpost.engines.combine import is_adaptive, is_elementwise, suits_host
 from jaxpost.engines.family import Line
 from jaxpost.numerics.batching import map_batch
 from jaxpost.numerics.boundary import entry, has_tracers, is_traced, run_on_host
+from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.devices import block_elements
 from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
@@ -23,6 +24,8 @@ from jaxpost.rules.radius import segments
 from jaxpost.rules.rule import Rule, Studies
 from jaxpost.solver.path import kl
 from jaxpost.solver.questions import QUESTIONS, Question, ask
+
+_SCORES, _MOST_EDGES = np.linspace(-7, 7, 57), 400
 
 
 def precision_gain(sd: Any, sd_alone: Any) -> Any:
@@ -43,11 +46,15 @@ def distance_from_current(
         alone = Fixed(0.0).apply(studies, accuracy)
         if isinstance(alone.posterior, Dirichlet):  # The adaptive engine has no simplex.
             return _by_expectation(choice.posterior, alone.posterior)
-        if _is_one_on_host(choice, alone):
-            return run_on_host(_on_own_nodes, choice.posterior, alone.posterior)
-        return kl(
-            choice.posterior, alone.posterior, tol=accuracy.tol, level=accuracy.level, throw=False
-        )
+        f, h = choice.posterior, alone.posterior
+        # For one eager fit a sum will do, where `kl` would compile and place nodes.
+        if not (is_traced() or has_tracers(choice) or np.ndim(choice.status)):
+            if is_adaptive(choice.terms) and is_adaptive(alone.terms):
+                return run_on_host(_on_own_nodes, f, h)
+            is_scalar = is_elementwise(choice.terms) and h.layout.size == 1
+            if is_scalar and np.isfinite(value := run_on_host(_between_quantiles, f, h)):
+                return value
+        return kl(f, h, tol=accuracy.tol, level=accuracy.level, throw=False)
     weights = choice.weights[..., 0, :]
     on_one_line = len(studies.historical) == 1 and not (
         isinstance(rule, Radius) and "historical" in rule.names
@@ -57,11 +64,18 @@ def distance_from_current(
     return _ask(QUESTIONS["r_star"], studies, weights, np.zeros(()), accuracy)
 
 
-def _is_one_on_host(choice: Choice, alone: Choice) -> bool:
-    """Whether the nodes that a mixture has can serve, where `kl` would compile and place others."""
-    if is_traced() or has_tracers(choice) or np.ndim(choice.status):
-        return False
-    return is_adaptive(choice.terms) and is_adaptive(alone.terms)
+def _between_quantiles(f: Any, h: Any) -> Any:
+    """By Gauss's rule between the components' quantiles. NaN if that misses any mass."""
+    box = f.components._box() or Box(-np.inf, np.inf)
+    quantiles = f.components._quantile(special.ndtr(_SCORES)[:, None, None])
+    edges = np.sort(box.release(quantiles[:, f.probabilities > 1e-12]).ravel())
+    edges = np.unique(edges[np.linspace(0, len(edges) - 1, _MOST_EDGES).astype(int)])
+    nodes, weights = np.polynomial.legendre.leggauss(6)
+    halves = np.diff(edges)[:, None] / 2
+    z = (edges[:-1, None] + halves * (1 + nodes)).reshape(-1, 1)
+    log_f, log_h = (density._log_prob(box.constrain(z)) for density in (f, h))
+    mass = np.exp(log_f + box.log_slope(z)[:, 0]) * (halves * weights).ravel()
+    return np.maximum(mass @ (log_f - log_h), 0.0) if abs(mass.sum() - 1) < 1e-8 else np.nan
 
 
 def _on_own_nodes(f: Any, h: Any) -> Array:

@@ -289,7 +289,8 @@ class SmoothMarginals(Module):
             return area - goal, density * slope * step, None
 
         start = start / step
-        root = newton(evaluate, start, tolerance=1e-4, low=start - 1, high=start + 1)[0]
+        tolerance = 1e-4 if self.axes.lattice else 1e-2
+        root = newton(evaluate, start, tolerance=tolerance, low=start - 1, high=start + 1)[0]
         y = fixed._from_home(root * step)[0]
         y = implicit(lambda y: self._cdf_and_density(y)[0] - level, y)
         x = y if self.box is None else self.box.constrain(y)

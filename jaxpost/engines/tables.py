@@ -51,8 +51,10 @@ def table_of(
     margin = xp.where(high - low < 1e-4 * xp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
     margin = margin * (xp.minimum(high, 1 - low) + 1e-4)
     low, high = xp.maximum(low - margin, 0.0), xp.minimum(high + margin, 1.0)
-    fine, rough = (20, 8) if paced else (16, 12 if engine.follows else 8)
-    degree = fine if engine.precision < 1e-6 else rough
+    if paced:
+        degree = 20 if engine.precision < 1e-6 else 8 if engine.tolerance < 0.01 else 6
+    else:
+        degree = 16 if engine.precision < 1e-6 else 12 if engine.follows else 8
     # A point makes many light passes over fixed nodes, so its block should fit in the cache.
     cost = engine.cost * (1 if engine.follows else 64)
     return tabulate(fn, parameters, low, high, degree=degree, cost=cost)
