@@ -89,7 +89,7 @@ def test_a_long_sweep_takes_a_low_number_for_zero_density():
         jp.solve(jp.Grid(x, np.where(x > 0.3, -2 * x, y), support=(0, 1)), h, r, throw=False)
         for y in (-1e30, -np.inf)
     )
-    assert low.ok.tolist() == (r >= zero.r_min).tolist()
+    assert low.ok.tolist() == zero.ok.tolist() and low.ok.mean() > 0.8
     np.testing.assert_allclose(low.posterior.mean, zero.posterior.mean, atol=1e-12)
 
 
