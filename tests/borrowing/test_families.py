@@ -122,7 +122,7 @@ def test_a_weibull_with_few_events_has_an_exact_intercept(unit):
     exposure = special.logsumexp(powers, 1, b=1.25)
     heights = events * (log_shape - exposure) + 1.25 * powers @ event - (log_shape / 2.5) ** 2 / 2
     for q in (0.025, 0.3, 0.7, 0.975):
-        below = special.gammainc(events, np.exp(quantiles(q)[0] + exposure))
+        below = special.gammainc(events, np.exp(np.minimum(quantiles(q)[0] + exposure, 700)))
         assert_allclose(special.softmax(heights) @ below, q, atol=3e-6)
 
 

@@ -105,8 +105,9 @@ def is_impossible(site: Site) -> bool:
     """Whether a discrete site is known to hold a value outside its support."""
     if is_factor(site) or not support(site).is_discrete:
         return False
-    fine = support(site)(site["value"]) | (weights(site) == 0)
-    return not has_tracers(fine) and not np.all(fine)
+    with jax.enable_x64(True):
+        fine = support(site)(site["value"]) | (weights(site) == 0)
+    return not has_tracers(fine) and not np.asarray(fine).all()
 
 
 def bounds(site: Site) -> tuple[Any, Any]:
