@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import xp
 from jaxpost.errors import JaxpostError
+from jaxpost.runtime.arrays import xp
 
 
 class Status(enum.IntEnum):

@@ -13,7 +13,7 @@ import jaxpost as jp
 
 ON_THREE_DEVICES = """
 import jax, numpy as np, jaxpost as jp
-from jaxpost.numerics import batching
+from jaxpost.runtime import batching
 
 shared = []
 spread = batching.spread

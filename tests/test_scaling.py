@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxpost as jp
-from jaxpost.engines import closed_form, members
+from jaxpost.engines import closed_form, lazy_sweep
 
 X = np.linspace(-40, 40, 8001)
 
@@ -50,7 +50,7 @@ def test_a_long_multivariate_sweep_is_summarized_in_blocks(monkeypatch):
     own, other = (1 - eta) * np.linalg.inv(covs[0]), eta * np.linalg.inv(covs[1])
     cov = np.linalg.inv(own + other)
     mean, sd = cov @ own @ [1, 2], np.sqrt(np.einsum("kii->ki", cov))
-    assert isinstance(f, members.Members)
+    assert isinstance(f, lazy_sweep.LazySweep)
     np.testing.assert_allclose([f.mean, f.sd], [mean, sd], atol=1e-12)
     np.testing.assert_allclose(f.quantile(0.9), stats.norm.ppf(0.9, mean, sd), atol=1e-12)
 
@@ -107,7 +107,7 @@ def test_results_cannot_be_changed_in_place_and_can_be_pickled(x64):
 
 def test_a_kept_path_holds_on_to_no_tracers(x64):
     path = jp.path(jp.Normal(1, 1), jp.Normal(0, 1))
-    assert path._segments is path._segments
+    assert path._paths is path._paths
     jax.eval_shape(lambda r: path.solve(r).eta, 0.1)
     assert path.solve(0.125).eta == pytest.approx(0.5)
 

@@ -9,7 +9,7 @@ import pytest
 from jax.scipy import special, stats
 
 import jaxpost as jp
-from jaxpost.numerics.staging import stage
+from jaxpost.runtime.staging import stage
 
 
 @jax.custom_vjp

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpost.arrays import xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel
@@ -17,12 +16,13 @@ from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.landscape import Coordinates, Landscape
-from jaxpost.engines.warped import Warped
+from jaxpost.engines.adaptive.engine import Adaptive
+from jaxpost.engines.adaptive.landscape import Coordinates, Landscape
+from jaxpost.engines.adaptive.warped import Warped
 from jaxpost.models.glm import RowLikelihood
-from jaxpost.numerics.boundary import run_on_host
 from jaxpost.numerics.laplace import Surface, climb
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import run_on_host
 
 
 class Conflict(NamedTuple):

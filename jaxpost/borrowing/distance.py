@@ -6,22 +6,22 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import special, xp
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.mixture import Mixture
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import is_adaptive, is_elementwise, suits_host
-from jaxpost.engines.family import Line
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import entry, has_tracers, is_traced, run_on_host
+from jaxpost.engines.family import WeightLine
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.devices import block_elements
-from jaxpost.numerics.module import Module
 from jaxpost.rules import Fixed, Radius
 from jaxpost.rules.choice import Choice
-from jaxpost.rules.radius import segments
+from jaxpost.rules.radius import paths
 from jaxpost.rules.rule import Rule, Studies
+from jaxpost.runtime.arrays import special, xp
+from jaxpost.runtime.batching import map_batch
+from jaxpost.runtime.boundary import entry, has_tracers, is_traced, run_on_host
+from jaxpost.runtime.devices import block_elements
+from jaxpost.runtime.module import Module
 from jaxpost.solver.path import kl
 from jaxpost.solver.questions import QUESTIONS, Question, ask
 
@@ -117,14 +117,14 @@ def _by_expectation(f: Distribution, g: Distribution) -> Array:
 def _ask(question: Question, studies: Studies, target: Any, values: Any, accuracy: Accuracy) -> Any:
     current = np.append(np.ones(2), np.zeros(len(studies.historical)))
     radius = None if question is QUESTIONS["r_star"] else np.inf
-    return ask(question, segments_along(studies, accuracy, Line(current, target), radius), values)[
-        0
-    ]
+    return ask(
+        question, paths_along(studies, accuracy, WeightLine(current, target), radius), values
+    )[0]
 
 
-def _suits_host(studies: Studies, _: Accuracy, line: Line, __: Any) -> bool:
+def _suits_host(studies: Studies, _: Accuracy, line: WeightLine, __: Any) -> bool:
     shapes = [*(term.batch_shape for term in studies.terms), *(end.shape[:-1] for end in line)]
     return suits_host(studies.terms, np.broadcast_shapes(*shapes))
 
 
-segments_along = entry(segments, host=_suits_host)
+paths_along = entry(paths, host=_suits_host)

@@ -12,20 +12,20 @@ from jaxpost.borrowing import failures, predictive, treatment
 from jaxpost.borrowing.conflict import Conflict, conflict, history_conflict
 from jaxpost.borrowing.distance import distance_from_current, pooled_distance, precision_gain
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
-from jaxpost.borrowing.route import Route, require_one_data_set
+from jaxpost.borrowing.sensitivity_path import SensitivityPath, require_one_data_set
 from jaxpost.borrowing.sweep import Sweep, sweep_of
 from jaxpost.borrowing.tipping import TippingPoint, tipping_points
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.adaptive.engine import Adaptive
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
-from jaxpost.numerics.boundary import common_shape, has_tracers, is_traced, lazy, namespace
-from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.normalized import WeightDensity
 from jaxpost.rules.rule import Rule, Studies
+from jaxpost.runtime.boundary import common_shape, has_tracers, is_traced, lazy, namespace
+from jaxpost.runtime.module import Module, static
 from jaxpost.solver.single import normalize
 from jaxpost.solver.solution import Solution
 from jaxpost.status import raise_on_failure
@@ -163,12 +163,12 @@ class Fit(Module):
         return sweep_of(self)
 
     @lazy
-    def _route(self) -> Route:
-        return Route(self)
+    def _path(self) -> SensitivityPath:
+        return SensitivityPath(self)
 
     @lazy
-    def _route_to_pooling(self) -> Route:
-        return Route.to_pooling(self)
+    def _path_to_pooling(self) -> SensitivityPath:
+        return SensitivityPath.to_pooling(self)
 
     @lazy
     def a0_posterior(self) -> Distribution:

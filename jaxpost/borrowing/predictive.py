@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import log_sum_exp, xp
 from jaxpost.densities.distribution import Distribution, draw_shape
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import suits_host
-from jaxpost.engines.family import Demand, Family
+from jaxpost.engines.family import Demand, PowerFamily
 from jaxpost.engines.numerical import examine_total
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import reshape_batch, sweep
-from jaxpost.numerics.boundary import Values, entry, host_entry, is_traced
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import family_of
+from jaxpost.runtime.arrays import log_sum_exp, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import reshape_batch, sweep
+from jaxpost.runtime.boundary import Values, entry, host_entry, is_traced
 from jaxpost.status import Status, raise_on_failure, void, worst
 
 
@@ -45,7 +45,7 @@ def _log_density(
 ) -> tuple[Array, Array]:
     family = family_of(terms, accuracy.for_batch(*(term.batch_shape for term in terms)))
 
-    def ratios(family: Family, weights: Array) -> tuple[Array, Array]:
+    def ratios(family: PowerFamily, weights: Array) -> tuple[Array, Array]:
         pairs = xp.concatenate(
             [xp.pad(weights, [(0, 0), (0, 1)], constant_values=w) for w in (0, 1)]
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxpost.borrowing.route import ETAS, Route, require_one_data_set
+from jaxpost.borrowing.sensitivity_path import ETAS, SensitivityPath, require_one_data_set
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.rules import Fixed
 from jaxpost.rules.setting import Dial, Discount, Distance, Setting, Share
@@ -25,7 +25,7 @@ _STRIDE = 10.0
 class Sweep(abc.ABC):
     """Positions run from 0 to 1: from center to target, or else from least borrowing to most."""
 
-    route: Route | None = None
+    path: SensitivityPath | None = None
     """The path that it follows, if it follows one."""
 
     def __init__(self, fit: "Fit", setting: Setting) -> None:
@@ -69,7 +69,7 @@ class Sweep(abc.ABC):
 
     def radii(self, fits: list["Fit"]) -> np.ndarray:
         """NaN unless there is a path with a center to measure them from."""
-        known = self.route is not None and self.route.lack is None
+        known = self.path is not None and self.path.lack is None
         return read(fits, lambda fit: fit.r if known else fit.status * np.nan)
 
     def may_cross(self, holds: Callable[["Fit"], np.ndarray]) -> bool:
@@ -99,31 +99,33 @@ def read(fits: list["Fit"], summary: Callable[["Fit"], Any]) -> np.ndarray:
     return np.concatenate([rows(fit) for fit in fits])
 
 
-class _OnRoute(Sweep):
-    route: Route
+class _OnPath(Sweep):
+    path: SensitivityPath
     positions = 1 - ETAS
 
     def fits_at(self, positions: np.ndarray) -> list["Fit"]:
-        whole = positions is self.positions  # The route keeps that, for other rules' sweeps too.
-        return [self.route.sweep if whole else self.route.at(1 - positions)]
+        whole = positions is self.positions  # The path keeps that, for other rules' sweeps too.
+        return [self.path.sweep if whole else self.path.at(1 - positions)]
 
 
-class _ByDistance(_OnRoute):
+class _ByDistance(_OnPath):
     setting: Distance
 
     def __init__(self, fit: "Fit", setting: Distance) -> None:
         super().__init__(fit, setting)
-        self.route = fit._route
+        self.path = fit._path
 
     def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
         return self.setting.of_radius(self.radii(fits))
 
 
-class _ByDiscount(_OnRoute):
+class _ByDiscount(_OnPath):
     def __init__(self, fit: "Fit", setting: Discount) -> None:
         super().__init__(fit, setting)
         alike = np.all(setting.weights == 1)
-        self.route = fit._route_to_pooling if alike else Route.to_pooling(fit, setting.weights)
+        self.path = (
+            fit._path_to_pooling if alike else SensitivityPath.to_pooling(fit, setting.weights)
+        )
 
     def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
         return read(fits, lambda fit: fit.choice.a0).max(-1)
@@ -193,8 +195,8 @@ class _ByRefitting(Sweep):
         """An average of probabilities that are all on one side of a threshold is there too."""
         if not (self.setting.averages_weights and len(self.fit.studies.historical) == 1):
             return True
-        route = self.fit._route_to_pooling
-        return bool(route.lack or not route.sweep.ok.all() or np.diff(holds(route.sweep)).any())
+        path = self.fit._path_to_pooling
+        return bool(path.lack or not path.sweep.ok.all() or np.diff(holds(path.sweep)).any())
 
 
 def _mean_and_sd(fit: "Fit") -> np.ndarray:

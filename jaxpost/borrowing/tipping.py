@@ -11,9 +11,9 @@ from jaxpost.borrowing.failures import general
 from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
 from jaxpost.borrowing.sweep import Sweep, read
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import run_on_host
 from jaxpost.numerics.newton import newton
 from jaxpost.rules.rule import Rule
+from jaxpost.runtime.boundary import run_on_host
 from jaxpost.status import Status
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 from jaxpost import design, models, rules
 from jaxpost.cli import values
 from jaxpost.cli.options import MODELS, RULES
-from jaxpost.design.trial import Trial
+from jaxpost.design.exact.batch import Trial
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.spelling import show, suggest
 

@@ -8,14 +8,14 @@ import pandas as pd
 
 from jaxpost import design
 from jaxpost.cli.study_file import StudyFile
-from jaxpost.design.calibration import candidates
-from jaxpost.design.comparison import ALONE
-from jaxpost.design.jobs import as_truth
-from jaxpost.design.settings import probability, whole
-from jaxpost.design.simulation import plan
-from jaxpost.design.sizing import LARGEST
-from jaxpost.design.trial import Trial
-from jaxpost.design.tuning import free_settings, keeps_cap
+from jaxpost.design.arguments import probability, whole
+from jaxpost.design.exact.batch import Trial
+from jaxpost.design.search.calibration import candidates
+from jaxpost.design.search.comparison import ALONE
+from jaxpost.design.search.sizing import LARGEST
+from jaxpost.design.search.tuning import free_settings, keeps_cap
+from jaxpost.design.simulation.jobs import as_truth
+from jaxpost.design.simulation.run import plan
 from jaxpost.errors import JaxpostError
 
 _EXACT_STEPS = ("sampling_priors", "calibrate", "optimize", "sample_size", "drift", "compare")

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Studies", "market_share", "train_accidents"]
+__all__ = ["Dataset", "market_share", "train_accidents"]
 
 
-class Studies(NamedTuple):
+class Dataset(NamedTuple):
     """An earlier and a later period of the same measurements."""
 
     historical: pd.DataFrame
     current: pd.DataFrame
 
 
-def market_share() -> Studies:
+def market_share() -> Dataset:
     """A packaged food's monthly sales: 16 months of 1999–2000, then 20 of 2001–2002.
 
     The columns are `year`, `month`, `share` (of the market, in percent), `price` (in dollars),
@@ -31,7 +31,7 @@ def market_share() -> Studies:
     return _load("market_share.csv")
 
 
-def train_accidents() -> Studies:
+def train_accidents() -> Dataset:
     """British rail collisions by year: 19 years from 1975, then 10 from 1994.
 
     The columns are `year`, `train_km` (in millions), `collisions` (between trains),
@@ -44,9 +44,9 @@ def train_accidents() -> Studies:
     return _load("train_accidents.csv")
 
 
-def _load(name: str) -> Studies:
+def _load(name: str) -> Dataset:
     import pandas as pd
 
     with files(__name__).joinpath(name).open("rb") as file:
         frame = pd.read_csv(file)
-    return Studies(*(frame[frame["period"] == p].reset_index(drop=True) for p in Studies._fields))
+    return Dataset(*(frame[frame["period"] == p].reset_index(drop=True) for p in Dataset._fields))

@@ -11,17 +11,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import softmax, special, xp
 from jaxpost.densities.parametric import Parametric, spread_over
 from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import Values, broadcast_reals, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import static
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap
 from jaxpost.numerics.tails import LogitBeta
+from jaxpost.runtime.arrays import softmax, special, xp
+from jaxpost.runtime.boundary import Values, broadcast_reals, real
+from jaxpost.runtime.module import static
 
 UNIT = Box(0.0, 1.0)
 

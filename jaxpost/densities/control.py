@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cholesky, fori_loop, inverse, nearest_rotation, softmax, xp
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.special import log_gamma_wave, stirling_curvature, stirling_slope
+from jaxpost.runtime.arrays import cholesky, fori_loop, inverse, nearest_rotation, softmax, xp
+from jaxpost.runtime.autodiff import hold
 
 _TURNS, _LEAST_SKEW, _MOST_SKEW = 2, 0.003, 1.5
 # With so much of the density unexplained, a control starts to do harm: it has mass beyond a cliff,

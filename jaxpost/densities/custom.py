@@ -12,12 +12,12 @@ from jax import Array
 from jaxpost import limits
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import namespace
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout, as_arrays
-from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.quadrature import PARTS
-from jaxpost.numerics.staging import Staged, stage
+from jaxpost.runtime.boundary import namespace
+from jaxpost.runtime.module import Module, static
+from jaxpost.runtime.staging import Staged, stage
 
 MIN_DRAWS = 200
 

@@ -11,10 +11,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost import limits
-from jaxpost.arrays import special, xp
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import (
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.runtime.arrays import special, xp
+from jaxpost.runtime.boundary import (
     always,
     checked,
     common_shape,
@@ -23,10 +25,8 @@ from jaxpost.numerics.boundary import (
     host_entry,
     lazy,
 )
-from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import Module
-from jaxpost.numerics.staging import Staged, stage
+from jaxpost.runtime.module import Module
+from jaxpost.runtime.staging import Staged, stage
 
 
 class Distribution(Module, abc.ABC):

@@ -19,9 +19,9 @@ from jaxpost.densities.normal import Normal
 from jaxpost.densities.student import StudentT
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import broadcast_reals
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.module import static
+from jaxpost.runtime.boundary import broadcast_reals
+from jaxpost.runtime.module import static
 
 _DISCRETE = (
     "A discrete distribution must be given on its values k: "

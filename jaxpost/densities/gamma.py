@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import special, xp
 from jaxpost.densities.parametric import Parametric, spread_over
 from jaxpost.densities.term import Conjugate, Kernel
-from jaxpost.numerics.boundary import broadcast_reals
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap
 from jaxpost.numerics.tails import LogGamma
+from jaxpost.runtime.arrays import special, xp
+from jaxpost.runtime.boundary import broadcast_reals
 
 POSITIVE = Box(0.0, np.inf)
 

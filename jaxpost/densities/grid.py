@@ -13,11 +13,11 @@ from jaxpost import limits
 from jaxpost.densities.custom import as_box
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import broadcast_batch
-from jaxpost.numerics.boundary import has_tracers, namespace, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.batching import broadcast_batch
+from jaxpost.runtime.boundary import has_tracers, namespace, real
+from jaxpost.runtime.module import Module, static
 
 
 class Grid(Module):

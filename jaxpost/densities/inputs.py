@@ -8,7 +8,7 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.grid import Grid
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import host_entry
+from jaxpost.runtime.boundary import host_entry
 
 Source = Term | Distribution | Grid
 """What compiled code can turn into a term."""

@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.grid import cell_edges
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.module import Module
 from jaxpost.numerics.newton import invert
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.module import Module
 
 _BINS, _KNEE = 384, 4.0
 

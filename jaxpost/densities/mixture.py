@@ -7,20 +7,20 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import extremes, log_sum_exp, on_host, xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Term
-from jaxpost.numerics.autodiff import hold, taylor
-from jaxpost.numerics.batching import Shape, broadcast_batch, map_batch, pad_batch, take
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import static
 from jaxpost.numerics.newton import implicit, invert
-from jaxpost.numerics.staging import Staged
 from jaxpost.numerics.tails import LogCdf, rough_score, search
+from jaxpost.runtime.arrays import extremes, log_sum_exp, on_host, xp
+from jaxpost.runtime.autodiff import hold, taylor
+from jaxpost.runtime.batching import Shape, broadcast_batch, map_batch, pad_batch, take
+from jaxpost.runtime.elementwise import ELEMENT_COST
+from jaxpost.runtime.module import static
+from jaxpost.runtime.staging import Staged
 
 _FEW = 4
 

@@ -7,15 +7,15 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import cholesky, inverse, on_host, xp
 from jaxpost.densities.normal import LOG_2PI, Normal
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.boundary import Values, common_shape, namespace, real
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.special import log_gap
+from jaxpost.runtime.arrays import cholesky, inverse, on_host, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.boundary import Values, common_shape, namespace, real
 
 
 class MultivariateNormal(Parametric):

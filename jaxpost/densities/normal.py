@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import special, xp
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.beta_tail import normal_cdf
-from jaxpost.numerics.boundary import broadcast_reals
 from jaxpost.numerics.special import log_gap
+from jaxpost.runtime.arrays import special, xp
+from jaxpost.runtime.boundary import broadcast_reals
 
 LOG_2PI = math.log(2 * math.pi)
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cond, softmax, xp
 from jaxpost.densities.distribution import Distribution, average
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import is_small, map_batch
-from jaxpost.numerics.quadrature import Rule, fine_rule
-from jaxpost.numerics.staging import Staged
+from jaxpost.numerics.quadrature import Quadrature, fine_rule
 from jaxpost.numerics.tails import LogConcave
+from jaxpost.runtime.arrays import cond, softmax, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import is_small, map_batch
+from jaxpost.runtime.staging import Staged
 
 # A batch this large tries a short rule first, which repays compiling two.
 _WORTH_A_TRY, _FEW_NODES = 64, 513
@@ -60,7 +60,7 @@ class Parametric(Distribution):
         means, settled = self._integrate(fn, fine.replace(counts=(_FEW_NODES,)))
         return cond(settled.all(), lambda: means, lambda: self._integrate(fn, fine)[0])
 
-    def _integrate(self, fn: Staged, rule: Rule) -> tuple[Any, Array]:
+    def _integrate(self, fn: Staged, rule: Quadrature) -> tuple[Any, Array]:
         """The means of `fn`, and whether every other node alone gives nearly the same."""
 
         def sums(row: Array) -> Any:

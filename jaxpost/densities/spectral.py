@@ -13,15 +13,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import each, each_in_use, in_use, running_max, tally, xp
 from jaxpost.densities.control import Control
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.module import Module, static
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.numerics.quadrature import PARTS
 from jaxpost.numerics.sequences import Stretch
+from jaxpost.runtime.arrays import each, each_in_use, in_use, running_max, tally, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.module import Module, static
 
 MOST_CHARTS = 12
 _SCATTER_STRETCH, _SCATTER_BINS, _LATTICE_BINS = Stretch(4.0, 2.2, 0.7), 1024, 4096

@@ -8,19 +8,19 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import inverse, xp
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal
 from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import static
 from jaxpost.numerics.quadrature import FINE_DOF
 from jaxpost.numerics.special import log_gamma
 from jaxpost.numerics.tails import LogitBeta
+from jaxpost.runtime.arrays import inverse, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.module import static
 
 
 class StudentT(Parametric):

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
-from jaxpost.numerics.batching import blocked_map
-from jaxpost.numerics.boundary import Values
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import blocked_map
+from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.module import Module, static
 
 if TYPE_CHECKING:
     from jaxpost.densities.distribution import Distribution

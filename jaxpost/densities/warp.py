@@ -3,8 +3,8 @@
 from jax import Array
 
 from jaxpost.densities.custom import Function
-from jaxpost.numerics.module import Module
-from jaxpost.numerics.staging import Staged
+from jaxpost.runtime.module import Module
+from jaxpost.runtime.staging import Staged
 
 
 class Warp(Module):

@@ -7,15 +7,15 @@ from jax.typing import ArrayLike
 
 from jaxpost import models
 from jaxpost.borrowing.borrow import read
-from jaxpost.design.settings import check_rule, finite
+from jaxpost.design.arguments import check_rule, finite
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import suits_host
-from jaxpost.engines.family import Line
+from jaxpost.engines.family import WeightLine
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import common_shape, host_entry
 from jaxpost.rules import Radius, fraction_by_size
-from jaxpost.rules.radius import segments
+from jaxpost.rules.radius import paths
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.boundary import common_shape, host_entry
 from jaxpost.solver.solution import Solution, at_fraction, at_radius
 from jaxpost.status import raise_on_failure
 
@@ -62,9 +62,9 @@ def _suits_host(rule: Radius, studies: Studies, ratios: np.ndarray) -> bool:
 
 @host_entry(_suits_host)
 def _solve(rule: Radius, studies: Studies, ratios: Any) -> Solution:
-    line = Line(*(end * ratios for end in rule.line(studies)))
+    line = WeightLine(*(end * ratios for end in rule.line(studies)))
     at = at_radius if rule.given_as == "r" else at_fraction
-    return at(segments(studies, Accuracy(), line), rule.value)
+    return at(paths(studies, Accuracy(), line), rule.value)
 
 
 def papers_rule(n_historical: ArrayLike, n_current: ArrayLike) -> Radius:

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import on_host, xp
 from jaxpost.densities.term import Term, shear_of, warp_of
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape
 from jaxpost.numerics.sequences import Extensible, Lattice, Scatter
+from jaxpost.runtime.arrays import on_host, xp
+from jaxpost.runtime.batching import Shape
 
 # The most nodes and the most coordinates of nodes. Traced code reserves them all at the start.
 _HOST_ROOM, _TRACED_ROOM = (2**21, 2**25), (2**18, 2**23)

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import on_host, xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
-from jaxpost.engines.family import Ends, Family, Line, Measure, Probe, Segment
-from jaxpost.engines.members import Members
-from jaxpost.numerics.autodiff import hold, value_and_slope
-from jaxpost.numerics.batching import Shape, blocked_map, is_small, pad_batch, sweep, take
-from jaxpost.numerics.boundary import Values
+from jaxpost.engines.family import Ends, FamilyPath, Measure, PowerFamily, Probe, WeightLine
+from jaxpost.engines.lazy_sweep import LazySweep
+from jaxpost.runtime.arrays import on_host, xp
+from jaxpost.runtime.autodiff import hold, value_and_slope
+from jaxpost.runtime.batching import Shape, blocked_map, is_small, pad_batch, sweep, take
+from jaxpost.runtime.boundary import Values
 from jaxpost.status import Status, first, unless
 
 # In units of cost: about 300 MB of covariances.
@@ -29,7 +29,7 @@ def formulas_suit_host(problems: Shape, members: Shape, cost: int) -> bool:
     return math.prod(problems) <= _MOST_ON_HOST and is_small(problems, members) and held < 2**24
 
 
-class ClosedForm(Family):
+class ClosedForm(PowerFamily):
     factors: tuple[Conjugate, ...]
     wide = True
 
@@ -79,12 +79,14 @@ class ClosedForm(Family):
         means = value_and_slope(moved, xp.zeros(len(steps)))[1] * sds
         return self.measure(weights), means, covariance * xp.outer(sds, sds)
 
-    def segment(
+    def path(
         self, center: Array, target: Array, radius: Values | None = np.inf
-    ) -> "ClosedSegment":
-        return ClosedSegment.of(self.member(center), self.member(target), self.status)
+    ) -> "ClosedFormPath":
+        return ClosedFormPath.of(self.member(center), self.member(target), self.status)
 
-    def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
+    def posterior(
+        self, weights: Array, along: tuple[WeightLine, Array] | None = None
+    ) -> Distribution:
         def members(family: ClosedForm, weights: Array) -> Distribution:
             return blocked_map(lambda w: family.member(w).distribution(), weights, 0, wide=True)
 
@@ -93,13 +95,13 @@ class ClosedForm(Family):
         return sweep(members, self, self.batch_shape, weights, weights.shape[:-1])
 
 
-class ClosedSegment(Segment):
+class ClosedFormPath(FamilyPath):
     center: Conjugate
     target: Conjugate
     wide = True
 
     @classmethod
-    def of(cls, center: Conjugate, target: Conjugate, status: Array) -> "ClosedSegment":
+    def of(cls, center: Conjugate, target: Conjugate, status: Array) -> "ClosedFormPath":
         zero, one = xp.zeros(()), xp.ones(())
         status = first(status, unless(center.is_proper() & target.is_proper(), Status.IMPROPER))
         r_star = center.divergence(target, one, zero)
@@ -136,14 +138,14 @@ class ClosedSegment(Segment):
             one = jax.eval_shape(
                 lambda: take(self.center, (0,) * len(self.batch_shape)).distribution()
             )
-            return Members(pad_batch(self, self.batch_shape, t.ndim), t, eta, one.layout)
+            return LazySweep(pad_batch(self, self.batch_shape, t.ndim), t, eta, one.layout)
         return self.map(lambda member: member, t, eta)
 
     def map(self, fn: Callable[[Distribution], Any], t: Array, eta: Array) -> Any:
         """`fn` of the density at each t."""
 
-        def members(segment: ClosedSegment, points: tuple[Array, Array]) -> Any:
-            center, target = segment.center, segment.target
+        def members(path: ClosedFormPath, points: tuple[Array, Array]) -> Any:
+            center, target = path.center, path.target
             return blocked_map(
                 lambda point: fn(center.between(target, *point).distribution()),
                 points,

@@ -8,18 +8,18 @@ import numpy as np
 from jax import Array
 
 from jaxpost import limits
-from jaxpost.arrays import xp
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Kernel, Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.adaptive import MOST_ON_HOST, Adaptive
+from jaxpost.engines.adaptive.engine import MOST_ON_HOST, Adaptive
 from jaxpost.engines.closed_form import ClosedForm, formulas_suit_host
-from jaxpost.engines.family import Family
+from jaxpost.engines.family import PowerFamily
 from jaxpost.engines.on_grid import OnGrid
 from jaxpost.engines.reweighted import Reweighted
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import Shape
 
 
 def is_closed_form(terms: Sequence[Term]) -> bool:
@@ -44,7 +44,7 @@ def check_terms(terms: Sequence[Term]) -> None:
         limits.COORDINATES.check(layouts[0].size, "The parameter")
 
 
-def combine(terms: Sequence[Any], accuracy: Accuracy) -> Family:
+def combine(terms: Sequence[Any], accuracy: Accuracy) -> PowerFamily:
     """The family of one member's terms."""
     check_terms(terms)
     if is_closed_form(terms):

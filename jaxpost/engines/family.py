@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
-from jaxpost.numerics.batching import blocked_map
-from jaxpost.numerics.boundary import Values
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import blocked_map
+from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status
 
 # Up to this many points, evaluating each is cheaper than building a table.
@@ -63,7 +63,7 @@ class Ends(NamedTuple):
     """How far η may be above 0 where the radius is `r_min + span`."""
 
 
-class Line(NamedTuple):
+class WeightLine(NamedTuple):
     """Weights `eta * start + t * end`, where eta = 1 - t."""
 
     start: Values
@@ -140,10 +140,10 @@ class Engine(Module):
         return False
 
 
-class Segment(Engine, abc.ABC):
+class FamilyPath(Engine, abc.ABC):
     """The densities g^t h^η between two members of a family.
 
-    Methods see one segment, except `posterior`.
+    Methods see one path, except `posterior`.
     """
 
     ends: Ends
@@ -160,12 +160,12 @@ class Segment(Engine, abc.ABC):
         """The t up to which it was made ready. Beyond, it is not accurate."""
         return xp.ones(())
 
-    def completed(self) -> "Segment":
-        """The segment with its far end known, even if that is out of `reach`."""
+    def completed(self) -> "FamilyPath":
+        """The path with its far end known, even if that is out of `reach`."""
         return self
 
-    def sketch(self) -> "Segment | None":
-        """A segment whose `probe` is much cheaper, and usually near enough for a first guess."""
+    def sketch(self) -> "FamilyPath | None":
+        """A path whose `probe` is much cheaper, and usually near enough for a first guess."""
         return None
 
     @abc.abstractmethod
@@ -178,10 +178,10 @@ class Segment(Engine, abc.ABC):
 
     @abc.abstractmethod
     def posterior(self, t: Array, eta: Array) -> Distribution:
-        """The densities at t, which broadcasts against the batch of segments."""
+        """The densities at t, which broadcasts against the batch of paths."""
 
 
-class Family(Engine, abc.ABC):
+class PowerFamily(Engine, abc.ABC):
     """The densities proportional to exp(Σ w T), for a fixed list of terms T.
 
     A term of weight 0 is absent. Methods see one family, except `posterior`.
@@ -220,11 +220,13 @@ class Family(Engine, abc.ABC):
         """The log-normalizer, its gradient and its Hessian, for a search."""
 
     @abc.abstractmethod
-    def segment(self, center: Array, target: Array, radius: Values | None = np.inf) -> Segment:
+    def path(self, center: Array, target: Array, radius: Values | None = np.inf) -> FamilyPath:
         """It is made ready for points up to `radius`, or if that is None for its ends alone."""
 
     @abc.abstractmethod
-    def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
+    def posterior(
+        self, weights: Array, along: tuple[WeightLine, Array] | None = None
+    ) -> Distribution:
         """The members at `weights`, which broadcast against the batch of families.
 
         `along` says that they are `line.at(t, 1 - t)`, so that summaries can be tabulated.

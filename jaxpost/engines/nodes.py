@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import traced_once, xp
 from jaxpost.densities.term import Term, weighted_sum
-from jaxpost.engines.landscape import held_values
-from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import blocked_map
+from jaxpost.engines.adaptive.landscape import held_values
 from jaxpost.numerics.laplace import or_lowest
-from jaxpost.numerics.module import Module
+from jaxpost.runtime.arrays import traced_once, xp
+from jaxpost.runtime.autodiff import graft, hold
+from jaxpost.runtime.batching import blocked_map
+from jaxpost.runtime.module import Module
 from jaxpost.status import Status, first, unless
 
 

@@ -8,29 +8,29 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.marginals import Marginals
 from jaxpost.densities.spectral import SmoothMarginals
 from jaxpost.densities.term import Term, shear_of, warp_of
 from jaxpost.densities.warp import Warp
-from jaxpost.engines.family import Examiner, Family, Line, Measure
-from jaxpost.engines.landscape import combine_values
-from jaxpost.engines.node_segment import NodeSegment
+from jaxpost.engines.adaptive.landscape import combine_values
+from jaxpost.engines.family import Examiner, Measure, PowerFamily, WeightLine
+from jaxpost.engines.node_path import NodePath
+from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.engines.nodes import Nodes
-from jaxpost.engines.tables import Pace
-from jaxpost.engines.tilted import Tilted
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, pad_batch
-from jaxpost.numerics.boundary import Values
+from jaxpost.engines.tabulation import Pace
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import blocked_map, pad_batch
+from jaxpost.runtime.boundary import Values
 from jaxpost.status import Status, first
 
 T = TypeVar("T")
 
 
-class Numerical(Family):
+class Numerical(PowerFamily):
     terms: tuple[Term, ...]
 
     @abc.abstractmethod
@@ -96,11 +96,13 @@ class Numerical(Family):
         """The log-normalizer, which `measure` may know only up to a constant."""
         return self.measure(weights).log_normalizer
 
-    def segment(self, center: Array, target: Array, radius: Values | None = np.inf) -> NodeSegment:
-        return NodeSegment.up_to(self, Line(center, target), radius)
+    def path(self, center: Array, target: Array, radius: Values | None = np.inf) -> NodePath:
+        return NodePath.up_to(self, WeightLine(center, target), radius)
 
-    def posterior(self, weights: Array, along: tuple[Line, Array] | None = None) -> Distribution:
-        return Tilted(pad_batch(self, self.batch_shape, weights.ndim - 1), weights, along)
+    def posterior(
+        self, weights: Array, along: tuple[WeightLine, Array] | None = None
+    ) -> Distribution:
+        return NodePosterior(pad_batch(self, self.batch_shape, weights.ndim - 1), weights, along)
 
     @property
     def has_placed_nodes(self) -> bool:
@@ -116,12 +118,12 @@ class Numerical(Family):
         """Whether the terms' supports could differ."""
         return True
 
-    def pace(self, line: Line, t: Array) -> Pace | None:
+    def pace(self, line: WeightLine, t: Array) -> Pace | None:
         """One for a table over these points of a line, if it costs little to find."""
         return None
 
     def sketch(self) -> "Numerical | None":
-        """See `Segment.sketch`."""
+        """See `FamilyPath.sketch`."""
         return None
 
     def supports_are_alike(self) -> Array | None:

@@ -17,8 +17,8 @@ from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
+from jaxpost.runtime.autodiff import hold
 from jaxpost.status import Status, first, unless
 
 T = TypeVar("T")

@@ -4,15 +4,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cholesky, fold, log_sum_exp, xp
-from jaxpost.engines.placed import Placed
+from jaxpost.engines.adaptive.nodes import AdaptiveNodes
 from jaxpost.numerics.laplace import Peak, Surface
 from jaxpost.numerics.quadrature import log_student
+from jaxpost.runtime.arrays import cholesky, fold, log_sum_exp, xp
 
 _STEPS, _DOF = 10, 5
 
 
-def resample(nodes: Placed, mass: Array, key: Array, count: int) -> tuple[Array, Peak]:
+def resample(nodes: AdaptiveNodes, mass: Array, key: Array, count: int) -> tuple[Array, Peak]:
     """Released nodes, drawn by their mass, and normals that together resemble the density."""
     uniform = xp.asarray(jax.random.uniform(key, (count,)))
     z = nodes.released[xp.minimum(xp.searchsorted(xp.cumsum(mass), uniform), len(mass) - 1)]

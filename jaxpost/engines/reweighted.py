@@ -16,11 +16,11 @@ from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import Numerical
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, take
 from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.newton import invert
 from jaxpost.numerics.quadrature import sobol, standard_error
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import blocked_map, take
 from jaxpost.status import Status, unless
 
 T = TypeVar("T")

@@ -14,9 +14,9 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Because, Description, Model, as_prior_term
 from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
-from jaxpost.numerics.boundary import Values, checked, has_tracers
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.boundary import Values, checked, has_tracers
 
 _IMPROPER = (
     "The posterior is improper: the prior is improper, and {lack} to make up for that. "

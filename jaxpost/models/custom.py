@@ -12,10 +12,10 @@ from jaxpost.densities.custom import Density, log_one
 from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model, as_prior_term
-from jaxpost.numerics.boundary import has_tracers
 from jaxpost.numerics.layout import Layout, as_arrays
-from jaxpost.numerics.module import static
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.boundary import has_tracers
+from jaxpost.runtime.module import static
 
 
 class Likelihood(Model):

@@ -12,12 +12,12 @@ from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, ndtr
 from jax.typing import DTypeLike
 
-from jaxpost.arrays import anywhere, cond, on_host, xp
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import blocked_map, take
-from jaxpost.numerics.boundary import Values
-from jaxpost.numerics.module import Module
 from jaxpost.numerics.special import softplus, stirling
+from jaxpost.runtime.arrays import anywhere, cond, on_host, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import blocked_map, take
+from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.module import Module
 from jaxpost.tables.rows import Outcome, Rows
 
 _SHARING = 16

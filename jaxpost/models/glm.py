@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import largest_in_batch, on_host, put, xp
 from jaxpost.densities.gamma import POSITIVE
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
 from jaxpost.models.families import Family
-from jaxpost.numerics.batching import reshape_batch, take
-from jaxpost.numerics.boundary import has_tracers
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import static
+from jaxpost.runtime.arrays import largest_in_batch, on_host, put, xp
+from jaxpost.runtime.batching import reshape_batch, take
+from jaxpost.runtime.boundary import has_tracers
+from jaxpost.runtime.module import static
 from jaxpost.tables.rows import Rows
 
 LOG_SHAPE_SD = 2.5

@@ -8,7 +8,7 @@ from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
-from jaxpost.numerics.boundary import has_tracers, namespace
+from jaxpost.runtime.boundary import has_tracers, namespace
 from jaxpost.tables.rows import Rows
 
 

@@ -13,10 +13,10 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import host_entry, is_traced
-from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.batching import map_batch
+from jaxpost.runtime.boundary import host_entry, is_traced
+from jaxpost.runtime.module import Module
 
 # A distribution cannot change, so its term is made and checked once.
 _PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()

@@ -13,10 +13,10 @@ from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Independent, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import require
-from jaxpost.numerics.boundary import real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.boundary import real
+from jaxpost.runtime.module import Module, static
 
 
 class Noise(Module):

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxpost import limits
-from jaxpost.arrays import anywhere, cond, xp
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.families import TO_BASE_2, in_precision, linear_total, over_predictors
 from jaxpost.models.glm import Rough, Rowwise
-from jaxpost.numerics.boundary import Values, checked, namespace
 from jaxpost.numerics.layout import Layout
+from jaxpost.runtime.arrays import anywhere, cond, xp
+from jaxpost.runtime.boundary import Values, checked, namespace
 from jaxpost.tables.rows import Rows
 
 # Rounding in float32 grows with the events.

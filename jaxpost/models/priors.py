@@ -7,16 +7,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.term import Independent, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.families import Family, Weibull
 from jaxpost.models.glm import ShapePrior
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import Values, always, host_entry
 from jaxpost.numerics.layout import SCALAR, Layout
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.boundary import Values, always, host_entry
 from jaxpost.tables.rows import Rows
 
 if TYPE_CHECKING:

@@ -30,11 +30,11 @@ from jaxpost.models.priors import (
     with_shape,
 )
 from jaxpost.models.summary import require
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import has_tracers, namespace
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import static
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.boundary import has_tracers, namespace
+from jaxpost.runtime.module import static
 from jaxpost.tables import identification
 from jaxpost.tables.rows import Outcome, Rows
 

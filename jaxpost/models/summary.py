@@ -10,7 +10,8 @@ from jax import Array
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
-from jaxpost.numerics.boundary import (
+from jaxpost.rules.rule import Studies
+from jaxpost.runtime.boundary import (
     broadcast_reals,
     checked,
     common_shape,
@@ -18,7 +19,6 @@ from jaxpost.numerics.boundary import (
     namespace,
     real,
 )
-from jaxpost.rules.rule import Studies
 from jaxpost.tables.spelling import listing
 
 Summary = dict[str, Any]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import fold, special, xp
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.special import horner
+from jaxpost.runtime.arrays import fold, special, xp
+from jaxpost.runtime.autodiff import hold
 
 # The fraction serves up to x = (a + REACH) / (a + b + 2 REACH). Beyond, take the other tail.
 REACH = 3.0

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import special, xp
 from jaxpost.numerics.special import softplus
+from jaxpost.runtime.arrays import special, xp
 
 
 class Box(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import (
+from jaxpost.runtime.arrays import (
     blank,
     cond,
     each,
@@ -20,8 +20,8 @@ from jaxpost.arrays import (
     while_loop,
     xp,
 )
-from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import blocked_map, broadcast_batch, reshape_batch
+from jaxpost.runtime.autodiff import graft, hold
+from jaxpost.runtime.batching import blocked_map, broadcast_batch, reshape_batch
 from jaxpost.status import worst
 
 _MAX_PANELS = 64

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.tails import LogGamma
+from jaxpost.runtime.autodiff import hold
 
 # So few proposals are rejected that this many draws can share each further one.
 _GROUP = 16

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import each, fori_loop, inverse, put, select, while_loop, xp
-from jaxpost.numerics.batching import broadcast_batch, take
+from jaxpost.runtime.arrays import each, fori_loop, inverse, put, select, while_loop, xp
+from jaxpost.runtime.batching import broadcast_batch, take
 
 LogDensity = Callable[[Array], Array]
 

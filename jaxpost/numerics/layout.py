@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import common_shape, namespace, real
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import common_shape, namespace, real
 
 
 def as_arrays(tree: Any, name: str) -> Any:

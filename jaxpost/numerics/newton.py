@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import on_host, while_loop, xp
-from jaxpost.numerics.autodiff import hold, value_and_slope
+from jaxpost.runtime.arrays import on_host, while_loop, xp
+from jaxpost.runtime.autodiff import hold, value_and_slope
 
 _MAX_STEPS = 120
 FIRST_REACH = 8.0

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import on_host, xp
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.arrays import on_host, xp
+from jaxpost.runtime.module import Module, static
 
 PARTS = 8
 """A rule's nodes fall into so many parts, each a rule of its own."""
@@ -20,7 +20,7 @@ FINE_DOF = 12.0
 _COVERAGE = 2.6
 
 
-class Rule(Module, abc.ABC):
+class Quadrature(Module, abc.ABC):
     @property
     @abc.abstractmethod
     def count(self) -> int: ...
@@ -44,7 +44,7 @@ class Rule(Module, abc.ABC):
         return xp.linalg.norm(runs @ contrasts, axis=-1)
 
 
-class Product(Rule):
+class Product(Quadrature):
     """The trapezoid rule in v from -1 to 1, where each coordinate is `knee * sinh(a v + b v^7)`.
 
     It converges exponentially for smooth integrands, and b stretches it over power-law tails.
@@ -102,7 +102,7 @@ def sobol_contrasts(standard_errors: float = _COVERAGE) -> np.ndarray:
     return standard_errors * (PARTS / (PARTS - 1)) ** 0.5 * (np.eye(PARTS) - 1 / PARTS)
 
 
-class Sobol(Rule):
+class Sobol(Quadrature):
     """Independently scrambled Sobol points, mapped to a heavy-tailed density."""
 
     points: Array
@@ -186,7 +186,7 @@ def _calibrate(points: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
     return log_weights + np.log1p(nudge) if np.abs(nudge).max() < 0.5 else log_weights
 
 
-def fine_rule(dimension: int) -> Rule:
+def fine_rule(dimension: int) -> Quadrature:
     """A generous rule, for expectations under a density that is known in closed form."""
     if dimension > 3:
         return sobol(dimension, 2**16, FINE_DOF)

@@ -14,8 +14,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import on_host, special, xp
 from jaxpost.numerics.quadrature import PARTS, line_contrasts, sobol_contrasts
+from jaxpost.runtime.arrays import on_host, special, xp
 
 _BITS = 30
 RUN = 64

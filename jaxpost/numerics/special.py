@@ -10,8 +10,8 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxpost.arrays import xp
-from jaxpost.numerics.autodiff import with_slope
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.autodiff import with_slope
 
 _SHIFT = 8.0
 # B(2k) / (2k (2k - 1)): at arguments from 8 the next term is below 1e-15.

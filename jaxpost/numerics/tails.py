@@ -13,13 +13,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import when_traced, xp
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.beta_tail import REACH, BetaTail, normal_cdf
-from jaxpost.numerics.elementwise import by_partials, elementwise
-from jaxpost.numerics.module import Module
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.numerics.special import stirling, stirling_curvature, stirling_slope
+from jaxpost.runtime.arrays import when_traced, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.elementwise import by_partials, elementwise
+from jaxpost.runtime.module import Module
 
 
 class LogConcave(Module, abc.ABC):

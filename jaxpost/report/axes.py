@@ -70,7 +70,7 @@ class SettingAxis:
             return positions[
                 np.unique(np.linspace(0, len(positions) - 1, count).round()).astype(int)
             ]
-        pace = self.x**0.5 if self.sweep.route else positions
+        pace = self.x**0.5 if self.sweep.path else positions
         goals = np.linspace(np.nanmin(pace), np.nanmax(pace), count)[1:-1]
         return positions[[0, *(int(np.nanargmin(np.abs(pace - goal))) for goal in goals), -1]]
 
@@ -92,7 +92,7 @@ class SettingAxis:
             heights = np.interp(self.chosen, self.x[order], curve[order])
             ax.plot(self.chosen, heights, "o", color=BLUE, label="chosen")
         ax.set_xlabel("history's weight a0" if self.label == "a0" else self.label)
-        if self.sweep.route is None:
+        if self.sweep.path is None:
             # Borrowing grows to the right, as on a path. Much can happen at the very ends.
             margin = 0.02 * (self.x[-1] - self.x[0])
             ax.set_xlim(self.x[0] - margin, self.x[-1] + margin)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
-from jaxpost.borrowing.route import require_one_data_set
+from jaxpost.borrowing.sensitivity_path import require_one_data_set
 from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.errors import JaxpostError
 from jaxpost.report import files, sentences, tables
@@ -20,9 +20,9 @@ from jaxpost.report.results import (
     Result,
     as_frame,
     effects,
+    path_between_extremes,
     ratio_kind,
     results,
-    route_between_extremes,
     rule_name,
 )
 from jaxpost.report.section import Section
@@ -78,27 +78,27 @@ class Report:
     @functools.cached_property
     def extremes(self) -> tuple[Result | None, Result]:
         """The results without borrowing, if there is one, and with full borrowing."""
-        route = route_between_extremes(self.fit)
-        own = {x.eta: x for x in reversed(self._plain[0])} if route.fit is self.fit else {}
+        path = path_between_extremes(self.fit)
+        own = {x.eta: x for x in reversed(self._plain[0])} if path.fit is self.fit else {}
         if not {0, 1} <= own.keys():
-            ends = route.at(np.array([1.0, 0.0])) if route.fit is self.fit else route.fit
+            ends = path.at(np.array([1.0, 0.0])) if path.fit is self.fit else path.fit
             records = results(ends, self.level, self.hypothesis, distances=False)
             own = dict(zip((1, 0), records, strict=True))
-        none, full = (own[0], own[1]) if route.rule.names[1] == "current" else (own[1], own[0])
-        if route.lack or (self.fit.solution and route.fit is not self.fit):
+        none, full = (own[0], own[1]) if path.rule.names[1] == "current" else (own[1], own[0])
+        if path.lack or (self.fit.solution and path.fit is not self.fit):
             # Their radii would be measured along another path than the fit's.
             none, full = (x._replace(r=math.nan, eta=math.nan) for x in (none, full))
         none = none._replace(borrowing="none", guarantee=None)
         full = full._replace(borrowing="full", r=np.minimum(full.r, self._reach), guarantee=None)
-        if route.lack:
+        if path.lack:
             return None, full
         return none._replace(r=np.minimum(none.r, self._reach)).against(none), full.against(none)
 
     @property
     def _reach(self) -> float:
         """r* of the path that joins the extremes."""
-        route = route_between_extremes(self.fit)
-        return math.nan if route.lack else float(np.max(route.fit.r_star))
+        path = path_between_extremes(self.fit)
+        return math.nan if path.lack else float(np.max(path.fit.r_star))
 
     @property
     def r_star(self) -> float:
@@ -147,7 +147,7 @@ class Report:
             "history_conflict": self.fit.history_conflict._asdict(),
             "level": self.level,
             "ratio": ratio_kind(self.fit),
-            "notes": [*sentences.extremes(route_between_extremes(self.fit))],
+            "notes": [*sentences.extremes(path_between_extremes(self.fit))],
             "assumptions": self.fit.assumptions,
         }
         if self.hypothesis is not None:
@@ -166,8 +166,8 @@ class Report:
     def sections(self) -> list[Section]:
         fit, rows = self.fit, self.shown
         claim = self.hypothesis and self.hypothesis.text
-        route = route_between_extremes(fit)
-        notes = [*sentences.reading(self.fits, self.r_star), *sentences.extremes(route)]
+        path = path_between_extremes(fit)
+        notes = [*sentences.reading(self.fits, self.r_star), *sentences.extremes(path)]
         if any(x.r > self.r_star for x in rows if x.borrowing == "radius"):
             notes.append("A radius above r* sets no limit, so its result is the end of the path.")
         notes += _omissions(self.fits, len(rows), len(self.rows))
@@ -176,11 +176,11 @@ class Report:
         found = [
             Section(sentences.title(fit), tables.weights_table(rows, claim), notes),
             _estimates(fit, rows, self.level),
-            Section("Precision", notes=sentences.precision(subject, rows, route.lack)),
+            Section("Precision", notes=sentences.precision(subject, rows, path.lack)),
             Section("Conflict between the studies", notes=conflicts),
         ]
         if claim is not None:
-            promises = sentences.guarantee(claim, rows, route.lack)
+            promises = sentences.guarantee(claim, rows, path.lack)
             found += [Section("Guarantee", notes=promises), self._tipping()]
         notes = [*fit.assumptions, *sentences.rules(self.fits), sentences.error(self.rows)]
         return [*found, Section("Assumptions and numerical error", notes=notes)]

@@ -85,7 +85,7 @@ def densities(fit: Fit, parameter: str | None = None, *, ax: Any = None) -> Any:
     a0 = read(fits, lambda fit: fit.choice.a0).mean(1)
     for j, (curve, color) in enumerate(zip(read(fits, outline), shades(len(a0)), strict=True)):
         lead = "" if np.isnan(radii[j]) else f"r = {number(radii[j], 2)}, "
-        lead = lead if sweep.route else f"{sweep.setting.label} = {share(own[j])}, "
+        lead = lead if sweep.path else f"{sweep.setting.label} = {share(own[j])}, "
         ax.plot(*curve, color=color, label=f"{lead}a0 = {number(a0[j], 2)}")
     ax.set(xlabel=literal(fit.names[k]), ylabel="posterior density", ylim=(0, None))
     return legend(ax)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxpost.borrowing.distance import precision_gain
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
-from jaxpost.borrowing.route import Route
+from jaxpost.borrowing.sensitivity_path import SensitivityPath
 from jaxpost.borrowing.treatment import is_main_effect
 from jaxpost.rules import Radius
 
@@ -114,11 +114,11 @@ def effects(fit: Fit) -> list[str]:
     return slopes or list(fit.names)
 
 
-def route_between_extremes(fit: Fit) -> Route:
+def path_between_extremes(fit: Fit) -> SensitivityPath:
     """The fit's own path if it joins no borrowing to full borrowing, and else that to pooling."""
     names = set(fit.rule.names) if isinstance(fit.rule, Radius) else set()
     own = names in ({"current", "pooled"}, {"current", "historical"})
-    return fit._route if own else fit._route_to_pooling
+    return fit._path if own else fit._path_to_pooling
 
 
 def as_frame(records: Sequence[Result]) -> "pd.DataFrame":

@@ -9,7 +9,7 @@ from jaxpost.borrowing.conflict import Conflict
 from jaxpost.borrowing.failures import explain
 from jaxpost.borrowing.fit import Fit
 from jaxpost.borrowing.hypothesis import Hypothesis
-from jaxpost.borrowing.route import Route
+from jaxpost.borrowing.sensitivity_path import SensitivityPath
 from jaxpost.borrowing.sweep import Sweep
 from jaxpost.models import Estimate, Exponential, Poisson, Regression
 from jaxpost.report.results import Result, rule_name
@@ -51,10 +51,10 @@ def reading(fits: Sequence[Fit], r_star: float) -> Iterator[str]:
         yield "For the other rules, r is from the posterior of the current data alone."
 
 
-def extremes(route: Route) -> Iterator[str]:
-    if route.lack:
-        yield route.lack
-    elif "historical" in route.rule.names:
+def extremes(path: SensitivityPath) -> Iterator[str]:
+    if path.lack:
+        yield path.lack
+    elif "historical" in path.rule.names:
         yield "On this path history displaces the current data: full borrowing is history alone."
 
 
@@ -144,8 +144,8 @@ def precision(name: str, records: Sequence[Result], lack: str | None) -> list[st
 
 
 def tipping(sweep: Sweep, claim: Hypothesis, threshold: float, count: int) -> str:
-    if sweep.route is not None:
-        center, end = _ends(sweep.route.rule)
+    if sweep.path is not None:
+        center, end = _ends(sweep.path.rule)
         start = f"with {center}"
     else:
         first, end = map(share, sweep.span)

@@ -3,7 +3,7 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.numerics.boundary import checked, namespace
+from jaxpost.runtime.boundary import checked, namespace
 
 
 def fraction_by_size(n_historical: ArrayLike, n_current: ArrayLike, p: ArrayLike = 1.0) -> Array:

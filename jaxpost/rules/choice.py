@@ -8,11 +8,11 @@ from jax import Array
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
-from jaxpost.engines.family import Line
-from jaxpost.numerics.batching import pad_batch
-from jaxpost.numerics.boundary import Values, lazy, namespace
-from jaxpost.numerics.module import Module
-from jaxpost.numerics.program import read_only
+from jaxpost.engines.family import WeightLine
+from jaxpost.runtime.batching import pad_batch
+from jaxpost.runtime.boundary import Values, lazy, namespace
+from jaxpost.runtime.module import Module
+from jaxpost.runtime.program import read_only
 from jaxpost.solver.solution import Solution
 
 if TYPE_CHECKING:
@@ -84,13 +84,13 @@ class Mixed(Choice):
 class OnLine(Choice):
     """The points of a path. A sweep may be very long, so their weights wait until asked for."""
 
-    line: Line
+    line: WeightLine
 
     @classmethod
-    def of(cls, solution: Solution, terms: tuple[Term, ...], line: Line) -> "OnLine":
-        posterior = solution._segment.posterior(solution._t, solution.eta)
+    def of(cls, solution: Solution, terms: tuple[Term, ...], line: WeightLine) -> "OnLine":
+        posterior = solution._path.posterior(solution._t, solution.eta)
         ends = (pad_batch(end, end.shape[:-1], solution.status.ndim) for end in line)
-        return cls(posterior, solution.status, solution.error, terms, solution, Line(*ends))
+        return cls(posterior, solution.status, solution.error, terms, solution, WeightLine(*ends))
 
     def _weights_of(self, terms: slice) -> Values:
         start, end = (side[..., terms] for side in self.line)

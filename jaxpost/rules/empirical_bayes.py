@@ -8,21 +8,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import fold, on_host, select, while_loop, xp
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
-from jaxpost.engines.family import Demand, Family, Measure
+from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.engines.numerical import examine_total
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import derivative, hold, taylor
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.rules.choice import HISTORY, Choice
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule, Studies
+from jaxpost.runtime.arrays import fold, on_host, select, while_loop, xp
+from jaxpost.runtime.autodiff import derivative, hold, taylor
+from jaxpost.runtime.batching import map_batch
+from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.status import Status, first, unless, void
 
 # The last is as good as a0 = 0.
@@ -50,7 +50,9 @@ class EmpiricalBayes(Rule):
         evidence, count = Evidence.of(studies, accuracy), len(studies.historical)
         lone = count == 1 and isinstance(evidence.posterior, ClosedForm)
 
-        def choose_one(evidence: Evidence, extents: Array) -> tuple[Family, Array, Array, Array]:
+        def choose_one(
+            evidence: Evidence, extents: Array
+        ) -> tuple[PowerFamily, Array, Array, Array]:
             if lone:
                 a0, status, error = _best_weight(evidence, studies)
             else:

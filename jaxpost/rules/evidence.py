@@ -6,16 +6,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import cond, fori_loop, on_host, xp
 from jaxpost.densities.term import Conjugate, Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
-from jaxpost.engines.family import Demand, Family, Measure
+from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.engines.numerical import examine_total
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import broadcast_batch
-from jaxpost.numerics.module import Module
 from jaxpost.rules.rule import Studies, family_of
+from jaxpost.runtime.arrays import cond, fori_loop, on_host, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import broadcast_batch
+from jaxpost.runtime.module import Module
 from jaxpost.status import first
 
 _UNROLLED_TERMS = 8
@@ -24,8 +24,8 @@ _UNROLLED_TERMS = 8
 class Evidence(Module):
     """The ratio of two normalizers at the same weights: the posterior's and the prior's."""
 
-    posterior: Family
-    prior: Family
+    posterior: PowerFamily
+    prior: PowerFamily
     empty: Array
 
     @classmethod
@@ -108,7 +108,7 @@ class Evidence(Module):
         return cond(self.empty | is_proper(xp.array(1e-9)), lambda: xp.zeros(()), search)
 
 
-def _measure(family: Family, weights: Array, *, moments: bool) -> Measure:
+def _measure(family: PowerFamily, weights: Array, *, moments: bool) -> Measure:
     """Many studies are pooled in a loop. Unrolled, their derivatives take minutes to compile."""
     if on_host() or not isinstance(family, ClosedForm) or len(weights) <= _UNROLLED_TERMS:
         return family.measure(weights, moments=moments)

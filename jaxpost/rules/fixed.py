@@ -4,18 +4,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import xp
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, Family, Line
-from jaxpost.engines.tables import along, is_worth_a_table
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import Shape, broadcast_batch, sweep
-from jaxpost.numerics.boundary import real
+from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, PowerFamily, WeightLine
+from jaxpost.engines.tabulation import along, is_worth_a_table
 from jaxpost.numerics.chebyshev import Sample
-from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import Need, Rule, Studies, family_of
 from jaxpost.rules.setting import Discount
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import Shape, broadcast_batch, sweep
+from jaxpost.runtime.boundary import real
+from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.status import Status, first, unless, void
 
 
@@ -68,9 +68,9 @@ class Fixed(Rule):
         family = family_of(studies.terms, accuracy, _demand(studies, hold(a0)))
         weights, line = studies.weights(a0), None
         if a0.shape[-1] == 1:
-            line = Line(studies.weights(xp.zeros(1)), studies.weights(xp.ones(1)))
+            line = WeightLine(studies.weights(xp.zeros(1)), studies.weights(xp.ones(1)))
 
-        def check(family: Family, weights: Array) -> tuple[Array, Array]:
+        def check(family: PowerFamily, weights: Array) -> tuple[Array, Array]:
             if family.batch_shape:
                 return family.measure(weights)[1:]
             if line is None or not is_worth_a_table(family, len(weights)):
@@ -104,7 +104,7 @@ def _demand(studies: Studies, a0: Array) -> Demand | None:
     return Demand.of(studies.weights(low + (high - low) * ALONG[:, None]), whole=True)
 
 
-def _sample(given: tuple[Family, Line], t: Array, eta: Array) -> Sample:
+def _sample(given: tuple[PowerFamily, WeightLine], t: Array, eta: Array) -> Sample:
     """The table only has to show where along the line the engine is accurate."""
     family, line = given
     value, error, status = family.measure(xp.where(t == 0, line.start, line.at(t, eta)))

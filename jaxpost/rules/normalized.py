@@ -6,34 +6,33 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import select, softmax, special, while_loop, xp
 from jaxpost.densities.beta import Beta
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.adaptive import Adaptive
-from jaxpost.engines.blend import blend
+from jaxpost.engines.adaptive.engine import Adaptive
+from jaxpost.engines.adaptive.mixture import blend
+from jaxpost.engines.adaptive.nodes import SLACK
 from jaxpost.engines.closed_form import ClosedForm
-from jaxpost.engines.family import Demand, Family, Measure
-from jaxpost.engines.placed import SLACK
+from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import Shape, blocked_map, map_batch, reshape_batch
-from jaxpost.numerics.boundary import is_traced
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.elementwise import ELEMENT_COST
 from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.numerics.module import static
-from jaxpost.numerics.quadrature import Product, sobol
-from jaxpost.numerics.quadrature import Rule as Quadrature
+from jaxpost.numerics.quadrature import Product, Quadrature, sobol
 from jaxpost.numerics.special import softplus
 from jaxpost.rules.choice import HISTORY, Choice, Mixed
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.rule import Rule, Studies, power_weights
 from jaxpost.rules.setting import Dial
+from jaxpost.runtime.arrays import select, softmax, special, while_loop, xp
+from jaxpost.runtime.autodiff import graft, hold
+from jaxpost.runtime.batching import Shape, blocked_map, map_batch, reshape_batch
+from jaxpost.runtime.boundary import is_traced
+from jaxpost.runtime.elementwise import ELEMENT_COST
+from jaxpost.runtime.module import static
 from jaxpost.status import Status, first, unless, void
 
 _FINEST, _MOST_ROUNDS = 3, 4
@@ -169,7 +168,7 @@ class Normalized(Rule):
         family = density.evidence.posterior
         if adaptive:
 
-            def blended(*parts: Any) -> tuple[Family, Measure]:
+            def blended(*parts: Any) -> tuple[PowerFamily, Measure]:
                 family = blend(*parts)
                 return family, family.measure(xp.ones(1))
 

@@ -6,17 +6,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import xp
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import cost_of
-from jaxpost.engines.family import Family, Line, Segment
+from jaxpost.engines.family import FamilyPath, PowerFamily, WeightLine
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape, map_batch
-from jaxpost.numerics.boundary import Values, checked
-from jaxpost.numerics.module import static
 from jaxpost.rules.choice import Choice, OnLine
 from jaxpost.rules.rule import Need, Rule, Studies, family_of
 from jaxpost.rules.setting import Distance
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import Shape, map_batch
+from jaxpost.runtime.boundary import Values, checked
+from jaxpost.runtime.module import static
 from jaxpost.solver.path import radius_argument
 from jaxpost.solver.solution import at_fraction, at_radius
 from jaxpost.status import Status
@@ -111,9 +111,9 @@ class Radius(Rule):
             ),
         }.get(cause)
 
-    def line(self, studies: Studies) -> Line:
+    def line(self, studies: Studies) -> WeightLine:
         """The weights of the center and of the target."""
-        return Line(
+        return WeightLine(
             *(
                 studies.weights(
                     studies.per_study(xp.asarray(a0), "a0"), _POSTERIORS[name or "pooled"][0]
@@ -128,24 +128,24 @@ class Radius(Rule):
         radius: Values = np.array(np.inf)
         if self.given_as == "r":
             radius = xp.where(self.value > 0, self.value, 0.0).max(initial=0.0)
-        segment = segments(studies, accuracy, line, radius)
-        return OnLine.of(at(segment, self.value), studies.terms, line)
+        path = paths(studies, accuracy, line, radius)
+        return OnLine.of(at(path, self.value), studies.terms, line)
 
 
-def segments(
-    studies: Studies, accuracy: Accuracy, line: Line, radius: Values | None = np.inf
-) -> Segment:
-    """See `Family.segment`."""
+def paths(
+    studies: Studies, accuracy: Accuracy, line: WeightLine, radius: Values | None = np.inf
+) -> FamilyPath:
+    """See `PowerFamily.path`."""
     shapes = [line.start.shape[:-1], line.end.shape[:-1]]
     accuracy = accuracy.for_batch(*shapes, *(term.batch_shape for term in studies.terms))
     family = family_of(studies.terms, accuracy)
 
-    def segment(family: Family, center: Array, target: Array) -> Segment:
-        return family.segment(center, target, radius)
+    def path(family: PowerFamily, center: Array, target: Array) -> FamilyPath:
+        return family.path(center, target, radius)
 
     cost = cost_of(studies.terms, accuracy)
     return map_batch(
-        segment, [family, *line], [family.batch_shape, *shapes], cost, wide=family.elementwise
+        path, [family, *line], [family.batch_shape, *shapes], cost, wide=family.elementwise
     )
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import on_host, special, xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.gamma import GammaKernel
@@ -16,12 +15,18 @@ from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.adaptive.nodes import SLACK
 from jaxpost.engines.combine import is_elementwise
 from jaxpost.engines.family import Demand
-from jaxpost.engines.placed import SLACK
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import (
+from jaxpost.rules.choice import Choice, Mixed
+from jaxpost.rules.evidence import Evidence
+from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.setting import Share
+from jaxpost.rules.unit_information import unit_information
+from jaxpost.runtime.arrays import on_host, special, xp
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import (
     Shape,
     blocked_map,
     broadcast_batch,
@@ -29,14 +34,9 @@ from jaxpost.numerics.batching import (
     reshape_batch,
     take,
 )
-from jaxpost.numerics.boundary import has_tracers, real, run_on_host
-from jaxpost.numerics.elementwise import ELEMENT_COST
-from jaxpost.numerics.module import Module, static
-from jaxpost.rules.choice import Choice, Mixed
-from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import Rule, Studies
-from jaxpost.rules.setting import Share
-from jaxpost.rules.unit_information import unit_information
+from jaxpost.runtime.boundary import has_tracers, real, run_on_host
+from jaxpost.runtime.elementwise import ELEMENT_COST
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, unless, void
 
 

@@ -7,18 +7,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import combine, cost_of, is_elementwise, suits_host
-from jaxpost.engines.family import Demand, Family
+from jaxpost.engines.family import Demand, PowerFamily
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
-from jaxpost.numerics.batching import Shape, map_batch
-from jaxpost.numerics.boundary import Values, host_entry
-from jaxpost.numerics.module import Module, static
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.setting import Setting
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import Shape, map_batch
+from jaxpost.runtime.boundary import Values, host_entry
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status
 
 
@@ -107,7 +107,7 @@ class Rule(Module, abc.ABC):
     """Subclasses implement `choose`, which is traced. Their fields are batchable leaves."""
 
     runs_on_host: ClassVar[bool] = False
-    """Whether `choose` is written against `jaxpost.arrays`, and so need not be compiled."""
+    """Whether `choose` is written against `jaxpost.runtime.arrays`, and so need not be compiled."""
     elementwise: ClassVar[bool] = False
     """Whether the host can take a whole batch of `Kernel.elementwise` studies at once."""
     swept: ClassVar[tuple[str, ...]] = ()
@@ -170,10 +170,12 @@ def _choose(rule: Rule, studies: Studies, accuracy: Accuracy) -> Choice:
     return rule.choose(studies, accuracy)
 
 
-def family_of(terms: Sequence[Term], accuracy: Accuracy, demand: Demand | None = None) -> Family:
+def family_of(
+    terms: Sequence[Term], accuracy: Accuracy, demand: Demand | None = None
+) -> PowerFamily:
     """The batch of families of a batch of terms, each ready for the demand."""
 
-    def build(*terms: Term) -> Family:
+    def build(*terms: Term) -> PowerFamily:
         family = combine(terms, accuracy)
         return family if demand is None else family.cover(demand)
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import inverse, xp
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
 from jaxpost.densities.multivariate_normal import GaussianKernel
@@ -14,14 +13,15 @@ from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.adaptive import Adaptive
+from jaxpost.engines.adaptive.engine import Adaptive
+from jaxpost.engines.adaptive.landscape import Coordinates
 from jaxpost.engines.combine import is_adaptive
-from jaxpost.engines.landscape import Coordinates
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import polish
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import static
+from jaxpost.runtime.arrays import inverse, xp
+from jaxpost.runtime.module import static
 
 
 def unit_information(

@@ -7,20 +7,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import on_host, xp
 from jaxpost.densities.custom import Density
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.inputs import Source, as_source, as_term
 from jaxpost.densities.term import Kernel, Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.closed_form import ClosedForm, ClosedSegment
+from jaxpost.engines.closed_form import ClosedForm, ClosedFormPath
 from jaxpost.engines.combine import combine, cost_of, is_adaptive, suits_host
-from jaxpost.engines.family import Segment
+from jaxpost.engines.family import FamilyPath
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape, map_batch
-from jaxpost.numerics.boundary import Values, common_shape, entry, host_entry, is_traced, lazy, real
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.arrays import on_host, xp
+from jaxpost.runtime.batching import Shape, map_batch
+from jaxpost.runtime.boundary import Values, common_shape, entry, host_entry, is_traced, lazy, real
+from jaxpost.runtime.module import Module, static
 from jaxpost.solver.questions import QUESTIONS, ask
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, arguments_of, raise_on_failure
@@ -63,12 +63,12 @@ class Path(Module):
         return self._ask("eta", real(eta, "eta"), throw)
 
     @lazy
-    def _segments(self) -> Segment:
+    def _paths(self) -> FamilyPath:
         return _prepare((self._center, self._target), self._accuracy, np.array(np.inf))
 
     def _ask(self, question: str, values: Values, throw: bool | None = None) -> Any:
         _check_shapes(question, self._target, self._center, values)
-        answer, status = ask(QUESTIONS[question], self._segments, values)
+        answer, status = ask(QUESTIONS[question], self._paths, values)
         if self._throw if throw is None else throw:
             _check_status(question, values, status, self._makers)
         return answer
@@ -142,33 +142,33 @@ def makers(*densities: Any) -> tuple[type, ...]:
     return tuple({Density for density in densities if isinstance(density, Density)})
 
 
-def _segments(terms: tuple[Term, Term], accuracy: Accuracy, radius: Values | None) -> Segment:
-    """See `Family.segment`."""
+def _paths(terms: tuple[Term, Term], accuracy: Accuracy, radius: Values | None) -> FamilyPath:
+    """See `Family.path`."""
     shapes = [term.batch_shape for term in terms]
 
-    def segment(*terms: Term) -> Segment:
+    def path(*terms: Term) -> FamilyPath:
         family = combine(terms, accuracy.for_batch(*shapes))
         if isinstance(family, ClosedForm):  # Spare the ends the rounding of a product.
             near, far = family.factors
-            return ClosedSegment.of(near, far, family.status)
-        return family.segment(xp.eye(2)[0], xp.eye(2)[1], radius)
+            return ClosedFormPath.of(near, far, family.status)
+        return family.path(xp.eye(2)[0], xp.eye(2)[1], radius)
 
-    return map_batch(segment, terms, shapes, cost_of(terms, accuracy))
+    return map_batch(path, terms, shapes, cost_of(terms, accuracy))
 
 
 def _suit_host(terms: Sequence[Term], members: Shape = ()) -> bool:
     return suits_host(terms, np.broadcast_shapes(*(term.batch_shape for term in terms)), members)
 
 
-_prepare = entry(_segments, host=lambda terms, *_: _suit_host(terms))
+_prepare = entry(_paths, host=lambda terms, *_: _suit_host(terms))
 
 
 class _Pair(Module):
     g: Source
     h: Source
 
-    def __call__(self) -> Segment:
-        return _segments((self.h._term(), self.g._term()), Accuracy(), np.inf)
+    def __call__(self) -> FamilyPath:
+        return _paths((self.h._term(), self.g._term()), Accuracy(), np.inf)
 
 
 def _ask_once(
@@ -203,9 +203,9 @@ def _at_once(
 ) -> tuple[Any, Array]:
     terms = center, target = h._term(), g._term()
     _check_shapes(question, target, center, values)
-    segments = _segments(terms, accuracy, None if question == "r_star" else np.inf)
-    answer, status = QUESTIONS[question](segments, values)
-    # To hand the segments to the host would cost more than to make them again.
+    paths = _paths(terms, accuracy, None if question == "r_star" else np.inf)
+    answer, status = QUESTIONS[question](paths, values)
+    # To hand the paths to the host would cost more than to make them again.
     cheap = not is_adaptive(terms) and all(isinstance(x, Kernel | Tabulated) for x in terms)
     if isinstance(answer, Solution) and cheap and not (traced or on_host()):
         answer = answer.replace(_source=None)

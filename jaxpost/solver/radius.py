@@ -1,4 +1,4 @@
-"""Find the points of one segment whose divergence from the center equals given radii.
+"""Find the points of one path whose divergence from the center equals given radii.
 
 The dual's gradient is `r - KL(f‖h)`, and its curvature is a multiple of K″, so these are Newton
 steps on the dual, taken in coordinates where it is nearly linear.
@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import fori_loop, running_max, xp
-from jaxpost.engines.family import Ends, Probe, Segment
-from jaxpost.engines.tables import is_worth_a_table, table_of
-from jaxpost.numerics.autodiff import hold, value_and_slope
-from jaxpost.numerics.batching import blocked_map, keep
+from jaxpost.engines.family import Ends, FamilyPath, Probe
+from jaxpost.engines.tabulation import is_worth_a_table, table_of
 from jaxpost.numerics.chebyshev import Panel, Sample
 from jaxpost.numerics.newton import FIRST_REACH, implicit, newton
+from jaxpost.runtime.arrays import fori_loop, running_max, xp
+from jaxpost.runtime.autodiff import hold, value_and_slope
+from jaxpost.runtime.batching import blocked_map, keep
 from jaxpost.status import Status, first, unless
 
 _ROUNDING = 1e-15
@@ -34,9 +34,9 @@ class Point(NamedTuple):
     status: Array
 
 
-def locate(segment: Segment, radii: Array) -> Point:
+def locate(path: FamilyPath, radii: Array) -> Point:
     """The points at a vector of radii. Those that fail hold harmless values."""
-    ends = segment.ends
+    ends = path.ends
     excess = radii - ends.r_min
     status = first(
         unless(radii >= 0, Status.INVALID_RADIUS),
@@ -46,14 +46,14 @@ def locate(segment: Segment, radii: Array) -> Point:
     at_target = excess >= ends.span * (1 - _ROUNDING)
     inside = (status == 0) & (excess > 0) & ~at_target
     goal = xp.sqrt(xp.where(inside, excess, 1.0))
-    if is_worth_a_table(segment, len(radii)):
-        found = _look_up(segment, goal, inside)
+    if is_worth_a_table(path, len(radii)):
+        found = _look_up(path, goal, inside)
     else:
         found = blocked_map(
-            lambda pair: _search(segment, *pair),
+            lambda pair: _search(path, *pair),
             (goal, inside),
-            segment.cost or CLOSED_FORM_COST,
-            wide=segment.wide,
+            path.cost or CLOSED_FORM_COST,
+            wide=path.wide,
         )
     # A failed member stays tied to the densities, so that its NaN reaches their gradients.
     free = inside | (status != 0)
@@ -80,17 +80,17 @@ def _split(odds: Array) -> tuple[Array, Array]:
     return odds * eta, eta
 
 
-def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
+def _search(path: FamilyPath, goal: Array, wanted: Array) -> Point:
     """Newton on logit(s / s*) against logit(t) = -log λ, where s = √KL.
 
     That is a line of slope 1 near both ends, and all along it for normals that are far apart.
     """
-    fixed, aim = hold((segment, goal))
+    fixed, aim = hold((path, goal))
     sketch = fixed.sketch()
     # Dividing by a square root would become XLA's rsqrt, which keeps a loop from vectorizing.
     top = xp.sqrt(xp.minimum(fixed.ends.span, 1e100))
 
-    def compare(on: Segment, t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
+    def compare(on: FamilyPath, t: Array, eta: Array) -> tuple[Array, Array, Array, Array, Probe]:
         """The odds of s / s* over those of the goal, and that slope, each as two factors."""
         probe = on.probe(t, eta)
         s = xp.sqrt(probe.divergence)
@@ -104,7 +104,7 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
         # Rounding may leave the very end of the path a little short of r*.
         slack = xp.where(eta < _ROUNDING, 1e-11, _ROUNDING) * aim * top
         value = xp.where(~wanted | (xp.abs(above - below) < slack), 0.0, value)
-        return value, rise / run, (probe.error, probe.status) if segment.cost else None
+        return value, rise / run, (probe.error, probe.status) if path.cost else None
 
     def hurry(odds: Array) -> Array:
         """The same step with no safeguard, and with its log and exp as rational functions."""
@@ -116,10 +116,10 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
     if sketch:
         better = fori_loop(0, _HURRIED_STEPS + 1, lambda _, x: hurry(x), odds)
         odds = xp.where((better > 0) & (better < np.inf), better, odds)
-    elif not segment.cost:
+    elif not path.cost:
         odds, last = _hurry(hurry, odds, lambda before, after: xp.abs(after - before) / after)
-    extra = (xp.zeros(()), xp.int32(Status.OK)) if segment.cost else None
-    tolerance = max(segment.precision, 1e-9) ** 0.5
+    extra = (xp.zeros(()), xp.int32(Status.OK)) if path.cost else None
+    tolerance = max(path.precision, 1e-9) ** 0.5
     odds, last = xp.where(wanted, odds, 1.0), xp.where(wanted, last, 0.0)
     root, error, extra = newton(
         evaluate, xp.zeros_like(odds), tolerance=tolerance, last=last, extra=extra
@@ -130,7 +130,7 @@ def _search(segment: Segment, goal: Array, wanted: Array) -> Point:
     odds, root = keep(odds), keep(xp.where(xp.isnan(root), 0.0, root))
 
     def residual(shift: Array) -> Array:
-        gap = segment.probe(*_split(odds * xp.exp(shift))).divergence - goal**2
+        gap = path.probe(*_split(odds * xp.exp(shift))).divergence - goal**2
         return gap + xp.where(wanted, 0.0, shift)
 
     t, eta = _split(odds * xp.exp(implicit(residual, root)))
@@ -164,17 +164,17 @@ def _first_guess(ends: Ends, goal: Array, top: Array) -> Array:
     return goal / (reach * (1 - share)) * xp.exp(near + share * (far - near))
 
 
-def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
+def _look_up(path: FamilyPath, goal: Array, wanted: Array) -> Point:
     """Tabulate s = √KL once, and invert the table for each radius."""
 
-    def sample(segment: Segment, t: Array) -> Sample:
-        probe = segment.probe(t, 1 - t)
+    def sample(path: FamilyPath, t: Array) -> Sample:
+        probe = path.probe(t, 1 - t)
         moved = probe.divergence > 0
         s = xp.where(moved, xp.sqrt(xp.where(moved, probe.divergence, 1.0)), probe.divergence)
         slope = hold(xp.where(moved, t * probe.variance / (2 * s), xp.sqrt(probe.variance / 2)))
-        noise = 1e-14 * hold(xp.maximum(s, 1.0)) + probe.error * slope * segment.follows
+        noise = 1e-14 * hold(xp.maximum(s, 1.0)) + probe.error * slope * path.follows
         return Sample(
-            s[None], segment.precision * slope[None], noise[None], (probe.error, probe.status)
+            s[None], path.precision * slope[None], noise[None], (probe.error, probe.status)
         )
 
     def invert(panel: Panel, given: tuple[Array, Array]) -> Point:
@@ -206,12 +206,12 @@ def _look_up(segment: Segment, goal: Array, wanted: Array) -> Point:
             resolved, fixed.truncation[..., 0] / evaluate(root)[1], 1.0
         )
         # No panel resolves the climb to an infinite r*, but a narrow one pins η down.
-        pinned = resolved | ((width < 1e-12) & xp.isinf(segment.ends.span))
-        reached = (aim <= high) | (fixed.right < segment.reach) | (segment.reach == 1)
+        pinned = resolved | ((width < 1e-12) & xp.isinf(path.ends.span))
+        reached = (aim <= high) | (fixed.right < path.reach) | (path.reach == 1)
         status = first(fixed.status_at(t), unless(pinned & reached, Status.NOT_CONVERGED))
         return Point(t, 1 - t, error, status)
 
-    table = table_of(sample, segment, segment, xp.arange(2) * segment.reach).for_lookups(len(goal))
+    table = table_of(sample, path, path, xp.arange(2) * path.reach).for_lookups(len(goal))
     # A search for the first edge that reaches a radius needs them in order, gaps and all.
     edges = running_max(xp.nan_to_num(hold(table.panels.ends[:, 1, 0])))
     return table.map(invert, edges, goal, (goal, wanted))

@@ -2,14 +2,14 @@
 
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import combine, cost_of, suits_host
-from jaxpost.engines.family import Demand, Family
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import host_entry, is_traced
+from jaxpost.engines.family import Demand, PowerFamily
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import map_batch
+from jaxpost.runtime.boundary import host_entry, is_traced
 from jaxpost.status import raise_on_failure, void
 
 
@@ -22,7 +22,7 @@ def normalize(term: Term, accuracy: Accuracy) -> Distribution:
 
 @host_entry(lambda term, _: suits_host([term], term.batch_shape))
 def _normalize(term: Term, accuracy: Accuracy) -> tuple[Distribution, Array]:
-    def one(term: Term) -> tuple[Family, Array]:
+    def one(term: Term) -> tuple[PowerFamily, Array]:
         family = combine([term], accuracy).cover(Demand.of(xp.ones((1, 1))))
         return family, family.measure(xp.ones(1)).status
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxpost.densities.term import Flat
-from jaxpost.numerics.boundary import entry
 from jaxpost.numerics.bounds import Box
+from jaxpost.runtime.boundary import entry
 from jaxpost.status import Status
 from jaxpost.zellner.frames import LEVELS, Plan
 from jaxpost.zellner.matching import Match, match

@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, lazy, real
-from jaxpost.numerics.module import static
+from jaxpost.runtime.boundary import common_shape, computed, entry, is_traced, lazy, real
+from jaxpost.runtime.module import static
 from jaxpost.status import Status, arguments_of, raise_on_failure, void, worst
 from jaxpost.zellner.attempts import attempt, retry
 from jaxpost.zellner.factored import Factored

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
-from jaxpost.engines.tilted import Tilted
+from jaxpost.engines.node_posterior import NodePosterior
 
 
-class Factored(Tilted):
+class Factored(NodePosterior):
     """Only a function of several coordinates needs the joint nodes, which are far less accurate."""
 
     margins: Distribution

@@ -18,15 +18,15 @@ from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.adaptive.on_rule import OnRule
 from jaxpost.engines.nodes import Nodes
 from jaxpost.engines.numerical import Numerical
-from jaxpost.engines.on_rule import OnRule
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import take
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import Peak, climb
-from jaxpost.numerics.module import Module, static
-from jaxpost.numerics.quadrature import Product, Rule, Sobol, sobol
+from jaxpost.numerics.quadrature import Product, Quadrature, Sobol, sobol
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status
 from jaxpost.zellner.integral import family_of
 
@@ -46,8 +46,8 @@ LEVELS, MAX_PRODUCT = len(_LIMITS), max(_PRODUCT_RULES)
 class Plan(Module):
     """The nodes on which Newton runs, and finer, wider ones that check it and serve the answer."""
 
-    coarse: Rule
-    fine: Rule
+    coarse: Quadrature
+    fine: Quadrature
     limit: float = static()
     tolerance: float = static()
 
@@ -152,7 +152,7 @@ def has_own_nodes(prior: Term) -> bool:
     return isinstance(prior, Tabulated | Sampled)
 
 
-def place(terms: Sequence[Term], frame: Frame, rule: Rule) -> Numerical:
+def place(terms: Sequence[Term], frame: Frame, rule: Quadrature) -> Numerical:
     """The family of a prior and a tilt: on the prior's own nodes, or else in the frame."""
     if has_own_nodes(terms[0]):
         return family_of(terms, Accuracy())  # type: ignore[return-value]

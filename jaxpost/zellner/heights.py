@@ -10,9 +10,9 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.autodiff import derivative, hold, value_and_slope
-from jaxpost.numerics.boundary import computed, entry
-from jaxpost.numerics.module import Module
+from jaxpost.runtime.autodiff import derivative, hold, value_and_slope
+from jaxpost.runtime.boundary import computed, entry
+from jaxpost.runtime.module import Module
 from jaxpost.zellner.inputs import Input, map_inputs
 from jaxpost.zellner.lognormal import LogNormal
 from jaxpost.zellner.output import Output

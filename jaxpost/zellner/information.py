@@ -10,10 +10,10 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Term
-from jaxpost.engines.closed_form import ClosedSegment
+from jaxpost.engines.closed_form import ClosedFormPath
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import map_batch
-from jaxpost.numerics.boundary import common_shape, entry
+from jaxpost.runtime.batching import map_batch
+from jaxpost.runtime.boundary import common_shape, entry
 from jaxpost.solver.solution import Solution
 from jaxpost.status import void
 from jaxpost.zellner.inputs import Input, map_inputs
@@ -91,27 +91,27 @@ def _of_output(
 
 @entry
 def _of_solution(solution: Solution, density: Distribution) -> Balance:
-    def one(segment: Any, point: tuple[Array, Array], density: Distribution) -> Balance:
-        (t, eta), (logs, terms) = point, _ends(segment)
-        overlap = segment.overlap(t, eta).log_normalizer
+    def one(path: Any, point: tuple[Array, Array], density: Distribution) -> Balance:
+        (t, eta), (logs, terms) = point, _ends(path)
+        overlap = path.overlap(t, eta).log_normalizer
         return _weigh(density, logs, jnp.stack([eta, t]), overlap, terms)
 
-    trees = solution._segment.completed(), (solution._t, solution.eta), density
-    shapes = solution._segment.batch_shape, solution.status.shape, density.batch_shape
+    trees = solution._path.completed(), (solution._t, solution.eta), density
+    shapes = solution._path.batch_shape, solution.status.shape, density.batch_shape
     found = map_batch(one, trees, shapes, MEMBER_COST)
     return jax.tree.map(lambda x: void(x, solution.status), found)
 
 
-def _ends(segment: Any) -> tuple[list[Callable[[Array], Array]], Sequence[Term]]:
+def _ends(path: Any) -> tuple[list[Callable[[Array], Array]], Sequence[Term]]:
     """ln h and ln g, and any terms behind them."""
-    if isinstance(segment, ClosedSegment):
-        return [end.distribution()._log_prob for end in (segment.center, segment.target)], ()
+    if isinstance(path, ClosedFormPath):
+        return [end.distribution()._log_prob for end in (path.center, path.target)], ()
 
     def log_density(weights: Array, end: Any, outside: Array) -> Callable[[Array], Array]:
-        return lambda x: segment.family.log_kernel(weights, x) - (end.level + end.offset + outside)
+        return lambda x: path.family.log_kernel(weights, x) - (end.level + end.offset + outside)
 
-    ends, outside = (segment.near, segment.far), (segment.ends.r_min, segment.lost)
-    return list(map(log_density, segment.line, ends, outside)), segment.family.terms
+    ends, outside = (path.near, path.far), (path.ends.r_min, path.lost)
+    return list(map(log_density, path.line, ends, outside)), path.family.terms
 
 
 def _weigh(

@@ -12,10 +12,10 @@ from jaxpost.densities.inputs import as_term
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Conjugate, Flat, Term
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.batching import Shape, map_batch, pad_batch, reshape_batch, take
-from jaxpost.numerics.boundary import entry, is_traced, namespace
 from jaxpost.numerics.layout import Layout, as_arrays
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.batching import Shape, map_batch, pad_batch, reshape_batch, take
+from jaxpost.runtime.boundary import entry, is_traced, namespace
+from jaxpost.runtime.module import Module, static
 from jaxpost.solver.path import makers
 from jaxpost.status import arguments_of
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Term, box_of
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import check_terms, combine, cost_of, is_closed_form, suits_host
-from jaxpost.engines.family import Demand, Family
+from jaxpost.engines.family import Demand, PowerFamily
 from jaxpost.engines.on_grid import OnGrid
-from jaxpost.numerics.batching import pad_batch, sweep
-from jaxpost.numerics.boundary import host_entry
 from jaxpost.numerics.bounds import Box
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import pad_batch, sweep
+from jaxpost.runtime.boundary import host_entry
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.inputs import VANISHING, Input, map_inputs
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Integral(NamedTuple):
     inputs: tuple[Input, ...]
     weights: Array
-    family: Family
+    family: PowerFamily
     log_value: Array
     error: Array
     status: Array
@@ -63,7 +63,7 @@ def _finished(
     return finish(_integrate(inputs, weights, accuracy), *others)
 
 
-def family_of(terms: Sequence[Term], accuracy: Accuracy) -> Family:
+def family_of(terms: Sequence[Term], accuracy: Accuracy) -> PowerFamily:
     check_terms(terms)
     if not any(isinstance(term, Tabulated) for term in terms):
         return combine(terms, accuracy)
@@ -89,13 +89,15 @@ def _integrate(inputs: tuple[Input, ...], weights: Array, accuracy: Accuracy) ->
     share = rows[:, -1] / xp.maximum(rows.sum(-1), 1e-300)
     demand = Demand.of(rows[xp.argsort(share)]) if len(rows) else None
 
-    def build(terms: Sequence[Term]) -> Family:
+    def build(terms: Sequence[Term]) -> PowerFamily:
         family = family_of(terms, accuracy)
         return family if demand is None else family.cover(demand)
 
     family = map_inputs(build, inputs, cost=cost_of([given.term for given in inputs], accuracy))
     batch = family.batch_shape
-    value, error, status = sweep(Family.measures, family, batch, safe, valid.shape, family.cost)
+    value, error, status = sweep(
+        PowerFamily.measures, family, batch, safe, valid.shape, family.cost
+    )
     status = first(
         unless(valid, Status.INVALID_QUALITY),
         status,

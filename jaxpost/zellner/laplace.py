@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import Normal
 from jaxpost.densities.parametric import Parametric
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.quadrature import Product
+from jaxpost.runtime.autodiff import hold
 
 _MIXING_RULE = Product((385,), 4.0, 3.5, 0.5)
 

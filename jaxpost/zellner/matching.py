@@ -12,10 +12,10 @@ from jaxpost.densities.custom import Function
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.nodes import Nodes
-from jaxpost.numerics.autodiff import graft, hold
-from jaxpost.numerics.batching import blocked_map
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.quadrature import Product, Rule
+from jaxpost.numerics.quadrature import Product, Quadrature
+from jaxpost.runtime.autodiff import graft, hold
+from jaxpost.runtime.batching import blocked_map
 from jaxpost.status import Status, first, unless, void
 from jaxpost.zellner.dual import Minimum, minimize
 from jaxpost.zellner.frames import Frame, Plan, has_own_nodes, place, released
@@ -63,7 +63,7 @@ class Problem(NamedTuple):
         bounded = self.prior.bounded or self.domain.bounded
         return self.box if bounded and not has_own_nodes(self.prior) else None
 
-    def tabulate(self, frame: Frame, rule: Rule) -> _Table:
+    def tabulate(self, frame: Frame, rule: Quadrature) -> _Table:
         family, both = place([self.prior, self.domain], frame, rule), jnp.ones(2)
         nodes = family.on_nodes(both, lambda nodes: nodes)
         log_base = nodes.log_mass(both)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.numerics.autodiff import hold
 from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.module import Module
-from jaxpost.numerics.staging import Staged
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.module import Module
+from jaxpost.runtime.staging import Staged
 from jaxpost.status import Status, first, unless
 from jaxpost.zellner.dual import eliminate
 

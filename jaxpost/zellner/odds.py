@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from jaxpost.densities.custom import Sampled
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import common_shape, computed, entry, is_traced, real
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.boundary import common_shape, computed, entry, is_traced, real
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.output import Output, is_endless
 from jaxpost.zellner.product import Update

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.arrays import xp
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.numerics.boundary import (
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import (
     always,
     common_shape,
     host_entry,
@@ -21,7 +21,7 @@ from jaxpost.numerics.boundary import (
     lazy,
     namespace,
 )
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.inputs import Input, read_likelihood
 from jaxpost.zellner.integral import Integral, integrate

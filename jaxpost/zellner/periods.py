@@ -22,11 +22,11 @@ from jaxpost.engines.combine import check_terms, is_closed_form
 from jaxpost.engines.nodes import evaluate
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
-from jaxpost.numerics.autodiff import hold
-from jaxpost.numerics.batching import take
-from jaxpost.numerics.boundary import common_shape, entry, lazy, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
+from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.boundary import common_shape, entry, lazy, real
 from jaxpost.status import Status, first, unless
 from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read, usable
 from jaxpost.zellner.output import Output

@@ -14,11 +14,11 @@ from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.limits import COORDINATES, Limit
-from jaxpost.numerics.batching import Shape
-from jaxpost.numerics.boundary import is_traced, namespace, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
-from jaxpost.numerics.staging import Staged, stage
+from jaxpost.runtime.batching import Shape
+from jaxpost.runtime.boundary import is_traced, namespace, real
+from jaxpost.runtime.staging import Staged, stage
 from jaxpost.zellner.inputs import Input, map_inputs, read_starts
 from jaxpost.zellner.matching import Problem
 from jaxpost.zellner.moments import Functions, Powers, Tilt

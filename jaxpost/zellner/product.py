@@ -6,12 +6,12 @@ from typing import Any, Self
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.arrays import xp
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.family import Family
+from jaxpost.engines.family import PowerFamily
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import broadcast_reals, common_shape, derived, namespace
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import broadcast_reals, common_shape, derived, namespace
 from jaxpost.status import first, void
 from jaxpost.zellner.inputs import VANISHING, Input, read, usable
 from jaxpost.zellner.integral import Integral, integrate
@@ -23,7 +23,7 @@ class Update(Output):
 
     _given: tuple[Input, ...]
     _qualities: Array
-    _family: Family
+    _family: PowerFamily
 
     @classmethod
     def of(

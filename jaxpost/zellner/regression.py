@@ -17,8 +17,8 @@ from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import LOG_2PI, Normal
 from jaxpost.densities.student import StudentT
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import Values, checked, entry, namespace
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.boundary import Values, checked, entry, namespace
+from jaxpost.runtime.module import Module, static
 from jaxpost.tables.formula import Coding, encode
 from jaxpost.tables.identification import explain
 from jaxpost.tables.rows import Rows

@@ -15,9 +15,9 @@ from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.densities.term import Term
-from jaxpost.engines.tilted import Tilted
+from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.module import Module, static
+from jaxpost.runtime.module import Module, static
 from jaxpost.zellner.inputs import Input
 from jaxpost.zellner.output import Output
 from jaxpost.zellner.product import update
@@ -50,7 +50,7 @@ def as_distribution(density: Any, name: str) -> Distribution:
 
 
 def terms_behind(density: Distribution) -> Sequence[Term]:
-    return density.family.terms if isinstance(density, Tilted) else ()
+    return density.family.terms if isinstance(density, NodePosterior) else ()
 
 
 def _share_a_family(density: Distribution, terms: Sequence[Term]) -> bool:

@@ -13,7 +13,7 @@ import jaxpost as jp
 from benchmarks.trials import rare_studies
 from jaxpost import rules
 from jaxpost.models import Likelihood, Regression
-from jaxpost.numerics import boundary
+from jaxpost.runtime import boundary
 
 MODEL = Regression("y ~ x0 + x1 + x2 + x3", "binomial")
 

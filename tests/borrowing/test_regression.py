@@ -15,7 +15,7 @@ from scipy import special, stats
 import jaxpost as jp
 from jaxpost import rules
 from jaxpost.borrowing.borrow import read
-from jaxpost.engines.landscape import Landscape
+from jaxpost.engines.adaptive.landscape import Landscape
 from jaxpost.models import Likelihood, NumPyro, Regression
 
 SHARE = "share ~ price + discount + promotion"

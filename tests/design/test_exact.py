@@ -8,8 +8,8 @@ from scipy import integrate, optimize, special, stats
 
 import jaxpost as jp
 from jaxpost.design import OneArm, TwoArm
-from jaxpost.design.arms import Posteriors
-from jaxpost.design.difference import overlap
+from jaxpost.design.exact.arms import Posteriors
+from jaxpost.estimands.difference import overlap
 from jaxpost.models import Binomial, Estimate, Normal, Poisson
 from jaxpost.rules import EmpiricalBayes, Fixed, Normalized, Radius, RobustMixture
 

@@ -112,7 +112,7 @@ def test_other_sizes_and_data_compile_nothing(compilations):
 
 SHARED = """
 import pickle, sys, jaxpost as jp
-from jaxpost.numerics import batching
+from jaxpost.runtime import batching
 spread, shared = batching.spread, []
 batching.spread = lambda fn, xs: shared.append(len(xs)) or spread(fn, xs)
 trial, truth = pickle.load(sys.stdin.buffer)

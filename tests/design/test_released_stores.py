@@ -16,7 +16,7 @@ import pytest
 
 import jaxpost as jp
 from jaxpost.design import load
-from jaxpost.design.jobs import Job
+from jaxpost.design.simulation.jobs import Job
 
 STORES = Path(__file__).parent / "stores"
 FINISHED, UNFINISHED = "0.2.0-finished", "0.2.0-unfinished"
@@ -171,7 +171,7 @@ def test_a_finished_store_whose_fingerprint_matches_runs_no_trial(copy, monkeypa
     store = copy(FINISHED)
     # A fingerprint covers the engine's settings, and those have changed since this release.
     written = json.loads((store / "study.json").read_text())["fingerprint"]
-    monkeypatch.setattr("jaxpost.design.store.fingerprint", lambda jobs: written)
+    monkeypatch.setattr("jaxpost.design.simulation.store.fingerprint", lambda jobs: written)
     monkeypatch.delattr(Job, "_groups")
     np.testing.assert_equal(logistic(store).values, load(store).values)
 

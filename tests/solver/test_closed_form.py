@@ -72,9 +72,9 @@ def test_table_1():
 
 
 def test_the_ends_of_the_radius():
-    route = jp.path(jp.Beta(7, 15), jp.Beta(37, 35))
-    assert_allclose(route.r_star, 6.945153852141, rtol=1e-12)
-    solution = route.solve([0, 1e-12, 0.5, route.r_star, 10, np.inf])
+    path = jp.path(jp.Beta(7, 15), jp.Beta(37, 35))
+    assert_allclose(path.r_star, 6.945153852141, rtol=1e-12)
+    solution = path.solve([0, 1e-12, 0.5, path.r_star, 10, np.inf])
     assert solution.eta[0] == 1
     assert_allclose(1 - solution.eta[1], 1.247604e-6, rtol=1e-6)
     assert_allclose(solution.eta[2], 0.4464031104, atol=1e-10)

@@ -25,11 +25,11 @@ from jaxpost.models.numpyro.sites import (
     support,
 )
 from jaxpost.models.numpyro.support import Support, parameters
-from jaxpost.numerics.boundary import entry, is_traced, namespace
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.module import static
 from jaxpost.rules.rule import Studies
+from jaxpost.runtime.boundary import entry, is_traced, namespace
+from jaxpost.runtime.module import static
 
 
 class _Study(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxpost.errors import JaxpostError
 from jaxpost.models.numpyro.sites import Dependence, Run, Site, is_factor
-from jaxpost.numerics.boundary import namespace
+from jaxpost.runtime.boundary import namespace
 
 ROLES = ("prior", "likelihood")
 

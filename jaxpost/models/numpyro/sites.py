@@ -10,8 +10,8 @@ from jax import Array
 
 from jaxpost.densities.custom import as_jax
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.boundary import has_tracers, namespace
-from jaxpost.numerics.dependence import Output, outputs_of
+from jaxpost.runtime.boundary import has_tracers, namespace
+from jaxpost.runtime.dependence import Output, outputs_of
 
 Site = dict[str, Any]
 _SPREADS = ("scale", "scale_tril", "concentration", "concentration1")

@@ -12,10 +12,10 @@ from jax import Array
 from jaxpost.densities.warp import Warp
 from jaxpost.errors import JaxpostError
 from jaxpost.models.numpyro.sites import Dependence, Run, Site, bounds, support, weights
-from jaxpost.numerics.boundary import has_tracers, namespace, real
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.numerics.staging import stage
+from jaxpost.runtime.boundary import has_tracers, namespace, real
+from jaxpost.runtime.staging import stage
 
 _ORDERED = {"_OrderedVector": -np.inf, "_PositiveOrderedVector": 0.0}
 

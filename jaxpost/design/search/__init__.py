@@ -1,0 +1,1 @@
+"""Searches over designs: for a size, a threshold or a rule's setting."""

@@ -1,0 +1,1 @@
+"""Designs whose operating characteristics are simulated."""

@@ -1,0 +1,213 @@
+"""A Monte Carlo study of η and of the estimate, in which history is simulated too."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpost import models
+from jaxpost.borrowing.borrow import read
+from jaxpost.design.arguments import (
+    check_rule,
+    finite,
+    named,
+    pick,
+    pick_rule,
+    probability,
+    rule_for,
+    single,
+    whole,
+)
+from jaxpost.design.paper import papers_rule
+from jaxpost.design.simulation.analysis import Simulated
+from jaxpost.design.simulation.jobs import Job, Values, as_truth, extremes, realize, scenarios
+from jaxpost.design.simulation.subjects import Population, WithRows, code, rows_for
+from jaxpost.design.simulation.tail_quadrature import quickest
+from jaxpost.errors import JaxpostError
+from jaxpost.models.summary import Summary, SummaryModel
+from jaxpost.rules import Rule
+from jaxpost.rules.rule import Studies
+from jaxpost.runtime.batching import Shape
+from jaxpost.runtime.boundary import common_shape
+from jaxpost.runtime.module import Module, static
+
+_STUDIES = ("current", "historical")
+
+
+class TwoStudies:
+    """Both studies are simulated, to show the distribution of η and the quality of the estimate.
+
+    Simulate it with `historical=` and `current=`: each study's true parameter or, where there are
+    several, a mapping of them. Bias, error and coverage refer to the current study's.
+
+    Args:
+        model: any but `Multinomial`, `Likelihood` and `NumPyro`, which need a `Custom` trial.
+        rule: any. The default is that of `eta_by_size`.
+        parameter: the name of the one to estimate. The default is the last coefficient.
+        sigma: the true sd of one observation in a model of a mean, if it is not the model's.
+        covariates: for a regression, as in `RegressionTrial`; likewise `follow_up` and `dropout`.
+    """
+
+    def __init__(
+        self,
+        model: models.Model,
+        n_historical: ArrayLike,
+        n_current: ArrayLike,
+        rule: Rule | None = None,
+        *,
+        parameter: str | None = None,
+        sigma: float | None = None,
+        covariates: Any = None,
+        follow_up: ArrayLike | None = None,
+        dropout: float = 0.0,
+        level: float = 0.95,
+    ) -> None:
+        self._sizes = whole(n_current, "n_current", 1), whole(n_historical, "n_historical", 1)
+        self._shapes = {"n_current": self._sizes[0].shape, "n_historical": self._sizes[1].shape}
+        common_shape(**self._shapes)
+        self._level = np.array(single(probability(level, "level"), "level"))
+        self._source: _Rows | _Summaries
+        if isinstance(model, models.Regression):
+            if sigma is not None:
+                raise JaxpostError("A regression's true sigma goes among its true values.")
+            population, self._template, _ = code(model, None, covariates, {}, follow_up, dropout)
+            self._source = _Rows(population, *map(rows_for, self._sizes))
+            default = (
+                population.columns[-1]
+                if population.columns[-1] in population.names
+                else population.names[0]
+            )
+        else:
+            if not (covariates is None and follow_up is None and not dropout):
+                raise JaxpostError("covariates, follow_up and dropout are only for a regression.")
+            self._source = _Summaries.of(model, sigma)
+            self._template = read(model, None, None)[0]
+            default = self._source.names[0]
+        rule = papers_rule(n_historical, n_current) if rule is None else rule_for(rule, {})
+        self._rule, shapes = check_rule(rule, model, self._template)
+        self._shapes |= shapes
+        self.names = self._source.names
+        estimated = self.names[: self._template.current.layout.size]
+        if (parameter or default) not in estimated:
+            raise JaxpostError(f"parameter must be one of {estimated}, not {parameter!r}.")
+        self._index = self.names.index(parameter or default)
+
+    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
+        given = named(truth, _STUDIES, "true values")
+        truths = {name: self._source.truth(given[name], k) for k, name in enumerate(_STUDIES)}
+
+        def build(shape: Shape, index: Shape, own: Any) -> Job:
+            rule = pick_rule(self._rule, self._template, shape, index)
+            analysis = quickest(rule, self._template, self._index, False)
+            sizes = pick(self._sizes, shape, index)
+            return _Both(analysis, self._template, self._source, own, sizes, self._level)
+
+        return scenarios(truths, self._shapes, build)
+
+
+class _Both(WithRows):
+    source: "_Rows | _Summaries"
+    truth: Any
+    sizes: tuple[Array, Array]
+    level: Any
+
+    @property
+    def width(self) -> int:
+        if isinstance(rows := self.source, _Rows):
+            return max(min(self.analysis.width, 2**18 // (rows.current + rows.historical)), 1)
+        return self.analysis.width
+
+    def resized(self, rows: Callable[[int], int]) -> Job:
+        if not isinstance(own := self.source, _Rows):
+            return self
+        return self.replace(source=_Rows(own.population, rows(own.current), rows(own.historical)))
+
+    def trial(self, key: Array) -> Values:
+        truth_key, *keys = jax.random.split(key, 3)
+        truth = realize(self.truth, truth_key)
+        parameters = [jnp.stack([truth[s][name] for name in self.source.names]) for s in _STUDIES]
+        studies = self.source.draw(self.template, keys, parameters, self.sizes)
+        trial = Simulated(studies.replace(sizes=self.sizes[1:]), parameters[0])
+        # With the truth as margin, it is the tail area behind coverage whose error is checked.
+        return self.analyze(trial, parameters[0][self.analysis.index], self.level)[0]
+
+
+class _Rows(Module):
+    population: Population
+    current: int = static()
+    historical: int = static()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.population.names
+
+    def truth(self, given: Any, study: int) -> dict[str, Any]:
+        return self.population.truth(given, study)
+
+    def draw(self, template: Studies, keys: Any, parameters: Any, sizes: Any) -> Studies:
+        population = self.population
+        now, past = (
+            population.draw(key, own, n[None], size)[0]
+            for key, own, n, size in zip(
+                keys, parameters, sizes, (self.current, self.historical), strict=True
+            )
+        )
+        history = population.studies(template, past, [now], study=1).current
+        return population.studies(template, now, [past]).replace(historical=(history,))
+
+
+class _Summaries(Module):
+    model: SummaryModel
+    sigma: Any
+    """The true sd in the current study, and in the historical one."""
+    names: tuple[str, ...] = static()
+
+    @classmethod
+    def of(cls, model: Any, sigma: float | None) -> "_Summaries":
+        if not isinstance(model, SummaryModel):
+            raise JaxpostError(
+                f"TwoStudies cannot simulate a {type(model).__name__} model. Write a Custom trial."
+            )
+        means = isinstance(model, models.Normal | models.Estimate)
+        known = getattr(getattr(model, "noise", None), "known", None)
+        if (sigma is not None and not means) or (means and sigma is None and not known):
+            raise JaxpostError(
+                "Give sigma if, and only if, the model is of a mean with no known σ."
+            )
+        pair = known[::-1] if known and sigma is None else [1.0 if sigma is None else sigma] * 2
+        sds = [np.array(single(finite(x, "sigma", 1e-150), "sigma")) for x in pair]
+        return cls(model.replace(prior=None), sds, model.describe().names)
+
+    def truth(self, given: Any, study: int) -> dict[str, Any]:
+        value = as_truth(given, _STUDIES[study])
+        low = -1e300 if isinstance(self.model, models.Normal | models.Estimate) else 0.0
+        high = 1.0 if isinstance(self.model, models.Binomial) else 1e300
+        low = 1e-300 if isinstance(self.model, models.Exponential) else low
+        finite(extremes(value), f"The true {_STUDIES[study]} value", low, high)
+        return dict(zip(self.names, (value, self.sigma[study]), strict=False))
+
+    def draw(self, template: Studies, keys: Any, parameters: Any, sizes: Any) -> Studies:
+        now, past = (
+            self.model.likelihood(self.model.summary(self._summary(k, *given), "data"), k)
+            for k, given in enumerate(zip(keys, parameters, sizes, strict=True))
+        )
+        return template.replace(current=now, historical=(past,))
+
+    def _summary(self, study: int, key: Array, parameters: Array, n: Array) -> Summary:
+        model, sigma = self.model, self.sigma[study]
+        if isinstance(model, models.Normal | models.Estimate):
+            mean_key, sd_key = jax.random.split(key)
+            se, freedom = sigma / jnp.sqrt(n), jnp.maximum(n - 1, 1.0)
+            mean = parameters[0] + se * jax.random.normal(mean_key)
+            if isinstance(model, models.Estimate):
+                return {"estimate": mean, "se": se, "n": n}
+            if model.noise.kind == "known":
+                return {"mean": mean, "n": n}
+            sd = sigma * jnp.sqrt(jax.random.chisquare(sd_key, freedom) / freedom)
+            return {"mean": mean, "n": n, "sd": sd}
+        (other,) = set(model.keys) - {model.size_key}
+        return {model.size_key: n, other: model.simulate(key, parameters, n, model.describe())}

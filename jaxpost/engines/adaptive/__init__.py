@@ -1,0 +1,1 @@
+"""The engine that places its own nodes. See `docs/architecture.md`."""

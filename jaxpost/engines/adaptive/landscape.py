@@ -1,0 +1,177 @@
+"""The terms as functions of released coordinates z, in which the support is all of R^d.
+
+On the host, these kernels are all that the adaptive engine compiles. They see one piece of one
+term at a fixed number of points, so other weights, studies and amounts of data compile nothing.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.laplace import Surface, slope_and_curvature
+from jaxpost.runtime.arrays import fori_loop, on_host, put, xp
+from jaxpost.runtime.batching import take
+from jaxpost.runtime.boundary import entry
+from jaxpost.runtime.program import resident
+
+_MANY_POINTS = 2048
+
+
+class Coordinates(NamedTuple):
+    """The parameter is `box.constrain(z)`, less `shear` times its last coordinate."""
+
+    box: Box | None
+    shear: Array | None
+
+    @property
+    def coarseness(self) -> float:
+        """How many of a lattice's steps one step may become along `unsheared`."""
+        return 1.0 if self.shear is None else 2.0
+
+    @property
+    def fills_space(self) -> bool:
+        """Whether `unsheared` reaches every point, and keeps volumes."""
+        return True
+
+    def parameter(self, z: Array) -> Array:
+        x = z if self.box is None else self.box.constrain(z)
+        return x if self.shear is None else x - self.shear * x[..., -1:]
+
+    def release(self, x: Array) -> Array:
+        x = x if self.shear is None else x + self.shear * x[..., -1:]
+        return x if self.box is None else self.box.release(x)
+
+    def unsheared(self, z: Array) -> Array:
+        """Each coordinate of the parameter, released on its own. Only free ones are sheared."""
+        return z if self.shear is None else xp.where(self.shear == 0, z, self.parameter(z))
+
+    def log_slope(self, z: Array) -> Array:
+        return xp.zeros(z.shape[:-1]) if self.box is None else self.box.log_slope(z).sum(-1)
+
+    def log_widths(self, z: Array) -> Array:
+        """`log_slope` up to what the bounds do not move, which for a box is all that z does."""
+        return self.log_slope(xp.zeros(z.shape[-1]))
+
+    def slopes(self, z: Array) -> Array:
+        """The Jacobian at one point."""
+        slopes = xp.eye(len(z)) if self.box is None else xp.diag(xp.exp(self.box.log_slope(z)))
+        return slopes if self.shear is None else slopes - xp.outer(self.shear, slopes[-1])
+
+    def crowded(self, x: Array, margin: float) -> Array:
+        """See `Box.crowds`."""
+        return xp.array(False) if self.box is None else self.box.crowds(x, margin).any(-1)
+
+
+class Landscape:
+    def __init__(self, terms: Sequence[Term], coordinates: Coordinates) -> None:
+        self.terms, self.coordinates = terms, coordinates
+
+    @functools.cached_property
+    def _pieces(self) -> list[Sequence[Term]]:
+        return [resident(term.pieces()) if on_host() else [term] for term in self.terms]
+
+    def term(self, index: int, x: Array) -> Array:
+        """One term at points of shape (count, size). It has no derivatives."""
+        term = self.terms[index]
+        parts = [term] if on_host() and term.runs_on_host else self._pieces[index]
+        return sum((held_values(part, x) for part in parts), xp.zeros(len(x)))
+
+    def values(self, x: Array) -> Array:
+        return xp.stack([self.term(index, x) for index in range(len(self.terms))])
+
+    def surface(self, weights: Array, *, jacobian: bool = True) -> Surface:
+        """The log density of z; without the Jacobian, that of the parameter as a function of z.
+
+        `weights` is one vector, or a row for each search.
+        """
+
+        def heights(z: Array) -> Array:
+            x = self.coordinates.parameter(z)
+            values = self.values(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
+            own = weights.T.reshape(len(values), -1, *[1] * (z.ndim - 2))
+            total = combine_values(own, values) + jacobian * self.coordinates.log_slope(z)
+            return xp.where(self.coordinates.crowded(x, 0.0), -np.inf, total)
+
+        def expand(centers: Array, scales: Array) -> tuple[Array, Array]:
+            rows = xp.broadcast_to(weights, (len(centers), len(self.terms)))
+            parts = [(piece, rows[:, k]) for k, own in enumerate(self._pieces) for piece in own]
+            if jacobian and self.coordinates.box is not None:
+                parts.append((None, xp.ones(len(centers))))  # type: ignore[arg-type]
+            slope, curvature = xp.zeros(centers.shape), xp.zeros(scales.shape)
+            for piece, weight in parts:
+                if on_host() and not weight.any():
+                    continue
+                own_slope, own_curvature = _expand(piece, self.coordinates, centers, scales)
+                slope = slope + _times(weight[:, None], own_slope)
+                curvature = curvature + _times(weight[:, None, None], own_curvature)
+            return slope, curvature
+
+        return Surface(heights, expand)
+
+
+def combine_values(weights: Array, values: Array) -> Array:
+    """Σ w T over the first axis. It is -inf where a term that counts is not finite."""
+    usable = xp.isfinite(values)
+    total = weighted_sum(list(weights), list(xp.where(usable, values, 0.0)))
+    return xp.where(xp.all(usable | (weights == 0), 0), total, -np.inf)
+
+
+def _times(weight: Array, values: Array) -> Array:
+    return xp.where(weight == 0, 0.0, weight * values)
+
+
+def held_values(term: Term, x: Array) -> Array:
+    if not on_host():
+        return _values(term, x)
+    if term.runs_on_host:
+        return term.held_values(x)
+    few = 16 if term.cost > 10_000 else 128
+    length = few if len(x) <= _MANY_POINTS // 4 else _MANY_POINTS
+    return in_fixed_lengths(lambda x, _: _values(term, x), x, length)
+
+
+def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) -> Any:
+    """A compiled `kernel(rows, how many count)`, for any number of rows on the host."""
+    count = len(jax.tree.leaves(rows)[0])
+
+    def part(start: int) -> Any:
+        used = min(length, count - start)
+        index = slice(start, start + used) if used == length else start + np.arange(length) % used
+        return take(kernel(take(rows, index), np.int32(used)), slice(used))
+
+    parts = [part(start) for start in range(0, count, length)]
+    return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
+
+
+@entry
+def _values(term: Term, x: Array) -> Array:
+    return term.held_values(x)
+
+
+def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales: Array) -> Any:
+    """Of a term, or else of the log Jacobian."""
+    if not on_host():
+        return _expansions(term, coordinates, (centers, scales), None)
+    kernel = functools.partial(_expansions, term, coordinates)
+    return in_fixed_lengths(kernel, (centers, scales), max(1, min(16, 512 // centers.shape[1])))
+
+
+@entry
+def _expansions(
+    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Any
+) -> tuple[Array, Array]:
+    def log_value(z: Array) -> Array:
+        return (
+            coordinates.log_slope(z) if term is None else term.log_value(coordinates.parameter(z))
+        )
+
+    def fill(row: Array, found: Any) -> Any:
+        return put(found, row, slope_and_curvature(log_value, *take(frames, row)))
+
+    return fori_loop(0, len(frames[0]) if count is None else count, fill, frames)

@@ -1,0 +1,73 @@
+"""The released coordinates of a support that is no box."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxpost.densities.warp import Warp
+from jaxpost.engines.adaptive.landscape import Coordinates, in_fixed_lengths
+from jaxpost.numerics.bounds import Box
+from jaxpost.runtime.arrays import on_host, xp
+from jaxpost.runtime.boundary import entry
+from jaxpost.runtime.staging import Staged
+
+_POINTS = 1024
+
+
+class Warped(NamedTuple):
+    """Stands in for `Coordinates`. The box holds the support, and releases the marginals."""
+
+    box: Box
+    warp: Warp
+
+    @property
+    def coarseness(self) -> float:
+        """A warp stretches a lattice unevenly, so that its finer waves would be aliased."""
+        return 3.0
+
+    @property
+    def fills_space(self) -> bool:
+        return False
+
+    def parameter(self, z: Array) -> Array:
+        return _at_each(self.warp.constrain, z)[0]
+
+    def release(self, x: Array) -> Array:
+        return _at_each(self.warp.release, x)
+
+    def unsheared(self, z: Array) -> Array:
+        released = xp.clip(self.box.release(self.parameter(z)), -1e100, 1e100)
+        return xp.where(self.warp.moved, released, z)
+
+    def log_slope(self, z: Array) -> Array:
+        return _at_each(self.warp.constrain, z)[1]
+
+    def log_widths(self, z: Array) -> Array:
+        return xp.maximum(self.log_slope(z), -np.finfo(float).max)
+
+    def slopes(self, z: Array) -> Array:
+        return _jacobian(self.warp.constrain, z)
+
+    def crowded(self, x: Array, margin: float) -> Array:
+        return Coordinates(self.box, None).crowded(x, margin)
+
+
+def _at_each(fn: Staged, points: Array) -> Any:
+    rows = points.reshape(-1, points.shape[-1])
+    if on_host():
+        found = in_fixed_lengths(lambda x, _: _at_rows(fn, x), rows, _POINTS)
+    else:
+        found = _at_rows(fn, rows)
+    return jax.tree.map(lambda y: y.reshape(points.shape[:-1] + y.shape[1:]), found)
+
+
+@entry
+def _at_rows(fn: Staged, rows: Array) -> Any:
+    return jax.vmap(fn)(rows)
+
+
+@entry
+def _jacobian(constrain: Staged, z: Array) -> Array:
+    return jax.jacfwd(lambda z: constrain(z)[0])(z)

@@ -1,0 +1,3 @@
+"""What is estimated, and what is claimed of it. Analyses and designs share these."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""How code runs: on the host or compiled, in batches, on devices."""
