@@ -7,7 +7,8 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
 from jaxpost.rules.radius import Radius
-from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.rule import Rule
+from jaxpost.rules.studies import Studies
 
 
 def borrow(

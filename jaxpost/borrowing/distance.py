@@ -16,7 +16,8 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.rules import Fixed, Radius
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.radius import paths
-from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.rule import Rule
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.arrays import special, xp
 from jaxpost.runtime.batching import map_batch
 from jaxpost.runtime.boundary import entry, has_tracers, is_traced, run_on_host

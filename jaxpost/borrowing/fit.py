@@ -23,7 +23,8 @@ from jaxpost.models.model import Description, Model
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.normalized import WeightDensity
-from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.rule import Rule
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import common_shape, has_tracers, is_traced, lazy, namespace
 from jaxpost.runtime.module import Module, static
 from jaxpost.solver.single import normalize

@@ -16,7 +16,7 @@ from jaxpost.engines.combine import suits_host
 from jaxpost.engines.family import Demand, PowerFamily
 from jaxpost.engines.numerical import examine_total
 from jaxpost.rules.choice import Choice
-from jaxpost.rules.rule import family_of
+from jaxpost.rules.studies import family_of
 from jaxpost.runtime.arrays import log_sum_exp, xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import reshape_batch, sweep

@@ -12,7 +12,7 @@ from jaxpost.engines.family import FamilyPath, WeightLine
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.choice import Choice, OnLine
 from jaxpost.rules.radius import Radius
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import pad_batch
 from jaxpost.runtime.boundary import always, host_entry
 from jaxpost.solver.questions import QUESTIONS, ask

@@ -14,7 +14,7 @@ from jaxpost.cli import values
 from jaxpost.cli.options import MODELS
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.tables.spelling import fold, show
 
 

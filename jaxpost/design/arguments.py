@@ -12,7 +12,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
 from jaxpost.models import Model
 from jaxpost.rules import Fixed, Normalized, Radius, RobustMixture, Rule
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import Shape
 from jaxpost.runtime.boundary import checked, common_shape, has_tracers
 

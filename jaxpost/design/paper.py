@@ -14,7 +14,7 @@ from jaxpost.engines.family import WeightLine
 from jaxpost.errors import JaxpostError
 from jaxpost.rules import Radius, fraction_by_size
 from jaxpost.rules.radius import paths
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import common_shape, host_entry
 from jaxpost.solver.solution import Solution, at_fraction, at_radius
 from jaxpost.status import raise_on_failure

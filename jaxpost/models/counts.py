@@ -15,7 +15,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Because, Description, Model, as_prior_term
 from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
 from jaxpost.numerics.layout import SCALAR, Layout
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import Values, checked, has_tracers
 
 _IMPROPER = (

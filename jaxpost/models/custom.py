@@ -13,7 +13,7 @@ from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model, as_prior_term
 from jaxpost.numerics.layout import Layout, as_arrays
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import has_tracers
 from jaxpost.runtime.module import static
 

@@ -13,7 +13,7 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import map_batch
 from jaxpost.runtime.boundary import host_entry, is_traced
 from jaxpost.runtime.module import Module

@@ -17,7 +17,7 @@ from jaxpost.models.model import Because, Description, as_prior_term
 from jaxpost.models.noise import Noise
 from jaxpost.models.summary import Summary, SummaryModel, amount, by_name, require
 from jaxpost.numerics.layout import SCALAR
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import checked, namespace
 
 _FLAT = NormalKernel(*np.zeros(3))

@@ -31,7 +31,7 @@ from jaxpost.models.priors import (
 )
 from jaxpost.models.summary import require
 from jaxpost.numerics.layout import Layout
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.boundary import has_tracers, namespace
 from jaxpost.runtime.module import static

@@ -10,7 +10,7 @@ from jax import Array
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import (
     broadcast_reals,
     checked,

@@ -16,7 +16,7 @@ from jaxpost.runtime.program import read_only
 from jaxpost.solver.solution import Solution
 
 if TYPE_CHECKING:
-    from jaxpost.rules.rule import Studies
+    from jaxpost.rules.studies import Studies
 
 # Weights are the prior's, the current study's, and then history's.
 HISTORY = slice(2, None)

@@ -11,7 +11,7 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.engines.numerical import examine_total
-from jaxpost.rules.rule import Studies, family_of
+from jaxpost.rules.studies import Studies, family_of
 from jaxpost.runtime.arrays import cond, fori_loop, on_host, xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import broadcast_batch

@@ -9,8 +9,9 @@ from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, PowerFamily, Weigh
 from jaxpost.engines.tabulation import along, is_worth_a_table
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.rules.choice import Choice
-from jaxpost.rules.rule import Need, Rule, Studies, family_of
+from jaxpost.rules.rule import Need, Rule
 from jaxpost.rules.setting import Discount
+from jaxpost.rules.studies import Studies, family_of
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import Shape, broadcast_batch, sweep

@@ -25,8 +25,9 @@ from jaxpost.numerics.special import softplus
 from jaxpost.rules.choice import HISTORY, Choice, Mixed
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.fixed import Fixed
-from jaxpost.rules.rule import Rule, Studies, power_weights
+from jaxpost.rules.rule import Rule
 from jaxpost.rules.setting import Dial
+from jaxpost.rules.studies import Studies, power_weights
 from jaxpost.runtime.arrays import select, softmax, special, while_loop, xp
 from jaxpost.runtime.autodiff import graft, hold
 from jaxpost.runtime.batching import Shape, blocked_map, map_batch, reshape_batch

@@ -11,8 +11,9 @@ from jaxpost.engines.combine import cost_of
 from jaxpost.engines.family import FamilyPath, PowerFamily, WeightLine
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.choice import Choice, OnLine
-from jaxpost.rules.rule import Need, Rule, Studies, family_of
+from jaxpost.rules.rule import Need, Rule
 from jaxpost.rules.setting import Distance
+from jaxpost.rules.studies import Studies, family_of
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, map_batch
 from jaxpost.runtime.boundary import Values, checked

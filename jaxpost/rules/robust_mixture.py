@@ -21,8 +21,9 @@ from jaxpost.engines.family import Demand
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.choice import Choice, Mixed
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.rule import Rule, Studies
+from jaxpost.rules.rule import Rule
 from jaxpost.rules.setting import Share
+from jaxpost.rules.studies import Studies
 from jaxpost.rules.unit_information import unit_information
 from jaxpost.runtime.arrays import on_host, special, xp
 from jaxpost.runtime.autodiff import hold

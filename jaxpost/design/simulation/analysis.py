@@ -14,7 +14,7 @@ from jaxpost.design.simulation.jobs import Job, Values
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import is_adaptive
 from jaxpost.rules import Fixed, Rule
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.module import Module, static
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, first, unless

@@ -17,7 +17,7 @@ from jaxpost.models import Regression, piecewise
 from jaxpost.models.families import Logit
 from jaxpost.models.model import Description
 from jaxpost.models.noise import Noise
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.module import Module, static
 from jaxpost.tables.rows import Rows
 

@@ -26,7 +26,7 @@ from jaxpost.numerics.laplace import LogDensity, Peak
 from jaxpost.numerics.layout import Layout
 from jaxpost.rules import Fixed, Radius, Rule
 from jaxpost.rules.choice import HISTORY
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.arrays import select
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.module import static

@@ -30,7 +30,7 @@ from jaxpost.design.simulation.tail_quadrature import quickest
 from jaxpost.errors import JaxpostError
 from jaxpost.models.summary import Summary, SummaryModel
 from jaxpost.rules import Rule
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import Shape
 from jaxpost.runtime.boundary import common_shape
 from jaxpost.runtime.module import Module, static

@@ -20,7 +20,7 @@ from jaxpost.design.simulation.subjects import Population
 from jaxpost.design.simulation.tail_quadrature import Sliced
 from jaxpost.rules import Fixed, Rule
 from jaxpost.rules.choice import HISTORY
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.autodiff import derivative, value_and_slope
 from jaxpost.runtime.module import static
 from jaxpost.status import Status, unless

@@ -27,7 +27,7 @@ from jaxpost.models.numpyro.sites import (
 from jaxpost.models.numpyro.support import Support, parameters
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.rules.rule import Studies
+from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import entry, is_traced, namespace
 from jaxpost.runtime.module import static
 
