@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +17,13 @@ from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import map_batch
 from jaxpost.runtime.boundary import host_entry, is_traced
 from jaxpost.runtime.module import Module
+from jaxpost.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from jaxpost.tables.formula import Coding
+
+StudyData: TypeAlias = object
+"""One study as a user gives it: a table, a mapping, an array or any pytree. The model checks it."""
 
 # A distribution cannot change, so its term is made and checked once.
 _PRIOR_TERMS: WeakKeyDictionary[Distribution, Term] = WeakKeyDictionary()
@@ -43,47 +50,65 @@ class Description:
     assumptions: tuple[str, ...] = ()
     explain: Callable[[np.ndarray], str | None] = _NO_REASON
     """Why the posterior of the studies marked as present, the current one first, is improper."""
-    coding: Any = None
+    coding: "Coding | None" = None
     """How a formula's columns were coded."""
-    rows: Sequence[Any] = ()
+    rows: Sequence[Rows] = ()
     """Each study's `Rows` under that coding, the current one first."""
-    model: Any = None
+    model: "Model | None" = None
     """The model with whatever the data settled, such as the breaks of a hazard, filled in."""
     obstacle: str | None = None
     """What in the model's form is to blame if quadrature fails, with the way around it."""
+    shared: object = None
+    """Anything else that the model learnt from these studies, and needs to read a new one."""
 
 
 class Model(Module, abc.ABC):
     """Subclasses implement `read`. To predict they also implement `term` and `simulate`."""
 
+    size_unit: ClassVar[str] = "subjects"
+    """What a study's size counts."""
+
+    @property
+    def title(self) -> str:
+        """What a report calls the model."""
+        return f"{type(self).__name__} model"
+
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a coefficient is called, if anything."""
+        return None
+
     @abc.abstractmethod
-    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+    def read(self, data: Mapping[str, StudyData]) -> tuple[Studies, Description]:
         """The terms of the studies, which are keyed by a label for messages.
 
         The first is the current study. `None` stands for a study without subjects.
         """
 
-    def split(self, historical: Any) -> Sequence[Any] | None:
+    def split(self, historical: object) -> Sequence[StudyData] | None:
         """The studies in the `historical` argument, or None if it is one study."""
-        several = isinstance(historical, list) and all(
+        if isinstance(historical, list) and all(
             x is None or isinstance(x, Mapping | list | tuple) or np.ndim(x) > 0 for x in historical
-        )
-        return historical if several else None
+        ):
+            return historical
+        return None
 
-    def as_prior(self, density: Any, studies: Studies) -> Term:
+    def as_prior(self, density: object, studies: Studies) -> Term:
         """A user's density as a term on this model's whole parameter."""
         return as_prior_term(density)
 
-    def term(self, data: Any, description: Description) -> Term:
+    def term(self, data: StudyData, description: Description) -> Term:
         """The likelihood of new data, with all its constants."""
         raise JaxpostError(f"A {type(self).__name__} model does not predict.")
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         """Outcomes for each row of `parameters`, whose last axis is the flat parameter."""
         raise JaxpostError(f"A {type(self).__name__} model does not simulate.")
 
 
-def as_prior_term(density: Any) -> Term:
+def as_prior_term(density: object) -> Term:
     """A user's prior, which may be improper but not invalid."""
     cacheable = isinstance(density, Distribution) and not is_traced()
     if cacheable and density in _PRIOR_TERMS:

@@ -118,6 +118,14 @@ class Regression(Model):
         return f"Regression({self.formula!r}, family={self.family!r}, prior={prior!r})"
 
     @property
+    def title(self) -> str:
+        return f"{self.formula} ({self.family.replace('_', ' ')})"
+
+    @property
+    def ratio(self) -> str | None:
+        return None if self.glm is None else self.glm.ratio
+
+    @property
     def glm(self) -> Family | None:
         """The family, unless it is gaussian."""
         return FAMILIES.get(self.family)

@@ -128,13 +128,14 @@ class NumPyro(Model):
         description = Description(
             coordinate_names(start),
             tuple(_assumptions(studies, settled)),
-            coding=settled,
+            shared=settled,
             obstacle=next(_obstacles(first, settled), None),
         )
         return Studies(prior, current, tuple(historical), flat, sizes), description
 
     def term(self, data: Any, description: Description) -> Term:
-        settled: _Settled = description.coding
+        settled = description.shared
+        assert isinstance(settled, _Settled)
         return settled.likelihood(self._study(data, "new data", settled.start))
 
     def _study(self, data: Any, label: str, start: Mapping[str, Any] | None) -> _Study:
