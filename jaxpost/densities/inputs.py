@@ -1,6 +1,8 @@
 """Everything that can stand for a density, as a term."""
 
-from typing import Any
+from typing import Protocol, TypeAlias
+
+from jax.typing import ArrayLike
 
 from jaxpost.densities.custom import Density, Draws
 from jaxpost.densities.distribution import Distribution
@@ -10,11 +12,25 @@ from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.boundary import host_entry
 
+
+class NumPyroDistribution(Protocol):
+    def log_prob(self, value: ArrayLike, /) -> ArrayLike: ...
+
+
+class SciPyDistribution(Protocol):
+    def logpdf(self, x: ArrayLike, /) -> ArrayLike: ...
+
+
+DensityLike: TypeAlias = (
+    Distribution | Density | Grid | Draws | NumPyroDistribution | SciPyDistribution
+)
+"""What a user may give as a density."""
+
 Source = Term | Distribution | Grid
 """What compiled code can turn into a term."""
 
 
-def as_term(density: Any, name: str) -> Term:
+def as_term(density: object, name: str) -> Term:
     source = as_source(density, name)
     return source if isinstance(source, Term) else _compiled_term(source)
 
@@ -24,7 +40,7 @@ def _compiled_term(source: Source) -> Term:
     return source._term()
 
 
-def as_source(density: Any, name: str) -> Source:
+def as_source(density: object, name: str) -> Source:
     if isinstance(density, Distribution | Grid | Term):
         return density
     density = translate(density)

@@ -6,8 +6,8 @@ against this module serves both. It must never change an array in place, as `x +
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,21 @@ from jax.typing import ArrayLike
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Row = TypeVar("Row")
+
+Count: TypeAlias = int | Array
+"""An integer, which may be traced."""
+Index: TypeAlias = (
+    int
+    | np.integer
+    | Array
+    | np.ndarray
+    | slice
+    | tuple[int | slice | Array | np.ndarray, ...]
+    | list[int]
+    | None
+)
+"""What may stand between the brackets of an array."""
 
 with jax.core.eval_context():
     _NO_TRACE = find_top_trace(())
@@ -37,7 +52,7 @@ class _Either:
     def __init__(self, host: str, traced: str) -> None:
         self._load = functools.cache(lambda eager: importlib.import_module((traced, host)[eager]))
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         # `__getattr__` would first pay for a failed lookup, and every step of a sum comes here.
         return getattr(object.__getattribute__(self, "_load")(on_host()), name)
 
@@ -51,7 +66,9 @@ else:
 __all__ = ["special", "xp"]
 
 
-def when_traced(wrap: Callable[..., Any], fn: Callable[P, T], **options: Any) -> Callable[P, T]:
+def when_traced(
+    wrap: Callable[..., Callable[..., T]], fn: Callable[P, T], **options: object
+) -> Callable[P, T]:
     """`wrap(fn)` under a trace, as for `jax.jit`, and `fn` itself on the host."""
     wrapped = wrap(fn, **options)
     return functools.wraps(fn)(lambda *a, **k: (fn if on_host() else wrapped)(*a, **k))
@@ -62,7 +79,7 @@ def traced_once(fn: Callable[P, T]) -> Callable[P, T]:
     return when_traced(jax.jit, fn)
 
 
-def while_loop(proceed: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+def while_loop(proceed: Callable[[T], ArrayLike], step: Callable[[T], T], state: T) -> T:
     if not on_host():
         return jax.lax.while_loop(proceed, step, state)
     while proceed(state):
@@ -70,7 +87,7 @@ def while_loop(proceed: Callable[[T], Any], step: Callable[[T], T], state: T) ->
     return state
 
 
-def fori_loop(start: Any, stop: Any, step: Callable[[Any, T], T], state: T) -> T:
+def fori_loop(start: Count, stop: Count, step: Callable[..., T], state: T) -> T:
     if not on_host():
         return jax.lax.fori_loop(start, stop, step, state)
     for index in range(start, stop):
@@ -78,34 +95,34 @@ def fori_loop(start: Any, stop: Any, step: Callable[[Any, T], T], state: T) -> T
     return state
 
 
-def fold(step: Callable[[T, Any], T], state: T, xs: Any, *, unroll: bool = False) -> T:
+def fold(step: Callable[[T, Row], T], state: T, xs: Row, *, unroll: bool = False) -> T:
     """`state = step(state, x)` for each row x of a tree."""
     if not on_host():
         return jax.lax.scan(lambda state, x: (step(state, x), None), state, xs, unroll=unroll)[0]
     return functools.reduce(step, _rows(xs), state)
 
 
-def each(fn: Callable[[Any], Any], xs: Any) -> Any:
+def each(fn: Callable[[Row], T], xs: Row) -> T:
     """`fn` of each row of a tree, one after another."""
     if not on_host():
         return jax.lax.map(fn, xs)
     return jax.tree.map(lambda *ys: np.array(ys), *map(fn, _rows(xs)))
 
 
-def _rows(tree: Any) -> Any:
+def _rows(tree: Row) -> Iterator[Row]:
     leaves, structure = jax.tree.flatten(tree)
     return (jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True))
 
 
-def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond(condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """A condition that is already known traces only its own branch."""
     if isinstance(condition, jax.core.Tracer):
         return jax.lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
-def switch(index: Any, branches: Sequence[Callable[[], T]]) -> T:
-    return branches[index]() if on_host() else jax.lax.switch(index, branches)
+def switch(index: Count, branches: Sequence[Callable[[], T]]) -> T:
+    return branches[int(index)]() if on_host() else jax.lax.switch(index, branches)
 
 
 def select(condition: ArrayLike, first: T, second: T) -> T:
@@ -118,10 +135,10 @@ def select(condition: ArrayLike, first: T, second: T) -> T:
     return jax.tree.map(pick, first, second)
 
 
-def put(tree: T, index: Any, new: Any) -> T:
+def put(tree: T, index: Index, new: object) -> T:
     """A copy of the tree with one row of each leaf replaced."""
 
-    def replace(old: Any, row: Any) -> Any:
+    def replace(old: Array, row: Array) -> ArrayLike:
         if not on_host():
             return jnp.asarray(old).at[index].set(row, mode="drop")
         copy = np.array(old)
@@ -131,7 +148,7 @@ def put(tree: T, index: Any, new: Any) -> T:
     return jax.tree.map(replace, tree, new)
 
 
-def blank(fn: Callable[..., T], *args: Any) -> T:
+def blank(fn: Callable[..., T], *args: object) -> T:
     """Zeros like what `fn` gives, to start a traced loop with. A loop on the host needs none."""
     if on_host():
         return None  # type: ignore[return-value]
@@ -200,7 +217,7 @@ def tally(index: Array, weights: Array, length: int) -> Array:
     )
 
 
-def in_use(tree: T, count: Any) -> T:
+def in_use(tree: T, count: Count) -> T:
     """The first rows of each leaf. Under a trace shapes are fixed, and so the rest stay too."""
     return jax.tree.map(lambda x: x[:count], tree) if on_host() else tree
 
@@ -221,11 +238,11 @@ def _largest(count: Array) -> Array:
 
 
 @_largest.def_vmap
-def _largest_of_members(_: int, __: Any, counts: Array) -> tuple[Array, bool]:
+def _largest_of_members(_: int, __: object, counts: Array) -> tuple[Array, bool]:
     return _largest(counts.max(initial=0)), False
 
 
-def each_in_use(fn: Callable[[Any], T], room: int, count: Any) -> T:
+def each_in_use(fn: Callable[[Array], T], room: int, count: Count) -> T:
     """`fn` of each index below `count`, in rows. Under a trace, there is `room` for more."""
     if on_host() or room == 1:
         return each(fn, xp.arange(room))

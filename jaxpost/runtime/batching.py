@@ -6,17 +6,20 @@ A batched tree has its batch shape at the front of every leaf.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxpost.runtime.arrays import each, on_host, xp
+from jaxpost.runtime.arrays import Index, each, on_host, xp
 from jaxpost.runtime.devices import block_elements, spread, spread_count
 
 Shape = tuple[int, ...]
+T = TypeVar("T")
+X = TypeVar("X")
+Y = TypeVar("Y")
 
 _KEPT = "kept"
 # NumPy makes every temporary, and they should stay in the cache.
@@ -25,8 +28,8 @@ _SMALL_BATCH = 2**14
 
 
 def blocked_map(
-    fn: Callable[[Any], Any], xs: Any, cost: int, *, wide: bool = False, as_written: bool = False
-) -> Any:
+    fn: Callable[[X], Y], xs: X, cost: int, *, wide: bool = False, as_written: bool = False
+) -> Y:
     """`vmap` in blocks of bounded memory, where one call of `fn` makes `cost` numbers.
 
     In a compiled eager call, more than one block is shared among the devices. The host takes one
@@ -34,7 +37,8 @@ def blocked_map(
     `as_written`, traced code uses that form too, for its layout.
     """
     if on_host():
-        return _in_blocks(fn, xs, cost) if wide else each(fn, xs)
+        size = max(1, _HOST_BLOCK // max(cost, 16))
+        return in_blocks(fn, xs, size=size) if wide else each(fn, xs)
     count = len(jax.tree.leaves(xs)[0])
     if count == 1:
         return jax.tree.map(lambda y: y[None], fn(jax.tree.map(lambda x: x[0], xs)))
@@ -54,21 +58,30 @@ def blocked_map(
     return take(reshape_batch(ys, (0, 0), (blocks * size,)), slice(count))
 
 
-def _in_blocks(fn: Callable[[Any], Any], xs: Any, cost: int) -> Any:
-    leaves, tree = jax.tree.flatten(xs)
-    count, size = len(leaves[0]), max(1, _HOST_BLOCK // max(cost, 16))
-    starts = range(0, max(count, 1), size)
-    parts = [fn(jax.tree.unflatten(tree, [x[k : k + size] for x in leaves])) for k in starts]
+def in_blocks(fn: Callable[[X], Y], xs: X, *, size: int, pad: bool = False, axis: int = 0) -> Y:
+    """On the host, `fn` of the rows of a tree, `size` at a time, with results joined along `axis`.
 
-    def join(*ys: Any) -> Any:
+    With `pad`, the last row is repeated to fill the last block, so a compiled `fn` sees one shape.
+    A scalar result stands for every row of its block.
+    """
+    leaves, structure = jax.tree.flatten(xs)
+    count = len(leaves[0])
+
+    def block(start: int) -> X:
+        stop = start + size
+        rows = np.arange(start, stop).clip(max=count - 1) if pad else slice(start, stop)
+        return jax.tree.unflatten(structure, [x[rows] for x in leaves])
+
+    def join(*ys: np.ndarray) -> np.ndarray:
         if np.ndim(ys[0]) == 0:
             return np.repeat(ys, size)[:count]
-        return np.concatenate(ys) if ys[1:] else ys[0]
+        joined = np.concatenate(ys, axis) if ys[1:] else ys[0]
+        return joined.swapaxes(0, axis)[:count].swapaxes(0, axis) if pad else joined
 
-    return jax.tree.map(join, *parts)
+    return jax.tree.map(join, *(fn(block(start)) for start in range(0, max(count, 1), size)))
 
 
-def _pad(xs: Any, count: int) -> Any:
+def _pad(xs: X, count: int) -> X:
     return jax.tree.map(
         lambda x: xp.pad(x, [(0, count - len(x))] + [(0, 0)] * (x.ndim - 1), mode="edge"), xs
     )
@@ -79,7 +92,7 @@ def keep(x: Array) -> Array:
     return x if on_host() else checkpoint_name(x, _KEPT)
 
 
-def _checkpoint(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _checkpoint(fn: Callable[[X], Y]) -> Callable[[X], Y]:
     return jax.checkpoint(fn, policy=jax.checkpoint_policies.save_only_these_names(_KEPT))
 
 
@@ -101,35 +114,35 @@ def is_small(*shapes: Shape) -> bool:
     return 0 < math.prod(np.broadcast_shapes(*shapes)) <= _SMALL_BATCH
 
 
-def take(tree: Any, index: Any) -> Any:
+def take(tree: T, index: Index) -> T:
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def reshape_batch(tree: Any, old: Shape, new: Shape) -> Any:
+def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
     if old == new and on_host():
         return tree
     return jax.tree.map(lambda x: xp.reshape(x, new + xp.shape(x)[len(old) :]), tree)
 
 
-def pad_batch(tree: Any, shape: Shape, ndim: int) -> Any:
+def pad_batch(tree: T, shape: Shape, ndim: int) -> T:
     """Prepend axes of size 1, so that the batch stays aligned when the caller's `vmap` adds one."""
     return reshape_batch(tree, shape, (1,) * (ndim - len(shape)) + shape)
 
 
-def broadcast_batch(tree: Any, old: Shape, new: Shape) -> Any:
+def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
     if old == new and on_host():
         return tree
     return jax.tree.map(lambda x: xp.broadcast_to(x, new + xp.shape(x)[len(old) :]), tree)
 
 
 def map_batch(
-    fn: Callable[..., Any],
-    trees: Sequence[Any],
+    fn: Callable[..., Y],
+    trees: Sequence[object],
     shapes: Sequence[Shape],
     cost: int = 0,
     *,
     wide: bool = False,
-) -> Any:
+) -> Y:
     """Apply `fn` to each member of the broadcast batch. Unbatched trees are shared, not copied."""
     batch = np.broadcast_shapes(*shapes)
     mapped = {
@@ -138,7 +151,7 @@ def map_batch(
         if math.prod(shape) != 1
     }
 
-    def call(member: dict[int, Any]) -> Any:
+    def call(member: dict[int, object]) -> Y:
         return fn(
             *(
                 member[i] if i in member else reshape_batch(tree, shape, ())
@@ -180,15 +193,15 @@ class Nest:
 
 
 def sweep(
-    fn: Callable[[Any, Any], Any],
-    tree: Any,
+    fn: Callable[[T, X], Y],
+    tree: T,
     tree_shape: Shape,
-    values: Any,
+    values: X,
     values_shape: Shape,
     cost: int = 0,
     *,
     elementwise: bool = False,
-) -> Any:
+) -> Y:
     """Call `fn(member, its values)` for each member of `tree`, with the values along one axis.
 
     If `fn` is `elementwise`, the host may give it as many members as values, in pairs.

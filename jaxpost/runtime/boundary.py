@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
@@ -15,11 +17,12 @@ from jaxpost.runtime.arrays import on_host
 from jaxpost.runtime.devices import sharded_by_compiler
 from jaxpost.runtime.program import Program, Signature, aligned_copy, read_only
 
-Values: TypeAlias = Any
+Values: TypeAlias = Array | np.ndarray
 """A NumPy array while it is concrete, and a JAX array once it is traced."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Owner = TypeVar("Owner")
 
 # For each function. A program holds megabytes, and hundreds of the few memory maps of a process.
 _PROGRAMS_KEPT = 48
@@ -54,11 +57,11 @@ def entry(
     statics = np.ravel(static_argnums).tolist()
 
     @functools.lru_cache(_PROGRAMS_KEPT)
-    def program(*signature: Any) -> Program:
+    def program(*signature: Any) -> Program[T]:
         return Program(fn, Signature(*signature))
 
     @functools.wraps(fn)
-    def call(*args: Any) -> T:
+    def call(*args: object) -> T:
         if is_traced():
             return sharded_by_compiler(nested, args)
         if host and host(*args):
@@ -75,7 +78,7 @@ def entry(
     return call  # type: ignore[return-value]
 
 
-def run_on_host(fn: Callable[..., T], *args: Any) -> T:
+def run_on_host(fn: Callable[..., T], *args: object) -> T:
     # As in JAX, a NaN is a value like any other. A user's own JAX code still needs float64.
     with np.errstate(all="ignore"), jax.enable_x64(True):
         return jax.tree.map(lambda x: read_only(np.asarray(x))[()], fn(*args))
@@ -88,21 +91,21 @@ def host_entry(
     return lambda fn: entry(fn, static_argnums, host=host)
 
 
-def always(*_: Any) -> bool:
+def always(*_: object) -> bool:
     return True
 
 
 class lazy(Generic[T]):
     """A property that is computed when first asked for, and kept unless it holds tracers."""
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
+    def __init__(self, compute: Callable[[Owner], T]) -> None:
+        self.compute: Callable[..., T] = compute
         self.__doc__ = compute.__doc__
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
+    def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
         value = self.compute(instance)
@@ -111,21 +114,21 @@ class lazy(Generic[T]):
         return value
 
 
-def computed(method: Callable[[Any], T]) -> lazy[T]:
+def computed(method: Callable[[Owner], T]) -> lazy[T]:
     """A lazy property whose body is compiled."""
     return lazy(entry(method))
 
 
-def derived(method: Callable[[Any], T]) -> lazy[T]:
+def derived(method: Callable[[Owner], T]) -> lazy[T]:
     """Like `computed`, but on the host wherever its owner says that it `_suits_host`."""
     return lazy(entry(method, host=lambda owner: owner._suits_host()))
 
 
-def has_tracers(tree: Any) -> bool:
+def has_tracers(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def real(value: Any, name: str) -> Any:
+def real(value: object, name: str) -> Array:
     """A float64 array. Concrete values are copied, so later changes to them go unseen."""
     if type(value) is float:  # The commonest input needs none of the checks.
         return aligned_copy(np.asarray(value))
@@ -143,7 +146,7 @@ def real(value: Any, name: str) -> Any:
         ) from None
 
 
-def checked(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
+def checked(value: object, name: str, low: float = -np.inf, high: float = np.inf) -> Array:
     """`real`, for a value that must lie in a range. If it is traced, it is NaN outside."""
     array = real(value, name)
     inside = (array >= low) & (array <= high)
@@ -152,12 +155,12 @@ def checked(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -
     if not inside.all():
         bad = array[~inside][0]
         allowed = f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
-        problem = "is missing (NaN)" if np.isnan(bad) else f"must be {allowed}, not {bad:g}"
+        problem = "is missing (NaN)" if math.isnan(bad) else f"must be {allowed}, not {bad:g}"
         raise JaxpostError(f"{name} {problem}.")
     return array
 
 
-def namespace(*arrays: Any) -> Any:
+def namespace(*arrays: object) -> ModuleType:
     """NumPy for concrete arrays, which JAX could round to float32, and `jax.numpy` for tracers."""
     return jnp if has_tracers(arrays) else np
 
@@ -178,7 +181,7 @@ def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def broadcast_reals(**values: Any) -> dict[str, Any]:
+def broadcast_reals(**values: object) -> dict[str, Array]:
     """The values as float64 arrays of one shape."""
     arrays = {name: real(value, name) for name, value in values.items()}
     shape = common_shape(**{name: array.shape for name, array in arrays.items()})

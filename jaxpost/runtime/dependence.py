@@ -1,22 +1,22 @@
 """What each output of a function is computed from, read from its trace without compiling it."""
 
 import functools
-import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax.extend import core
 
-from jaxpost.runtime.staging import outline_jaxpr, traced
+from jaxpost.runtime.jaxprs import Atom, outline, outline_steps
+from jaxpost.runtime.staging import traced
 
 
 class Output:
     """The steps behind one output."""
 
-    def __init__(self, closed: Any, output: Any, names: list[str]) -> None:
+    def __init__(self, closed: core.ClosedJaxpr, output: Atom, names: list[str]) -> None:
         needed = dict.fromkeys(_variables([output]))
-        self._equations: list[Any] = []
+        self._equations: list[core.JaxprEqn] = []
         for equation in reversed(closed.jaxpr.eqns):
             if any(variable in needed for variable in equation.outvars):
                 self._equations.append(equation)
@@ -31,22 +31,16 @@ class Output:
         jaxpr = self._closed.jaxpr
         values = dict(zip(jaxpr.constvars, self._closed.consts, strict=True))
         used = {variable: values[variable] for variable in self._needed if variable in values}
-        part = types.SimpleNamespace(
-            constvars=list(used),
-            consts=[id(x) if isinstance(x, jax.core.Tracer) else x for x in used.values()],
-            invars=jaxpr.invars,
-            eqns=self._equations[::-1],
-            outvars=[self._output],
-        )
-        return outline_jaxpr(part)
+        captured = [id(x) if isinstance(x, jax.core.Tracer) else x for x in used.values()]
+        steps = outline_steps([*used, *jaxpr.invars], self._equations[::-1], [self._output])
+        return steps, outline(captured)
 
 
-def outputs_of(fn: Callable[[Any], Any], example: Mapping[str, Any]) -> Any:
+def outputs_of(fn: Callable[..., object], example: Mapping[str, object]) -> Any:
     """The result of `fn`, a function of named arrays, with an `Output` for each leaf."""
-    closed, shapes = traced(fn, dict(example))
-    outputs = [Output(closed, output, sorted(example)) for output in closed.jaxpr.outvars]
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+    closed, structure = traced(fn, dict(example))
+    return structure.unflatten(Output(closed, x, sorted(example)) for x in closed.jaxpr.outvars)
 
 
-def _variables(atoms: Any) -> list[Any]:
+def _variables(atoms: Sequence[Atom]) -> list[core.Var]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]

@@ -4,12 +4,16 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
-from jax.extend import core
 from jax.sharding import Mesh, PartitionSpec
+
+from jaxpost.runtime.jaxprs import all_equations
+
+X = TypeVar("X")
+Y = TypeVar("Y")
 
 # Large enough for XLA to use every core, small enough to stay far below a gibibyte.
 _CPU_BLOCK = 2**21
@@ -24,12 +28,12 @@ _may_spread = jax.make_user_context(default_value=False)
 _LAPACK_HANGS = jax.__version_info__ < (0, 12)
 _LAPACK = {"cholesky", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"}
 
-one_at_a_time: contextlib.AbstractContextManager[Any] = (
+one_at_a_time: contextlib.AbstractContextManager[object] = (
     threading.RLock() if _LAPACK_HANGS else contextlib.nullcontext()
 )
 
 
-def devices() -> list[Any]:
+def devices() -> list[jax.Device]:
     """All of this process's devices, unless `jax.default_device` names one."""
     chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
@@ -43,22 +47,21 @@ def block_elements() -> int:
 
 
 @functools.cache
-def _block_elements(device: Any) -> int:
+def _block_elements(device: jax.Device) -> int:
     memory = (device.memory_stats() or {}).get("bytes_limit", 0)
     return max(memory // _BYTES_FOR_AN_ELEMENT, _CPU_BLOCK)
 
 
-def spreading(fn: Callable[[], Any]) -> Any:
+def spreading(fn: Callable[[], Y]) -> Y:
     """`fn()`, with its large batches shared among the devices."""
     first, *others = devices()
     risky = others and _LAPACK_HANGS and first.platform == "cpu"
-    with _may_spread(bool(others) and not (risky and _calls_lapack(jax.make_jaxpr(fn)().jaxpr))):
+    with _may_spread(bool(others) and not (risky and _calls_lapack(fn))):
         return fn()
 
 
-def _calls_lapack(jaxpr: core.Jaxpr) -> bool:
-    own = any(eqn.primitive.name in _LAPACK for eqn in jaxpr.eqns)
-    return own or any(map(_calls_lapack, core.subjaxprs(jaxpr)))
+def _calls_lapack(fn: Callable[[], object]) -> bool:
+    return any(eqn.primitive.name in _LAPACK for eqn in all_equations(jax.make_jaxpr(fn)().jaxpr))
 
 
 def spread_count() -> int:
@@ -66,14 +69,14 @@ def spread_count() -> int:
     return len(devices()) if _may_spread.value else 1
 
 
-def spread(fn: Callable[[Any], Any], xs: Any) -> Any:
+def spread(fn: Callable[[X], Y], xs: X) -> Y:
     """`fn` on each device's equal share of a batch."""
     mesh, shares = Mesh(np.array(devices()), "batch"), PartitionSpec("batch")
     with _may_spread(False):
         return jax.shard_map(fn, mesh=mesh, in_specs=shares, out_specs=shares, check_vma=False)(xs)
 
 
-def sharded_by_compiler(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+def sharded_by_compiler(fn: Callable[..., Y], args: Sequence[object]) -> Y:
     """`fn(*args)`, whose code need not state shardings even if the caller's arrays have them."""
     leaves, tree = jax.tree.flatten(args)
     traced = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
@@ -81,7 +84,7 @@ def sharded_by_compiler(fn: Callable[..., Any], args: Sequence[Any]) -> Any:
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return fn(*args)
 
-    def call(traced: dict[int, Any]) -> Any:
+    def call(traced: dict[int, jax.core.Tracer]) -> Y:
         return fn(*jax.tree.unflatten(tree, [traced.get(k, x) for k, x in enumerate(leaves)]))
 
     with jax.sharding.use_abstract_mesh(mesh):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 from jax import Array
@@ -11,11 +11,13 @@ from jax.custom_derivatives import SymbolicZero
 from jaxpost.runtime.arrays import each, on_host, xp
 from jaxpost.runtime.batching import map_batch
 
+T = TypeVar("T")
+
 # A block's temporaries stay in the cache, and one slow element holds up only its own block.
 ELEMENT_COST = 256
 
 
-def elementwise(fn: Callable[..., Any], *trees: Any) -> Any:
+def elementwise(fn: Callable[..., T], *trees: object) -> T:
     """`fn` at each element. The leaves of a tree share a shape, and the trees broadcast."""
     if on_host():
         return fn(*trees)
@@ -25,10 +27,10 @@ def elementwise(fn: Callable[..., Any], *trees: Any) -> Any:
 
 
 def by_partials(
-    fn: Callable[..., Any],
-    twin: Callable[..., Any],
+    fn: Callable[..., Array],
+    twin: Callable[..., Array],
     last_partial: Callable[..., Array] | None = None,
-) -> Callable[..., Any]:
+) -> Callable[..., Array]:
     """A function of scalars whose derivatives, of every order, are all taken in forward mode.
 
     Reverse mode then keeps nothing but those derivatives, however long the function's loops.
@@ -39,7 +41,7 @@ def by_partials(
     """
     wrapped = jax.custom_jvp(fn)
 
-    def partial(moved: list[int], *args: Any) -> Array:
+    def partial(moved: list[int], *args: object) -> Array:
         """The last argument says in which of the `moved` leaves of the others."""
         leaves, structure = jax.tree.flatten(args[:-1])
 
@@ -50,7 +52,7 @@ def by_partials(
         steps = [1.0 * (args[-1] == index) for index in moved]
         return jax.jvp(along, [leaves[index] for index in moved], steps)[1]
 
-    def jvp(args: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    def jvp(args: tuple[object, ...], tangents: tuple[object, ...]) -> tuple[Array, Array]:
         steps = jax.tree.leaves(tangents)
         moved = [index for index, step in enumerate(steps) if not isinstance(step, SymbolicZero)]
         total = xp.zeros(())

@@ -1,7 +1,8 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
@@ -15,37 +16,39 @@ def static(**options: Any) -> Any:
 class Module:
     """Base class. A subclass may define `__init__`, which JAX then bypasses when it rebuilds."""
 
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(
             cls, frozen=True, eq=False, init="__init__" not in vars(cls), repr=False
         )
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fields = dataclasses.fields(cls)
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
         names = fixed + leaves
 
-        def flatten(module: Module) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(module: Module) -> tuple[list[object], tuple[object, ...]]:
             values = module.__dict__
             return [values[name] for name in leaves], tuple([values[name] for name in fixed])
 
-        def unflatten(constants: tuple[Any, ...], children: Any) -> Module:
+        def unflatten(constants: tuple[object, ...], children: Iterable[object]) -> Module:
             module = object.__new__(cls)
             module.__dict__.update(zip(names, (*constants, *children)))  # noqa: B905
             return module
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
-    def _set(self, **values: Any) -> None:
+    def _set(self, **values: object) -> None:
         vars(self).update(values)
 
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: vars(self)[field.name] for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+    def _fields(self) -> dict[str, object]:
+        return {field.name: vars(self)[field.name] for field in dataclasses.fields(self)}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Without the results of lazy properties, which may hold compiled functions."""
         return self._fields()
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         copy = object.__new__(type(self))
         copy._set(**self._fields() | changes)

@@ -6,13 +6,16 @@ Each array that crosses to or from a device costs about as much as a whole close
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from jaxpost.runtime.devices import one_at_a_time, spreading
+
+T = TypeVar("T")
 
 _SMALL, _WORTH_KEEPING = 256, 2**14
 _EXACT_IN_FLOAT64 = (np.float64, np.int32, np.uint32, np.bool_)
@@ -21,24 +24,24 @@ _EXACT_IN_FLOAT64 = (np.float64, np.int32, np.uint32, np.bool_)
 class Signature(NamedTuple):
     """All that a call's compiled code depends on, besides the function."""
 
-    constants: tuple[tuple[int, Any], ...]
+    constants: tuple[tuple[int, object], ...]
     """The static arguments, with their positions."""
-    tree: Any
-    leaves: tuple[tuple[bool, tuple[int, ...], Any], ...]
+    tree: PyTreeDef
+    leaves: tuple[tuple[bool, tuple[int, ...], np.dtype], ...]
     """Whether each is on the host, and its shape and dtype."""
 
 
 class Packing:
     """Where each leaf is in a list of buffers, of which the first holds the small ones."""
 
-    def __init__(self, leaves: Sequence[tuple[int, tuple[int, ...], Any]]) -> None:
+    def __init__(self, leaves: Sequence[tuple[int, tuple[int, ...], np.dtype | None]]) -> None:
         """Each leaf that travels is given by its index, its shape and, to be packed, its dtype."""
-        self.small: list[tuple[int, Any, tuple[int, ...], type | None]] = []
+        self.small: list[tuple[int, int | slice, tuple[int, ...], type | None]] = []
         self.large: list[int] = []
         start = 0
         for index, shape, dtype in leaves:
             size = math.prod(shape)
-            if size <= _SMALL and dtype in _EXACT_IN_FLOAT64:
+            if size <= _SMALL and dtype is not None and dtype in _EXACT_IN_FLOAT64:
                 where = slice(start, start + size) if shape else start
                 self.small.append(
                     (index, where, shape, None if dtype == np.float64 else dtype.type)
@@ -47,7 +50,7 @@ class Packing:
             else:
                 self.large.append(index)
 
-    def pack(self, leaves: Sequence[Any], join: Callable[[list[Any]], Any]) -> list[Any]:
+    def pack(self, leaves: Sequence[T], join: Callable[[list[T]], T]) -> list[T | None]:
         small = [leaves[slot[0]] for slot in self.small]
         return [join(small) if small else None, *[leaves[index] for index in self.large]]
 
@@ -63,19 +66,19 @@ class Packing:
 
 
 class Outputs(NamedTuple):
-    tree: Any
+    tree: PyTreeDef
     packing: Packing
     repeats: list[tuple[int, int]]
     """Leaves that need not travel, each with the earlier one that it is. Inputs count first."""
 
 
-class Program:
+class Program(Generic[T]):
     """`fn` for one signature."""
 
     outputs: Outputs
     """Known once `run` has been traced."""
 
-    def __init__(self, fn: Callable[..., Any], signature: Signature) -> None:
+    def __init__(self, fn: Callable[..., T], signature: Signature) -> None:
         self.inputs = Packing(
             [
                 (index, shape, dtype if on_host else None)
@@ -86,7 +89,7 @@ class Program:
         # A cycle would keep the executable until the garbage collector's next full pass.
         own = weakref.proxy(self)
 
-        def run(*buffers: Any) -> list[Any]:
+        def run(*buffers: jax.Array) -> list[jax.Array | None]:
             leaves = own.inputs.unpack(buffers, [None] * len(signature.leaves))
             args = signature.tree.unflatten(leaves)
             for position, constant in signature.constants:
@@ -96,7 +99,7 @@ class Program:
         run.__name__ = getattr(fn, "__name__", "run")
         self.run = jax.jit(run)
 
-    def _pack_result(self, result: Any, inputs: list[Any]) -> list[Any]:
+    def _pack_result(self, result: T, inputs: list[jax.Array]) -> list[jax.Array | None]:
         outputs, tree = jax.tree.flatten(result)
         leaves = [*inputs, *map(jnp.asarray, outputs)]
         firsts: dict[int, int] = {}
@@ -108,7 +111,7 @@ class Program:
             leaves, lambda xs: jnp.concatenate([x.ravel() for x in xs], dtype=float)
         )
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any]) -> T:
         """The result, as NumPy values."""
         with jax.enable_x64(True), one_at_a_time:
             buffers = self.inputs.pack(inputs, _join)
@@ -121,11 +124,11 @@ class Program:
         return tree.unflatten(leaves[len(inputs) :])
 
 
-def _join(arrays: list[Any]) -> np.ndarray:
+def _join(arrays: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(arrays, axis=None, dtype=np.float64)
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
+def aligned_copy(array: np.ndarray) -> Any:
     """A fixed copy that XLA on a CPU can read where it is, at an address divisible by 64."""
     if array.size <= _SMALL:
         copy = array.copy()
@@ -137,13 +140,13 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return read_only(copy)
 
 
-def resident(tree: Any) -> Any:
+def resident(tree: T) -> T:
     """The tree with its large arrays on the device, for arguments that many calls share."""
     with jax.enable_x64(True):
         return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > _WORTH_KEEPING else x, tree)
 
 
-def read_only(array: Any) -> Any:
+def read_only(array: T) -> T:
     """Inputs and results share their memory, so none of them may be changed in place."""
     if isinstance(array, np.ndarray):
         array = array.view()
