@@ -3,8 +3,6 @@ from . import design as design
 from . import models as models
 from . import rules as rules
 from . import zellner as zellner
-from .borrowing.borrow import borrow as borrow
-from .borrowing.fit import Fit as Fit
 from .densities.beta import Beta as Beta
 from .densities.beta import Dirichlet as Dirichlet
 from .densities.custom import Density as Density
@@ -15,6 +13,8 @@ from .densities.grid import Grid as Grid
 from .densities.multivariate_normal import MultivariateNormal as MultivariateNormal
 from .densities.normal import Normal as Normal
 from .errors import JaxpostError as JaxpostError
+from .fit import Fit as Fit
+from .fit import borrow as borrow
 from .report import plots as plots
 from .solver.path import Path as Path
 from .solver.path import kl as kl

@@ -15,9 +15,10 @@ from scipy import optimize, special, stats
 
 import jaxpost as jp
 from jaxpost import models, rules
-from jaxpost.borrowing.borrow import read
 from jaxpost.borrowing.conflict import conflict
-from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
+from jaxpost.borrowing.guarantee import least_probability
+from jaxpost.borrowing.reading import read
+from jaxpost.estimands.hypothesis import parse
 
 ADULTS, CHILDREN = {"estimate": 0.11, "se": 0.05, "n": 1600}, {"estimate": 0.44, "se": 0.2}
 OLD, NEW = {"events": 30, "n": 50}, {"events": 6, "n": 20}
@@ -171,9 +172,9 @@ NAMES = ("Intercept", "arm[T.drug]", "site[T.B]", "site[T.C]", "I(x > 3)", "exp(
     ],
 )
 def test_hypotheses_are_read(text, expected):
-    claim = Hypothesis.parse(text, NAMES)
+    claim = parse(text, NAMES)
     assert claim[1:] == pytest.approx(expected)
-    assert Hypothesis.parse(claim.text, NAMES) == claim
+    assert parse(claim.text, NAMES) == claim
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_hypotheses_are_read(text, expected):
 )
 def test_unclear_hypotheses_are_refused(text, message):
     with pytest.raises(jp.JaxpostError, match=message):
-        Hypothesis.parse(text, NAMES)
+        parse(text, NAMES)
 
 
 def conflict_of(model, historical, current, start):

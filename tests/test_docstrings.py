@@ -11,9 +11,9 @@ import pytest
 
 import jaxpost as jp
 
-SPACES = ["", "models", "families", "rules", "estimands", "design", "zellner", "plots", "datasets"]
+SPACES = ["", "models", "families", "rules", "design", "zellner", "plots", "datasets"]
 # Their methods are for those who extend them, and docs/extending.md describes those.
-BASES = {"Model", "Family", "Rule", "Estimand"}
+BASES = {"Model", "Family", "Rule", "Choice"}
 
 
 def public(space):

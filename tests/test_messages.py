@@ -60,7 +60,13 @@ def test_no_radius_exists_without_current_controls(model):
         ("y ~ x", OLD, NEW, rules.RobustMixture(1.5), "weight must be from 0 to 1, not 1.5"),
         ("y ~ x", OLD, NEW, rules.RobustMixture(a0=-1), "a0 must be from 0 to 1, not -1"),
         ("y ~ x", OLD, NEW, rules.Normalized(jp.Beta(0, 1)), "prior of a0.*positive"),
-        ("y ~ x", OLD, NEW, rules.Fixed([0.5, 2]), r"a0 = 2.*Member \[1\].*throw=False"),
+        (
+            "y ~ x",
+            OLD,
+            NEW,
+            rules.Fixed([0.5, 2]),
+            r"a0 must be from 0 to 1, not 2.*Member \[1\].*throw=False",
+        ),
     ],
 )
 def test_a_prior_is_not_offered_in_place_of_data(formula, old, new, rule, expected):

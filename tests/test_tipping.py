@@ -10,7 +10,6 @@ from scipy import integrate, optimize, special, stats
 
 import jaxpost as jp
 from jaxpost import models, rules
-from jaxpost.rules.setting import Dial
 
 OLD, NEW = {"estimate": -0.694, "se": 0.13}, {"estimate": -0.395, "se": 0.703}
 VAGUE = jp.Normal(0, 3.05)
@@ -108,14 +107,11 @@ def test_a_fraction_tips_as_a_fraction():
 
 def test_a_new_rule_declares_its_own_setting():
     class Squared(rules.Rule):
-        root: np.ndarray
+        root: np.ndarray = rules.setting("the root of a0", low=0, high=1, borrows="more")
         runs_on_host = True
 
         def choose(self, studies, accuracy):
             return rules.Fixed(self.root**2).choose(studies, accuracy)
-
-        def setting(self, studies, choice):
-            return Dial(name="root", label="root", chosen=np.ravel(self.root), rule_at=Squared)
 
     fit = jp.borrow(models.Estimate(), OLD, NEW, Squared(0.5))
     (point,) = fit.tipping_points("effect < 0", 0.95)

@@ -1,1 +1,1 @@
-"""`borrow`, and the fit that it returns."""
+"""The posteriors that a rule chose, and their diagnostics."""

@@ -1,6 +1,6 @@
 """How far borrowing has moved the posterior from that of the current data alone."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -9,63 +9,84 @@ from jax import Array
 from jaxpost.densities.beta import Dirichlet
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.mixture import Mixture
+from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.combine import is_adaptive, is_elementwise, suits_host
+from jaxpost.engines.adaptive.engine import Adaptive
+from jaxpost.engines.combine import is_elementwise
 from jaxpost.engines.family import WeightLine
+from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.numerics.bounds import Box
-from jaxpost.rules import Fixed, Radius
+from jaxpost.rules import Fixed
 from jaxpost.rules.choice import Choice
-from jaxpost.rules.radius import paths
 from jaxpost.rules.rule import Rule
 from jaxpost.rules.studies import Studies
+from jaxpost.rules.walk import WHOLE_WAY, paths_along
 from jaxpost.runtime.arrays import special, xp
 from jaxpost.runtime.batching import map_batch
-from jaxpost.runtime.boundary import entry, has_tracers, is_traced, run_on_host
+from jaxpost.runtime.boundary import Values, entry, has_tracers, is_traced, namespace, run_on_host
 from jaxpost.runtime.devices import block_elements
 from jaxpost.runtime.module import Module
 from jaxpost.solver.path import kl
-from jaxpost.solver.questions import QUESTIONS, Question, ask
+from jaxpost.solver.questions import QUESTIONS, ask
 
 _SCORES, _MOST_EDGES = np.linspace(-7, 7, 57), 400
 
 
-def precision_gain(sd: Any, sd_alone: Any) -> Any:
+def precision_gain(sd: np.ndarray, sd_alone: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         return (sd_alone / sd) ** 2 - 1
 
 
 def pooled_distance(studies: Studies, accuracy: Accuracy) -> Array:
-    return _ask(QUESTIONS["r_star"], studies, np.ones(len(studies.terms)), np.zeros(()), accuracy)
+    return _to_weights(studies.terms, _alone(studies), np.ones(len(studies.terms)), accuracy)
 
 
 def distance_from_current(
     rule: Rule, studies: Studies, choice: Choice, accuracy: Accuracy
 ) -> Array:
-    if isinstance(rule, Radius) and rule.names[0] == "current":
-        return choice.detail.distance
-    if choice.probabilities.shape[-1] > 1:
-        alone = Fixed(0.0).apply(studies, accuracy)
-        if isinstance(alone.posterior, Dirichlet):  # The adaptive engine has no simplex.
-            return _by_expectation(choice.posterior, alone.posterior)
-        f, h = choice.posterior, alone.posterior
-        # For one eager fit a sum will do, where `kl` would compile and place nodes.
-        if not (is_traced() or has_tracers(choice) or np.ndim(choice.status)):
-            if is_adaptive(choice.terms) and is_adaptive(alone.terms):
-                return run_on_host(_on_own_nodes, f, h)
-            is_scalar = is_elementwise(choice.terms) and h.layout.size == 1
-            if is_scalar and np.isfinite(value := run_on_host(_between_quantiles, f, h)):
-                return value
-        return kl(f, h, tol=accuracy.tol, level=accuracy.level, throw=False)
-    weights = choice.weights[..., 0, :]
-    on_one_line = len(studies.historical) == 1 and not (
-        isinstance(rule, Radius) and "historical" in rule.names
-    )
-    if on_one_line:
-        return _ask(QUESTIONS["eta"], studies, np.ones(3), 1 - weights[..., -1], accuracy).r
-    return _ask(QUESTIONS["r_star"], studies, weights, np.zeros(()), accuracy)
+    if rule.walk and rule.walk.center.name == "current" and choice.solution:
+        return choice.solution.distance
+    powers = choice.powers
+    if powers is None or powers.probabilities.shape[-1] > 1:
+        return _between(choice, Fixed(0.0).apply(studies, accuracy), accuracy)
+    weights = powers.weights[..., 0, :]
+    if choice.a0 is None:
+        # Its terms are not the studies', so one family holds both.
+        terms, none = (*studies.terms[:2], *powers.terms), np.zeros(len(powers.terms))
+        own = namespace(weights).pad(weights, [(0, 0)] * (weights.ndim - 1) + [(2, 0)])
+        return _to_weights(terms, np.append(np.ones(2), none), own, accuracy)
+    if not (choice.is_power_prior and len(studies.historical) == 1):
+        return _to_weights(studies.terms, _alone(studies), weights, accuracy)
+    path = paths_along(studies.terms, accuracy, WeightLine(_alone(studies), np.ones(3)), WHOLE_WAY)
+    return ask(QUESTIONS["eta"], path, 1 - weights[..., -1])[0].r
 
 
-def _between_quantiles(f: Any, h: Any) -> Any:
+def _alone(studies: Studies) -> np.ndarray:
+    return np.append(np.ones(2), np.zeros(len(studies.historical)))
+
+
+def _to_weights(terms: Sequence[Term], start: Values, end: Values, accuracy: Accuracy) -> Array:
+    path = paths_along(terms, accuracy, WeightLine(start, end), None)
+    return ask(QUESTIONS["r_star"], path, np.zeros(()))[0]
+
+
+def _between(choice: Choice, alone: Choice, accuracy: Accuracy) -> Array:
+    """For a posterior that is no product of terms."""
+    f, h = choice.posterior, alone.posterior
+    if isinstance(h, Dirichlet):  # The adaptive engine has no simplex.
+        return _by_expectation(f, h)
+    # For one eager fit a sum will do, where `kl` would compile and place nodes.
+    if not (is_traced() or has_tracers(choice) or np.ndim(choice.status)):
+        parts = f.components if isinstance(f, Mixture) else f
+        if all(isinstance(x, NodePosterior) and isinstance(x.family, Adaptive) for x in (parts, h)):
+            return run_on_host(_on_own_nodes, f, h)
+        is_scalar = choice.powers and is_elementwise(choice.powers.terms) and h.layout.size == 1
+        if is_scalar and np.isfinite(value := run_on_host(_between_quantiles, f, h)):
+            return value
+    return kl(f, h, tol=accuracy.tol, level=accuracy.level, throw=False)
+
+
+def _between_quantiles(f: Mixture, h: Distribution) -> Array:
     """By Gauss's rule between the components' quantiles. NaN if that misses any mass."""
     box = f.components._box() or Box(-np.inf, np.inf)
     quantiles = f.components._quantile(special.ndtr(_SCORES)[:, None, None])
@@ -79,7 +100,7 @@ def _between_quantiles(f: Any, h: Any) -> Any:
     return np.maximum(mass @ (log_f - log_h), 0.0) if abs(mass.sum() - 1) < 1e-8 else np.nan
 
 
-def _on_own_nodes(f: Any, h: Any) -> Array:
+def _on_own_nodes(f: Mixture | NodePosterior, h: NodePosterior) -> Array:
     def ratios(x: Array) -> Array:
         log_ratio = f._log_prob(x) - h._log_prob(x)
         return xp.stack([log_ratio, xp.expm1(xp.minimum(-log_ratio, 700.0))], -1)
@@ -113,19 +134,3 @@ def _by_expectation(f: Distribution, g: Distribution) -> Array:
         [f.batch_shape, g.batch_shape],
         block_elements(),
     )
-
-
-def _ask(question: Question, studies: Studies, target: Any, values: Any, accuracy: Accuracy) -> Any:
-    current = np.append(np.ones(2), np.zeros(len(studies.historical)))
-    radius = None if question is QUESTIONS["r_star"] else np.inf
-    return ask(
-        question, paths_along(studies, accuracy, WeightLine(current, target), radius), values
-    )[0]
-
-
-def _suits_host(studies: Studies, _: Accuracy, line: WeightLine, __: Any) -> bool:
-    shapes = [*(term.batch_shape for term in studies.terms), *(end.shape[:-1] for end in line)]
-    return suits_host(studies.terms, np.broadcast_shapes(*shapes))
-
-
-paths_along = entry(paths, host=_suits_host)

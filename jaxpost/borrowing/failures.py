@@ -1,21 +1,20 @@
 """Say why a fit failed, in the terms of the model and the rule that the user gave."""
 
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxpost.borrowing.base_fit import BaseFit
 from jaxpost.borrowing.suspects import suspects
 from jaxpost.borrowing.treatment import design, treatments
 from jaxpost.models.model import Description
+from jaxpost.models.regression import Regression
 from jaxpost.rules.rule import Need
 from jaxpost.solver.path import makers
 from jaxpost.status import Status, arguments_of
 from jaxpost.tables import identification
 from jaxpost.tables.spelling import listing, show
-
-if TYPE_CHECKING:
-    from jaxpost.borrowing.fit import Fit
 
 # An improper posterior can also show up as a search or a quadrature that does not settle.
 _SYMPTOMS = (Status.IMPROPER, Status.INACCURATE, Status.NOT_CONVERGED, Status.UNRESOLVED_A0)
@@ -35,7 +34,7 @@ _OF_A_FIT = {
 }
 
 
-def explain(fit: "Fit", cause: Status, member: tuple[int, ...]) -> str:
+def explain(fit: BaseFit, cause: Status, member: tuple[int, ...]) -> str:
     rule = fit.rule.member(fit.studies, np.shape(fit.status), member)
     description, needs = fit.description, rule.needs(fit.studies)
     blamed = rule.blame(cause)
@@ -49,7 +48,7 @@ def explain(fit: "Fit", cause: Status, member: tuple[int, ...]) -> str:
     return blamed or general(fit, cause)
 
 
-def general(fit: "Fit", cause: Status) -> str:
+def general(fit: BaseFit, cause: Status) -> str:
     """The message of a failure that neither the rule nor a flaw of the design explains."""
     if fit.description.obstacle and cause in (*_NUMERICAL, Status.UNRESOLVED_A0):
         return fit.description.obstacle
@@ -59,7 +58,7 @@ def general(fit: "Fit", cause: Status) -> str:
     return _OF_A_FIT.get(cause) or cause.advice({"tol", *arguments_of(type(fit.model), *calls)})
 
 
-def why_not_alone(fit: "Fit", cause: Status) -> str:
+def why_not_alone(fit: BaseFit, cause: Status) -> str:
     """Why the current data alone have no posterior, for a report whose own fit has one."""
     description = fit.description
     why = description.explain(fit.studies.present(np.zeros(())))
@@ -70,7 +69,7 @@ def why_not_alone(fit: "Fit", cause: Status) -> str:
     return f"The current data alone give no result. {why}"
 
 
-def _of_design(fit: "Fit", needs: list[Need]) -> str | None:
+def _of_design(fit: BaseFit, needs: list[Need]) -> str | None:
     """What all the studies together lack comes first, since no other rule would then help."""
     description = fit.description
     if why := description.explain(fit.studies.present(np.ones(()))):
@@ -104,7 +103,9 @@ def _of_current(description: Description, need: Need, why: str) -> str:
     )
 
 
-def _of_history(model: Any, description: Description, need: Need, why: str | None) -> str | None:
+def _of_history(
+    model: Regression, description: Description, need: Need, why: str | None
+) -> str | None:
     lead = f"{need.name} is improper (it rests on the historical data alone)."
     studies, names = list(compress(description.rows, need.present)), description.coding.names
     x = design(studies)
@@ -124,7 +125,7 @@ def _of_history(model: Any, description: Description, need: Need, why: str | Non
     return why and f"{lead} {why} Or use Radius(r) (--r) or Fixed(a0) (--a0), which do without it."
 
 
-def _of_regression(model: Any, description: Description) -> str:
+def _of_regression(model: Regression, description: Description) -> str:
     if suspect := next(suspects(model, description), None):
         return suspect
     alone = np.arange(len(description.rows)) == 0

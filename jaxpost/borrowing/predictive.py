@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution, draw_shape
+from jaxpost.densities.inputs import as_term
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import suits_host
 from jaxpost.engines.family import Demand, PowerFamily
 from jaxpost.engines.numerical import examine_total
-from jaxpost.rules.choice import Choice
+from jaxpost.rules.choice import Choice, Powers
 from jaxpost.rules.studies import family_of
 from jaxpost.runtime.arrays import log_sum_exp, xp
 from jaxpost.runtime.autodiff import hold
@@ -26,9 +27,11 @@ from jaxpost.status import Status, raise_on_failure, void, worst
 
 def log_density(choice: Choice, new: Term, accuracy: Accuracy) -> Array:
     """A predictive density is a ratio of normalizers, with and without the new data."""
-    terms = (*choice.terms, new)
-
-    value, status = _log_density(terms, choice.weights, choice.probabilities, accuracy)
+    powers = choice.powers or Powers.single(
+        [as_term(choice.posterior, "The posterior")], np.ones((*np.shape(choice.status), 1))
+    )
+    terms = (*powers.terms, new)
+    value, status = _log_density(terms, powers.weights, powers.probabilities, accuracy)
     if not is_traced():
         raise_on_failure(np.where(choice.status == 0, status, 0))
     return value

@@ -1,11 +1,11 @@
 """The offset, weights or column behind a regression that is identified and still fails."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from jaxpost.models.model import Description
+from jaxpost.models.regression import Regression
 from jaxpost.tables.rows import Rows
 from jaxpost.tables.spelling import listing, show
 
@@ -14,7 +14,7 @@ _LARGEST_VALUE, _FURTHEST, _LEAST_APART = 1e100, 1e4, 1e-6
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.1, 1e9
 
 
-def suspects(model: Any, description: Description) -> Iterator[str]:
+def suspects(model: Regression, description: Description) -> Iterator[str]:
     """Sentences, from the likeliest cause on."""
     rows = Rows(*map(np.concatenate, zip(*description.rows, strict=True)))
     rows = Rows(*(array[rows.weight > 0] for array in rows))

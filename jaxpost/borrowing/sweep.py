@@ -5,17 +5,21 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxpost.borrowing.sensitivity_path import ETAS, SensitivityPath, require_one_data_set
+from jaxpost.borrowing.base_fit import BaseFit
+from jaxpost.borrowing.sensitivity_path import (
+    ETAS,
+    SensitivityPath,
+    SensitivityPaths,
+    require_one_data_set,
+)
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.rules import Fixed
-from jaxpost.rules.setting import Dial, Discount, Distance, Setting, Share
-
-if TYPE_CHECKING:
-    from jaxpost.borrowing.fit import Fit
+from jaxpost.rules.dial import Dial, DiscountDial, DistanceDial, ShareDial
+from jaxpost.rules.rule import Rule
 
 # How many fits stand for a whole dial, in closed form and by quadrature.
 _MANY_FITS, _FEW_FITS = 24, 7
@@ -28,8 +32,8 @@ class Sweep(abc.ABC):
     path: SensitivityPath | None = None
     """The path that it follows, if it follows one."""
 
-    def __init__(self, fit: "Fit", setting: Setting) -> None:
-        self.fit, self.setting = fit, setting
+    def __init__(self, paths: SensitivityPaths, dial: Dial[Rule]) -> None:
+        self.paths, self.fit, self.dial = paths, paths.fit, dial
 
     @property
     @abc.abstractmethod
@@ -37,15 +41,15 @@ class Sweep(abc.ABC):
         """Close enough that the posterior does little between two."""
 
     @abc.abstractmethod
-    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+    def fits_at(self, positions: np.ndarray) -> list[BaseFit]:
         """Their first batch axes, end to end, are the positions."""
 
     @abc.abstractmethod
-    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
+    def values_at(self, positions: np.ndarray, fits: list[BaseFit]) -> np.ndarray:
         """Those of the setting."""
 
     @functools.cached_property
-    def fits(self) -> list["Fit"]:
+    def fits(self) -> list[BaseFit]:
         """If no value has a posterior, the fit's own failure stands for them."""
         return self.fits_at(self.positions) if len(self.positions) else [self.fit]
 
@@ -54,7 +58,7 @@ class Sweep(abc.ABC):
         return self.values_at(self.positions, self.fits)
 
     @property
-    def start(self) -> "Fit":
+    def start(self) -> BaseFit:
         """Its first member is at the first position."""
         return self.fits[0]
 
@@ -67,32 +71,35 @@ class Sweep(abc.ABC):
         """Positions fine enough that a line drawn between them is right at these values."""
         return self.positions
 
-    def radii(self, fits: list["Fit"]) -> np.ndarray:
+    def radii(self, fits: list[BaseFit]) -> np.ndarray:
         """NaN unless there is a path with a center to measure them from."""
         known = self.path is not None and self.path.lack is None
         return read(fits, lambda fit: fit.r if known else fit.status * np.nan)
 
-    def may_cross(self, holds: Callable[["Fit"], np.ndarray]) -> bool:
+    def may_cross(self, holds: Callable[[BaseFit], np.ndarray]) -> bool:
         """False if a claim is known to hold everywhere or nowhere, without a look at `fits`."""
         return True
 
 
-def sweep_of(fit: "Fit") -> Sweep:
+def sweep_of(paths: SensitivityPaths) -> Sweep:
+    fit = paths.fit
     require_one_data_set(fit)
-    setting = fit.rule.setting(fit.studies, fit.choice)
-    if setting is None:
-        setting = dataclasses.replace(
-            Fixed(fit.a0).setting(fit.studies, fit.choice),
-            note="The rule has no setting to turn, so fixed weights stand in for those it chose.",
+    dial = fit.rule.dial(fit.studies, fit.choice)
+    if dial is None:
+        known = fit._each_a0 is not None
+        stand_in = "those it chose" if known else "it"
+        dial = dataclasses.replace(
+            Fixed(fit.a0 if known else 0.0).dial(fit.studies, fit.choice),
+            note=f"The rule has no setting to turn, so fixed weights stand in for {stand_in}.",
         )
-    kinds = {Distance: _ByDistance, Discount: _ByDiscount, Share: _ByShare, Dial: _ByRefitting}
-    return kinds[type(setting)](fit, setting)
+    kinds = {DistanceDial: _ByDistance, DiscountDial: _ByDiscount, ShareDial: _ByShare}
+    return kinds.get(type(dial), _ByRefitting)(paths, dial)
 
 
-def read(fits: list["Fit"], summary: Callable[["Fit"], Any]) -> np.ndarray:
+def read(fits: list[BaseFit], summary: Callable[[BaseFit], ArrayLike]) -> np.ndarray:
     """A row for each position. Where other settings are swept too, it is of their first values."""
 
-    def rows(fit: "Fit") -> np.ndarray:
+    def rows(fit: BaseFit) -> np.ndarray:
         values, batch = np.asarray(summary(fit)), np.shape(fit.status)
         return values.reshape(*batch[:1] or (1,), -1, *values.shape[len(batch) :])[:, 0]
 
@@ -103,36 +110,36 @@ class _OnPath(Sweep):
     path: SensitivityPath
     positions = 1 - ETAS
 
-    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+    def fits_at(self, positions: np.ndarray) -> list[BaseFit]:
         whole = positions is self.positions  # The path keeps that, for other rules' sweeps too.
         return [self.path.sweep if whole else self.path.at(1 - positions)]
 
 
 class _ByDistance(_OnPath):
-    setting: Distance
+    dial: DistanceDial[Rule]
 
-    def __init__(self, fit: "Fit", setting: Distance) -> None:
-        super().__init__(fit, setting)
-        self.path = fit._path
+    def __init__(self, paths: SensitivityPaths, dial: DistanceDial[Rule]) -> None:
+        super().__init__(paths, dial)
+        self.path = paths.own
 
-    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
-        return self.setting.of_radius(self.radii(fits))
+    def values_at(self, positions: np.ndarray, fits: list[BaseFit]) -> np.ndarray:
+        return self.dial.of_radius(self.radii(fits))
 
 
 class _ByDiscount(_OnPath):
-    def __init__(self, fit: "Fit", setting: Discount) -> None:
-        super().__init__(fit, setting)
-        alike = np.all(setting.weights == 1)
+    def __init__(self, paths: SensitivityPaths, dial: DiscountDial[Rule]) -> None:
+        super().__init__(paths, dial)
+        alike = np.all(dial.weights == 1)
         self.path = (
-            fit._path_to_pooling if alike else SensitivityPath.to_pooling(fit, setting.weights)
+            paths.to_pooling if alike else SensitivityPath.to_pooling(self.fit, dial.weights)
         )
 
-    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
-        return read(fits, lambda fit: fit.choice.a0).max(-1)
+    def values_at(self, positions: np.ndarray, fits: list[BaseFit]) -> np.ndarray:
+        return read(fits, lambda fit: fit._each_a0).max(-1)
 
 
 class _ByShare(Sweep):
-    setting: Share
+    dial: ShareDial[Rule]
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
@@ -140,40 +147,50 @@ class _ByShare(Sweep):
         shares = 1 - ETAS
         return shares[read(self.fits_at(shares), lambda fit: fit.ok)]
 
-    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
-        return [self.fit.replace(choice=self.setting.remix(positions))]
+    def fits_at(self, positions: np.ndarray) -> list[BaseFit]:
+        return [self.fit.replace(choice=self.dial.remix(positions))]
 
-    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
-        return self.setting.of_share(positions)
+    def values_at(self, positions: np.ndarray, fits: list[BaseFit]) -> np.ndarray:
+        return self.dial.of_share(positions)
 
 
 class _ByRefitting(Sweep):
-    setting: Dial
-
     @functools.cached_property
-    def _fit_at(self) -> Callable[[float], "Fit"]:
-        return functools.cache(lambda x: self.fit.refit(self.setting.rule_at(x), throw=False))
+    def _fit_at(self) -> Callable[[float], BaseFit]:
+        return functools.cache(
+            lambda x: self.fit._under(self.dial.rule_at(float(self._values(np.array(x)))))
+        )
+
+    def _values(self, positions: np.ndarray) -> np.ndarray:
+        return self.dial.scale.value(self.dial.scale.by_borrowing(positions))
+
+    def _positions(self, values: ArrayLike) -> np.ndarray:
+        return self.dial.scale.by_borrowing(self.dial.scale.share(np.asarray(values, float)))
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
         """Fits are dear, so each goes into the gap across which the posterior moves most."""
-        tried = sorted({0.0, float(self.setting.chosen[0]), 1.0})
+        tried = sorted({0.0, *self._positions(self.dial.chosen[:1]).tolist(), 1.0})
         while len(tried) < (_MANY_FITS if is_closed_form(self.fit.studies.terms) else _FEW_FITS):
             low, high = max(itertools.pairwise(tried), key=lambda gap: self._movement(*gap))
             tried = sorted([*tried, _between(low, high)])
         return np.array([x for x in tried if self._fit_at(x).ok.all()])
 
     @functools.cached_property
-    def span(self) -> np.ndarray:  # type: ignore[override]
+    def _ends(self) -> np.ndarray:
         ends = np.array([0.0, 1.0])
         return ends if all(fit.ok for fit in self.fits_at(ends)) else self.positions[[0, -1]]
 
     @property
-    def start(self) -> "Fit":
-        return self._fit_at(float(self.span[0]))
+    def span(self) -> np.ndarray:
+        return self._values(self._ends)
+
+    @property
+    def start(self) -> BaseFit:
+        return self._fit_at(float(self._ends[0]))
 
     def through(self, values: Sequence[float]) -> np.ndarray:
-        return np.union1d(self.positions, values)
+        return np.union1d(self.positions, self._positions(values))
 
     def _movement(self, *gap: float) -> float:
         """In widths of the posterior. An end that has none is neared until another fit fails."""
@@ -185,21 +202,21 @@ class _ByRefitting(Sweep):
             moved = np.hypot(means[1] - means[0], sds[1] - sds[0]) / sds.min(0)
         return float(np.nan_to_num(moved, posinf=0).max())
 
-    def fits_at(self, positions: np.ndarray) -> list["Fit"]:
+    def fits_at(self, positions: np.ndarray) -> list[BaseFit]:
         return [self._fit_at(float(x)) for x in positions]
 
-    def values_at(self, positions: np.ndarray, fits: list["Fit"]) -> np.ndarray:
-        return positions
+    def values_at(self, positions: np.ndarray, fits: list[BaseFit]) -> np.ndarray:
+        return self._values(positions)
 
-    def may_cross(self, holds: Callable[["Fit"], np.ndarray]) -> bool:
+    def may_cross(self, holds: Callable[[BaseFit], np.ndarray]) -> bool:
         """An average of probabilities that are all on one side of a threshold is there too."""
-        if not (self.setting.averages_weights and len(self.fit.studies.historical) == 1):
+        if not (self.dial.averages_weights and len(self.fit.studies.historical) == 1):
             return True
-        path = self.fit._path_to_pooling
+        path = self.paths.to_pooling
         return bool(path.lack or not path.sweep.ok.all() or np.diff(holds(path.sweep)).any())
 
 
-def _mean_and_sd(fit: "Fit") -> np.ndarray:
+def _mean_and_sd(fit: BaseFit) -> np.ndarray:
     f = fit.posterior
     return np.stack([f.layout.ravel(f.mean), f.layout.ravel(f.sd)], -1)
 

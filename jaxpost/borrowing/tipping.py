@@ -1,26 +1,24 @@
 """The values of a rule's setting at which a claim is gained or lost."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
+from jaxpost.borrowing.base_fit import BaseFit
 from jaxpost.borrowing.failures import general
-from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
 from jaxpost.borrowing.sweep import Sweep, read
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.decision import Decision, require_probability
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.estimands.hypothesis import parse
 from jaxpost.numerics.newton import newton
 from jaxpost.rules.rule import Rule
 from jaxpost.runtime.boundary import run_on_host
 from jaxpost.status import Status
-
-if TYPE_CHECKING:
-    from jaxpost.borrowing.fit import Fit
-
-# Rounding must not tip a probability that stays on the threshold all along.
-_ROUNDING = 1e-12
 
 
 class TippingPoint(NamedTuple):
@@ -38,7 +36,7 @@ class TippingPoint(NamedTuple):
     """
 
     r: float
-    a0: Any
+    a0: float | list[float]
     borrowed: float
     gained: bool
     setting: str
@@ -46,12 +44,17 @@ class TippingPoint(NamedTuple):
     rule: Rule
 
 
-def tipping_points(sweep: Sweep, hypothesis: Hypothesis, threshold: float) -> list[TippingPoint]:
+def decision_on(names: Sequence[str], hypothesis: str, threshold: float) -> Decision[Parameter]:
+    """Its tie is so narrow that it does not move a tipping point."""
     require_probability(threshold, "threshold")
-    excess = functools.partial(_excess, hypothesis, threshold)
+    return Decision(parse(hypothesis, names), threshold, tie=1e-12)
+
+
+def tipping_points(sweep: Sweep, decision: Decision[Parameter]) -> list[TippingPoint]:
+    excess = functools.partial(_excess, decision)
     if not sweep.may_cross(lambda fit: excess([fit]) > 0):
         return []
-    found, setting, points = excess(sweep.fits), sweep.setting, []
+    found, dial, points = excess(sweep.fits), sweep.dial, []
     for step in np.flatnonzero(np.diff(found > 0)):
         gap = slice(step, step + 2)
         position = _crossing(sweep, excess, sweep.positions[gap], found[gap])
@@ -59,23 +62,21 @@ def tipping_points(sweep: Sweep, hypothesis: Hypothesis, threshold: float) -> li
         r, value = sweep.radii(fits).item(), sweep.values_at(position, fits).item()
         a0, borrowed = (read(fits, attrgetter(key))[0].tolist() for key in ("a0", "borrowed"))
         gained = bool(found[step + 1] > 0)
-        points.append(
-            TippingPoint(r, a0, borrowed, gained, setting.name, value, setting.rule_at(value))
-        )
+        points.append(TippingPoint(r, a0, borrowed, gained, dial.name, value, dial.rule_at(value)))
     return points
 
 
 def _crossing(
-    sweep: Sweep, excess: Callable[[list["Fit"]], np.ndarray], gap: np.ndarray, ends: np.ndarray
+    sweep: Sweep, excess: Callable[[list[BaseFit]], np.ndarray], gap: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
     """Newton's method with the secant's slope, in units where the gap and the rise are 1."""
     rise = ends[1] - ends[0]
     seen = [(0.0, ends[0] / rise)]
 
-    def position(u: Any) -> np.ndarray:
+    def position(u: Array) -> np.ndarray:
         return gap[:1] + u * (gap[1] - gap[0])
 
-    def evaluate(u: Any) -> tuple[Any, Any, None]:
+    def evaluate(u: Array) -> tuple[Array, Array, None]:
         fits = sweep.fits_at(position(u))
         miss = excess(fits)[0]
         # To go far below the quadrature's own error would only chase its noise.
@@ -87,10 +88,10 @@ def _crossing(
     return position(run_on_host(lambda: newton(evaluate, start, tolerance=1e-6, low=0, high=1)[0]))
 
 
-def _excess(hypothesis: Hypothesis, threshold: float, fits: list["Fit"]) -> np.ndarray:
-    probability = read(fits, lambda fit: hypothesis.probability(fit.posterior))
+def _excess(decision: Decision[Parameter], fits: list[BaseFit]) -> np.ndarray:
+    probability = read(fits, lambda fit: decision.hypothesis.probability(fit.posterior))
     if np.isnan(probability).any():
         failed = max(fits, key=lambda fit: np.max(fit.status))
         why = general(failed, Status(np.max(failed.status) or Status.INACCURATE))
         raise JaxpostError(f"The search for tipping points met a fit that failed. {why}")
-    return probability - threshold - _ROUNDING
+    return decision.excess(probability)

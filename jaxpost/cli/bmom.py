@@ -34,7 +34,7 @@ def bmom(
     import pandas as pd
 
     from jaxpost import zellner
-    from jaxpost.borrowing.hypothesis import require_probability
+    from jaxpost.estimands.decision import require_probability
     from jaxpost.report import files, page, provenance, terminal
     from jaxpost.tables.files import read_table
     from jaxpost.tables.formula import columns_of

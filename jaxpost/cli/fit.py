@@ -88,11 +88,11 @@ def fit(
 
 
 def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
-    from jaxpost.borrowing.fit import apply_rule
-    from jaxpost.borrowing.hypothesis import require_probability
     from jaxpost.cli.rules import rules_of
     from jaxpost.cli.studies import data_of, model_of, terms_of
     from jaxpost.engines.accuracy import Accuracy
+    from jaxpost.estimands.decision import require_probability
+    from jaxpost.fit import Fit
     from jaxpost.report.fit import Report, Request
 
     require_probability(given.level, "--level")
@@ -107,7 +107,7 @@ def _analyse(given: SimpleNamespace) -> tuple["Report", "Data"]:
     request = Request.of(description.names, given.hypothesis, given.threshold, given.level)
     accuracy = Accuracy.of(given.tol, None)
     fits = [
-        apply_rule(model, studies, description, rule, accuracy)._checked(True, can_keep=False)
+        Fit._of(model, studies, description, rule, accuracy)._checked(can_keep=False)
         for rule in rules
     ]
     return Report(fits, request, lead), data

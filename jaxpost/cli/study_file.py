@@ -10,7 +10,7 @@ from typing import Any
 from jaxpost import design, models, rules
 from jaxpost.cli import values
 from jaxpost.cli.options import MODELS, RULES
-from jaxpost.design.exact.batch import Trial
+from jaxpost.design.exact.trial import ExactTrial
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.spelling import show, suggest
 
@@ -214,7 +214,7 @@ def _build(settings: dict[str, Any], path: Path) -> StudyFile:
     rule = known["rule"]
     if rule is None and past is not None:
         raise JaxpostError("To say how much of [historical] is borrowed, add a [rule] table.")
-    if isinstance(rule, rules.Radius) and rule.value.ndim:
+    if rule is not None and rule.walk and rule.walk.length.ndim:
         raise JaxpostError("rule needs the key 'r' or 'fraction'. There is no default radius.")
     sizes = number if kind.endswith("arm") else numbers
     readers = {
@@ -227,7 +227,7 @@ def _build(settings: dict[str, Any], path: Path) -> StudyFile:
         "covariates": data_file,
     }
     trial = construct(_TRIALS[kind], own, "trial", readers, **known)
-    if isinstance(trial, Trial) and trial.shape:
+    if isinstance(trial, ExactTrial) and trial.shape:
         raise JaxpostError(
             "rule must make one design, with one a0 in all or one for each [[historical]] study. "
             "To try several rules, list them in [compare]."

@@ -9,9 +9,9 @@ import pandas as pd
 from jaxpost import design
 from jaxpost.cli.study_file import StudyFile
 from jaxpost.design.arguments import probability, whole
-from jaxpost.design.exact.batch import Trial
-from jaxpost.design.search.calibration import candidates
+from jaxpost.design.exact.trial import ExactTrial
 from jaxpost.design.search.comparison import ALONE
+from jaxpost.design.search.knob import knob_of
 from jaxpost.design.search.sizing import LARGEST
 from jaxpost.design.search.tuning import free_settings, keeps_cap
 from jaxpost.design.simulation.jobs import as_truth
@@ -32,7 +32,7 @@ def check(study: StudyFile) -> None:
 
 
 def simulates(study: StudyFile) -> bool:
-    return "simulate" in study.settings or not isinstance(study.trial, Trial)
+    return "simulate" in study.settings or not isinstance(study.trial, ExactTrial)
 
 
 def _check_step(study: StudyFile, name: str, settings: Any) -> None:
@@ -41,37 +41,37 @@ def _check_step(study: StudyFile, name: str, settings: Any) -> None:
         whole(settings.get("seed", 0), "seed", 0, 2**53)
         whole(settings.get("block", 1), "block", 1)
         plan(trial, int(whole(settings.get("trials", 10_000), "trials", 1)), truth)
-    elif not isinstance(trial, Trial):
+    elif not isinstance(trial, ExactTrial):
         if name in _EXACT_STEPS:
             raise JaxpostError("This step needs a one-arm or a two-arm trial. Remove it.")
         if name == "truth":
             plan(trial, 1, truth)
     elif name == "truth":
-        trial.point(truth)
+        trial.batch.point(truth)
     elif name == "sampling_priors":
-        trial.scenario(settings)
+        trial.batch.scenario(settings)
     elif name == "sample_size":
         probability(settings.get("power", 0.8), "power")
         whole(settings.get("up_to", 1), "up_to", 1, LARGEST)
     elif name == "drift":
-        trial.drifted(_drifts(settings))
+        trial.batch.drifted(_drifts(settings))
     elif name in _EXACT_STEPS:
-        trial.only(name).search_range(settings.get("drift"), settings.get("between"))
+        trial.batch.only(name).search_range(settings.get("drift"), settings.get("between"))
         probability(settings.get("cap", 0.5), "cap")
         if name == "calibrate":
-            candidates(trial, settings.get("setting", "threshold"))
+            knob_of(trial, settings.get("setting", "threshold"))
         if name == "optimize":
             free_settings(trial, settings.get("settings"))
         for label, rule in settings.get("rules", {}).items():
             if label in (_CHOSEN, ALONE):
                 raise JaxpostError(f"The table has its own row {label!r}. Rename that rule.")
-            trial.replace(rule=rule).only(name)
+            trial.replace(rule=rule).batch.only(name)
 
 
 def exact_steps(study: StudyFile, say: Callable[[str], None]) -> tuple[Any, Tables]:
     """The design that the steps arrive at, and their tables."""
     trial, settings, truth, tables = study.trial, study.settings, study.settings["truth"], {}
-    if not isinstance(study.trial, Trial):
+    if not isinstance(study.trial, ExactTrial):
         return trial, {}
     priors = settings.get("sampling_priors")
     if "optimize" in settings:
@@ -117,7 +117,7 @@ def simulation_step(study: StudyFile, trial: Any, **where: Any) -> Tables:
     return {"simulation": pd.concat([pd.DataFrame(columns, summary.index), summary], axis=1)}
 
 
-def _cap(trial: Trial, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _cap(trial: ExactTrial, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The cap of an earlier step, which a new size would otherwise break."""
     if "calibrate" in settings or "optimize" not in settings:
         return settings.get("calibrate", {})
@@ -127,13 +127,16 @@ def _cap(trial: Trial, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _describe(trial: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-    truth, rule, member = settings["truth"], trial.rule, trial.members[0]
+    truth, rule, member = settings["truth"], trial.rule, trial.batch.members[0]
     ranged: Any = next(
         (settings[k] for k in ("calibrate", "optimize", "compare") if k in settings), {}
     )
     worst = trial.worst_type_one_error(drift=ranged.get("drift"), between=ranged.get("between"))
     row: dict[str, Any] = {name: int(getattr(trial, name)) for name in trial.size_names}
-    row |= {"rule": repr(rule) if trial.historical else "no history", "threshold": member.threshold}
+    row |= {
+        "rule": repr(rule) if trial.historical else "no history",
+        "threshold": member.decision.threshold,
+    }
     row |= {"margin": member.margin, "direction": trial.direction} | truth
     row |= trial.characteristics(**truth)._asdict()
     if "sampling_priors" in settings:

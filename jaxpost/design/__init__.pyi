@@ -1,5 +1,5 @@
-from .exact.batch import Characteristics as Characteristics
-from .exact.batch import Worst as Worst
+from .exact.trial import Characteristics as Characteristics
+from .exact.trial import Worst as Worst
 from .exact.trials import OneArm as OneArm
 from .exact.trials import TwoArm as TwoArm
 from .paper import eta_by_size as eta_by_size

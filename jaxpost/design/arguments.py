@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxpost.borrowing.hypothesis import require_probability
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.decision import Decision, require_probability
+from jaxpost.estimands.hypothesis import E, Hypothesis, sign_of
 from jaxpost.limits import Limit
 from jaxpost.models import Model
-from jaxpost.rules import Fixed, Normalized, Radius, RobustMixture, Rule
+from jaxpost.rules import Fixed, Rule
+from jaxpost.rules.rule import require_rule
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import Shape
 from jaxpost.runtime.boundary import checked, common_shape, has_tracers
 
 MEMBERS = Limit(100_000, "members", "Split it among several calls.")
-# The settings of a rule whose last axis indexes a list of studies.
-_PER_STUDY = ("a0", "a0_at_ends", "prior")
+T = TypeVar("T")
 
 
 def batch_of(shapes: Mapping[str, Shape], what: str) -> Shape:
@@ -28,68 +30,58 @@ def batch_of(shapes: Mapping[str, Shape], what: str) -> Shape:
     return shape
 
 
-def pick(tree: Any, shape: Shape, index: Shape, event_ndim: int = 0) -> Any:
-    """One member of a tree whose leaves broadcast to `shape`, before their event axes."""
-
-    def member(leaf: Any) -> np.ndarray:
-        event = np.shape(leaf)[max(np.ndim(leaf) - event_ndim, 0) :]
-        return np.asarray(np.broadcast_to(leaf, shape + event)[index])
-
-    return jax.tree.map(member, tree) if shape else tree
+def pick(tree: T, shape: Shape, index: Shape) -> T:
+    """One member of a tree whose leaves broadcast to `shape`."""
+    if not shape:
+        return tree
+    return jax.tree.map(lambda leaf: np.asarray(np.broadcast_to(leaf, shape)[index]), tree)
 
 
-def pick_rule(rule: Rule, studies: Studies, shape: Shape, index: Shape) -> Rule:
-    settings = {
-        name: pick(value, shape, index, studies.listed and name in _PER_STUDY)
-        for name, value in rule._fields().items()
-        if name not in ("given_as", "names", "vague")
-    }
-    return rule.replace(**settings)
-
-
-def rule_for(rule: Any, historical: Any) -> Rule:
+def rule_for(rule: Rule | None, historical: object) -> Rule:
     """The rule of a design. Without history every rule comes to the same."""
     absent = historical is None or (isinstance(historical, list) and not historical)
-    rule = Fixed(0.0) if rule is None and absent else rule
-    if not isinstance(rule, Rule):
-        raise JaxpostError(
-            f"rule must come from jaxpost.rules, as Radius(0.1) does, not {rule!r:.60}."
-        )
+    rule = require_rule(Fixed(0.0) if rule is None and absent else rule)
     return Fixed(0.0) if absent else rule
 
 
 def check_rule(rule: Rule, model: Model, studies: Studies) -> tuple[Rule, dict[str, Shape]]:
     """The rule, ready for tracing, and its batch shapes. A bad setting would fail every trial."""
-    for name, value in rule._fields().items():
-        if name in ("a0", "weight"):
-            finite(value, name, 0, 1)
-    if isinstance(rule, Radius):
-        checked(rule.value, rule.given_as, 0, np.inf if rule.given_as == "r" else 1)
-    if isinstance(rule, Normalized):
-        finite([rule.prior.a, rule.prior.b], "A shape in the prior of a0", 1e-300)
+    for name in rule.settings:
+        _refuse_tracers(getattr(rule, name), name)
+    rule.check()
     prepared = rule.prepare(studies, lambda density: model.as_prior(density, studies))
-    if prepared.terms(studies)[-1].batch_shape and isinstance(rule, RobustMixture) and rule.vague:
-        raise JaxpostError("A design takes one vague prior, not a batch of them.")
-    return prepared, rule.batch_shapes(studies)
+    return prepared, prepared.batch_shapes(studies)
 
 
-def finite(value: Any, name: str, low: float = -1e300, high: float = 1e300) -> np.ndarray:
+def decision_of(
+    estimand: E, threshold: ArrayLike, margin: ArrayLike, direction: str
+) -> Decision[E]:
+    """A batch of them, whose threshold and margin need not have one shape."""
+    needed = probability(threshold, "threshold")
+    return Decision(Hypothesis(estimand, finite(margin, "margin"), sign_of(direction)), needed)
+
+
+def _refuse_tracers(value: object, name: str) -> None:
     if has_tracers(value):
         raise JaxpostError(
             f"A design cannot run under jit, vmap or grad. Give {name} as an array, and use "
             "`design.optimize` to follow gradients."
         )
-    return checked(value, name, low, high)
 
 
-def whole(value: Any, name: str, low: int, high: float = 1e9) -> np.ndarray:
+def finite(value: object, name: str, low: float = -1e300, high: float = 1e300) -> np.ndarray:
+    _refuse_tracers(value, name)
+    return np.asarray(checked(value, name, low, high))
+
+
+def whole(value: object, name: str, low: int, high: float = 1e9) -> np.ndarray:
     array = finite(value, name, low, high)
     if np.any(array % 1):
         raise JaxpostError(f"{name} must be a whole number, not {array[array % 1 > 0][0]:g}.")
     return array
 
 
-def probability(value: Any, name: str) -> np.ndarray:
+def probability(value: object, name: str) -> np.ndarray:
     require_probability(array := finite(value, name), name)
     return array
 
@@ -100,13 +92,7 @@ def single(value: np.ndarray, name: str) -> float:
     return float(value)
 
 
-def sign_of(direction: str) -> int:
-    if direction not in ("greater", "less"):
-        raise JaxpostError(f"direction must be 'greater' or 'less', not {direction!r}.")
-    return 1 if direction == "greater" else -1
-
-
-def named(truth: Any, names: tuple[str, ...], what: str) -> dict[str, Any]:
+def named(truth: object, names: tuple[str, ...], what: str) -> dict[str, object]:
     """A mapping that has exactly these names."""
     if not isinstance(truth, Mapping) or set(truth) != set(names):
         given = ", ".join(map(str, truth)) if isinstance(truth, Mapping) else f"{truth!r:.60}"

@@ -1,3 +1,1 @@
 """What is estimated, and what is claimed of it. Analyses and designs share these."""
-
-__all__: list[str] = []

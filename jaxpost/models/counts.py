@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,10 +11,13 @@ from jax import Array
 
 from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Because, Description, Model, as_prior_term
-from jaxpost.models.summary import Summary, SummaryModel, amount, labels_of, require
+from jaxpost.models.count_sampling import BinomialSampling, PoissonSampling
+from jaxpost.models.model import Because, Description, Model, StudyData, as_prior_term
+from jaxpost.models.sampling import Summary, refuse_given
+from jaxpost.models.summary import SummaryModel, amount, labels_of, require
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import Values, checked, has_tracers
@@ -26,18 +30,29 @@ _UNIFORM, _JEFFREYS, _RECIPROCAL = Beta(1, 1), Gamma(0.5, 0), Gamma(0, 0)
 
 
 class _Events(SummaryModel):
-    prior: Any
+    prior: DensityLike
 
     def prior_term(self) -> Term:
         return as_prior_term(self.prior)
 
 
 class Binomial(_Events):
-    """A probability. A study is 0/1 observations, or `{"events", "n"}`. The prior is Beta(1, 1)."""
+    """A probability. A study is 0/1 observations, or `{"events", "n"}`.
+
+    Args:
+        prior: a density of the probability. The default is Beta(1, 1).
+
+    Example:
+        >>> old, new = {"events": 36, "n": 70}, [0, 1, 0]
+        >>> fit = jp.borrow(jp.models.Binomial(), old, new, jp.rules.Fixed(0.5))
+        >>> print(fit.posterior.mean.round(3))
+        0.5
+    """
 
     keys, size_key = ("events", "n"), "n"
+    bounds = (0.0, 1.0)
 
-    def __init__(self, prior: Any = None) -> None:
+    def __init__(self, prior: DensityLike | None = None) -> None:
         self._set(prior=_UNIFORM if prior is None else prior)
 
     def describe(self) -> Description:
@@ -61,12 +76,18 @@ class Binomial(_Events):
     def likelihood(self, summary: Summary, study: int) -> Term:
         return _multinomial((summary["events"], summary["n"] - summary["events"]), SCALAR)
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         return jax.random.binomial(key, amount(like, "n", parameters), parameters[..., 0])
 
+    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> BinomialSampling:
+        refuse_given(sigma, exposure)
+        return BinomialSampling(np.ones(()), np.ones(()))
 
-class _Rate(_Events):
-    keys = ("events", "exposure")
+
+class _RateModel(_Events):
+    keys, extent_key = ("events", "exposure"), "exposure"
 
     def describe(self) -> Description:
         why = _IMPROPER.format(lack="there are no events or no exposure", fix="Gamma(0.5, 0.001)")
@@ -83,15 +104,23 @@ class _Rate(_Events):
         }
 
 
-class Poisson(_Rate):
+class Poisson(_RateModel):
     """A rate. A study is counts, each with one unit of exposure, or `{"events", "exposure"}`.
 
-    The prior is Jeffreys's, Gamma(0.5, 0).
+    Args:
+        prior: a density of the rate. The default is Jeffreys's, Gamma(0.5, 0).
+
+    Example:
+        >>> old, new = {"events": 9, "exposure": 4}, [3, 2]
+        >>> fit = jp.borrow(jp.models.Poisson(), old, new, jp.rules.Fixed(0.5))
+        >>> print(fit.posterior.mean.round(3))
+        2.5
     """
 
-    size_key = "exposure"
+    size_key, size_unit = "exposure", "units of exposure"
+    bounds = (0.0, 1e300)
 
-    def __init__(self, prior: Any = None) -> None:
+    def __init__(self, prior: DensityLike | None = None) -> None:
         self._set(prior=_JEFFREYS if prior is None else prior)
 
     def summarize(self, observations: Array, label: str) -> Summary:
@@ -102,19 +131,32 @@ class Poisson(_Rate):
     def likelihood(self, summary: Summary, study: int) -> Term:
         return _poisson(summary["events"], summary["exposure"])
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         return jax.random.poisson(key, amount(like, "exposure", parameters) * parameters[..., 0])
 
+    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> PoissonSampling:
+        refuse_given(sigma)
+        return PoissonSampling(np.ones(()), np.ones(()) if exposure is None else exposure)
 
-class Exponential(_Rate):
+
+class Exponential(_RateModel):
     """A hazard. A study is event times, or `{"events", "exposure"}`, which allows censoring.
 
-    The prior is 1 / rate, Gamma(0, 0).
+    Args:
+        prior: a density of the hazard. The default is 1 / rate, Gamma(0, 0).
+
+    Example:
+        >>> fit = jp.borrow(jp.models.Exponential(), [2.0, 6.0], [1.0, 3.0], jp.rules.Fixed(0.5))
+        >>> print(fit.posterior.mean.round(3))
+        0.375
     """
 
-    size_key = "events"
+    size_key = size_unit = "events"
+    bounds = (1e-300, 1e300)
 
-    def __init__(self, prior: Any = None) -> None:
+    def __init__(self, prior: DensityLike | None = None) -> None:
         self._set(prior=_RECIPROCAL if prior is None else prior)
 
     def summarize(self, observations: Array, label: str) -> Summary:
@@ -124,20 +166,30 @@ class Exponential(_Rate):
     def likelihood(self, summary: Summary, study: int) -> Term:
         return GammaKernel(0 * summary["events"], summary["events"] + 1, summary["exposure"])
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         """The time until the given number of `events`."""
         return jax.random.gamma(key, amount(like, "events", parameters)) / parameters[..., 0]
 
 
 class Multinomial(Model):
-    """The probabilities of several categories. The prior is a `Dirichlet`, uniform by default.
+    """The probabilities of several categories.
 
     A study is a count for each category along a last axis, or a mapping from category to count.
+
+    Args:
+        prior: a `Dirichlet`. The default is uniform.
+
+    Example:
+        >>> fit = jp.borrow(jp.models.Multinomial(), [4, 2, 2], [1, 2, 0], jp.rules.Fixed(0.5))
+        >>> print(fit.posterior.mean.round(3))
+        [0.4 0.4 0.2]
     """
 
-    prior: Any = None
+    prior: DensityLike | None = None
 
-    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+    def read(self, data: Mapping[str, StudyData]) -> tuple[Studies, Description]:
         given = {label: _named(study) for label, study in data.items() if study is not None}
         named = [study for study in given.values() if isinstance(study, Mapping)]
         categories = tuple(dict.fromkeys(name for study in named for name in study))
@@ -156,10 +208,12 @@ class Multinomial(Model):
             names, coding=categories
         )
 
-    def term(self, data: Any, description: Description) -> Term:
+    def term(self, data: StudyData, description: Description) -> Term:
         return _categorical(_counts(_named(data), description.coding, "new data"))
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         n = amount(like, "n", parameters)
         chances = jax.numpy.broadcast_to(parameters, (*n.shape, parameters.shape[-1]))
         return jax.random.multinomial(key, n, chances)
@@ -176,7 +230,7 @@ def _named(study: Any) -> Any:
     return study.to_dict() if len(labels_of(study)) else study
 
 
-def _counts(study: Any, categories: Sequence[Any], label: str) -> Array:
+def _counts(study: StudyData, categories: Sequence[object], label: str) -> Array:
     if isinstance(study, Mapping):
         if unknown := set(study) - set(categories):
             raise JaxpostError(f"The {label} has categories that no study had: {unknown}.")
@@ -196,7 +250,7 @@ def _uniform(size: int) -> BetaKernel:
     return BetaKernel(np.array(math.lgamma(size)), (np.ones(()),) * size, Layout.array(size))
 
 
-def _special(*values: Any) -> Any:
+def _special(*values: object) -> ModuleType:
     """Concrete data stay in NumPy, where a compiled call would cost more than their arithmetic."""
     if has_tracers(values):
         return jax.scipy.special

@@ -1,24 +1,26 @@
 """Models of a mean."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import LOG_2PI, NormalKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Because, Description, as_prior_term
+from jaxpost.models.model import Because, Description, StudyData, as_prior_term
 from jaxpost.models.noise import Noise
-from jaxpost.models.summary import Summary, SummaryModel, amount, by_name, require
+from jaxpost.models.sampling import EstimateSampling, MeanSampling, Summary, refuse_given
+from jaxpost.models.summary import SIGMA_ONLY_FOR_MEANS, SummaryModel, amount, by_name, require
 from jaxpost.numerics.layout import SCALAR
 from jaxpost.rules.studies import Studies
-from jaxpost.runtime.boundary import checked, namespace
+from jaxpost.runtime.boundary import Values, checked, namespace
 
 _FLAT = NormalKernel(*np.zeros(3))
 
@@ -32,14 +34,23 @@ class Normal(SummaryModel):
         prior: `"flat"` or a density. With a density and an unknown σ there is no closed form,
             and σ becomes the posterior's second coordinate.
         precision_prior: a `Gamma` for an unknown 1/σ². The default is Gamma(0, 0).
+
+    Example:
+        >>> old, new = {"n": 40, "mean": 1.0}, {"n": 20, "mean": 2.0}
+        >>> print(jp.borrow(jp.models.Normal(1.0), old, new, jp.rules.Fixed(0.5)).posterior.mean)
+        1.5
     """
 
     noise: Noise
-    prior: Any
+    prior: DensityLike | None
     keys, size_key = ("n", "mean", "sd"), "n"
 
     def __init__(
-        self, sigma: Any = None, *, prior: Any = "flat", precision_prior: Any = None
+        self,
+        sigma: ArrayLike | Sequence[ArrayLike] | str | None = None,
+        *,
+        prior: DensityLike | str = "flat",
+        precision_prior: DensityLike | None = None,
     ) -> None:
         self._set(noise=Noise(sigma, precision_prior), prior=flat_as_none(prior))
 
@@ -94,10 +105,12 @@ class Normal(SummaryModel):
             )
         return _FLAT if self.prior is None else self.as_prior(self.prior, None)
 
-    def as_prior(self, density: Any, studies: Studies | None) -> Term:
+    def as_prior(self, density: object, studies: Studies | None) -> Term:
         return self.noise.with_sigma(as_prior_term(density))
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         """The mean of `n` new observations."""
         has_sd = isinstance(like := by_name(like), Mapping) and "sd" in like
         given = amount(like, "sd", parameters) if has_sd and self.noise.kind == "plug-in" else None
@@ -105,17 +118,51 @@ class Normal(SummaryModel):
         se = sigma / jnp.sqrt(amount(like, "n", parameters))
         return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
+    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> MeanSampling:
+        if self.noise.kind != "known":
+            raise JaxpostError(
+                "An exact design needs a known σ, and this Normal model estimates it. Give the "
+                "sd of one observation, as in models.Normal(sigma=1.0), or simulate a "
+                "RegressionTrial."
+            )
+        refuse_given(exposure)
+        assumed = self.noise.sigma(0, None)
+        return MeanSampling(np.ones(()), assumed if sigma is None else sigma, assumed)
+
+    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+        if sigma is None and self.noise.known:
+            return self.noise.known[::-1]
+        return _both(sigma)
+
+    def draw(self, key: Array, parameters: Array, n: Array, sigma: Array) -> Summary:
+        mean_key, sd_key = jax.random.split(key)
+        mean = parameters[0] + sigma / jnp.sqrt(n) * jax.random.normal(mean_key)
+        if self.noise.kind == "known":
+            return {"mean": mean, "n": n}
+        freedom = jnp.maximum(n - 1, 1.0)
+        sd = sigma * jnp.sqrt(jax.random.chisquare(sd_key, freedom) / freedom)
+        return {"mean": mean, "n": n, "sd": sd}
+
 
 class Estimate(SummaryModel):
     """An effect that each study estimates with a normal error: `{"estimate", "se"}`.
 
     A study may also give its subjects as `"n"`; otherwise it counts as one subject.
+
+    Args:
+        prior: `"flat"` or a density of the effect.
+
+    Example:
+        >>> old, new = {"estimate": 1.0, "se": 0.5}, {"estimate": 2.0, "se": 1.0}
+        >>> print(jp.borrow(jp.models.Estimate(), old, new, jp.rules.Fixed(0.25)).posterior.mean)
+        1.5
     """
 
-    prior: Any
+    prior: DensityLike | None
     keys, size_key = ("estimate", "se", "n"), "n"
+    size_unit = "subjects (a study without n counts as one)"
 
-    def __init__(self, prior: Any = "flat") -> None:
+    def __init__(self, prior: DensityLike | str = "flat") -> None:
         self._set(prior=flat_as_none(prior))
 
     @property
@@ -149,12 +196,34 @@ class Estimate(SummaryModel):
     def prior_term(self) -> Term:
         return _FLAT if self.prior is None else as_prior_term(self.prior)
 
-    def simulate(self, key: Array, parameters: Array, like: Any, description: Description) -> Array:
+    def simulate(
+        self, key: Array, parameters: Array, like: StudyData, description: Description
+    ) -> Array:
         se = amount(like, "se", parameters)
         return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
+    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> EstimateSampling:
+        refuse_given(exposure)
+        if sigma is None:
+            raise JaxpostError("Give sigma, so that an arm's standard error is sigma / √n.")
+        return EstimateSampling(np.ones(()), sigma, sigma)
 
-def flat_as_none(prior: Any) -> Any:
+    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+        return _both(sigma)
+
+    def draw(self, key: Array, parameters: Array, n: Array, sigma: Array) -> Summary:
+        se = sigma / jnp.sqrt(n)
+        estimate = parameters[0] + se * jax.random.normal(jax.random.split(key)[0])
+        return {"estimate": estimate, "se": se, "n": n}
+
+
+def _both(sigma: float | None) -> tuple[Values, Values]:
+    if sigma is None:
+        raise JaxpostError(SIGMA_ONLY_FOR_MEANS)
+    return np.asarray(sigma), np.asarray(sigma)
+
+
+def flat_as_none(prior: DensityLike | str) -> DensityLike | None:
     if isinstance(prior, str) and prior != "flat":
         raise JaxpostError(f"The prior of a mean must be 'flat' or a density, not {prior!r}.")
     return None if isinstance(prior, str) else prior

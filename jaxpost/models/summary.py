@@ -1,17 +1,20 @@
 """Models whose data come down to a few numbers for each study."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model
+from jaxpost.models.model import Description, Model, StudyData
+from jaxpost.models.sampling import Sampling, Summary
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.boundary import (
+    Values,
     broadcast_reals,
     checked,
     common_shape,
@@ -19,9 +22,25 @@ from jaxpost.runtime.boundary import (
     namespace,
     real,
 )
+from jaxpost.runtime.declarations import withdraw_stale_claims
 from jaxpost.tables.spelling import listing
 
-Summary = dict[str, Any]
+V = TypeVar("V", bound=Values)
+
+
+SIGMA_ONLY_FOR_MEANS = "Give sigma if, and only if, the model is of a mean with no known σ."
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """A table from pandas or Polars."""
+
+    @property
+    def columns(self) -> Collection[str]: ...
+
+    def __getitem__(self, name: str, /) -> ArrayLike: ...
+
+    def __len__(self) -> int: ...
 
 
 class SummaryModel(Model):
@@ -33,6 +52,17 @@ class SummaryModel(Model):
     """The names of the summaries."""
     size_key: ClassVar[str]
     """The summary that counts the subjects."""
+    extent_key: ClassVar[str | None] = None
+    """The summary that is 0 where a study holds no data, if that is not its size."""
+    bounds: ClassVar[tuple[float, float]] = (-1e300, 1e300)
+    """Of the true values that can be simulated."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        withdraw_stale_claims(
+            cls, SummaryModel, about=["likelihood", "simulate"], claims=["sampling"]
+        )
+        withdraw_stale_claims(cls, SummaryModel, about=["simulate"], claims=["draw"])
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -59,22 +89,39 @@ class SummaryModel(Model):
     @abc.abstractmethod
     def describe(self) -> Description: ...
 
-    def split(self, historical: Any) -> Sequence[Any] | None:
-        if set(self.required) <= set(getattr(historical, "columns", ())):
-            columns = {
-                key: np.asarray(historical[key]) for key in self.keys if key in historical.columns
-            }
-            return [
-                {key: column[row] for key, column in columns.items()}
-                for row in range(len(historical))
-            ]
+    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> Sampling | None:
+        """How one subject's outcome falls, if the model has exact designs.
+
+        Args:
+            sigma: the true sd of an observation, if the user gave one.
+            exposure: each subject's, likewise.
+        """
+        return None
+
+    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+        """Of an observation in the current study and in history, for `draw`."""
+        if sigma is not None:
+            raise JaxpostError(SIGMA_ONLY_FOR_MEANS)
+        return np.ones(()), np.ones(())
+
+    def draw(self, key: Array, parameters: Array, n: Array, sigma: Array) -> Summary:
+        """The summaries of a simulated study of size n."""
+        if len(others := set(self.keys) - {self.size_key}) != 1:
+            raise JaxpostError(f"To be simulated, a {type(self).__name__} model needs `draw`.")
+        return {self.size_key: n, others.pop(): self.simulate(key, parameters, n, self.describe())}
+
+    def split(self, historical: object) -> Sequence[StudyData] | None:
+        if isinstance(historical, DataFrame) and set(self.required) <= set(historical.columns):
+            keys = [key for key in self.keys if key in historical.columns]
+            rows = zip(*(np.asarray(historical[key]) for key in keys), strict=True)
+            return [dict(zip(keys, row, strict=True)) for row in rows]
         return super().split(historical)
 
     def summary(self, data: Any, label: str) -> Summary:
         """One study's checked summaries, as arrays of one shape."""
         if data is None:
             return self.empty()
-        if hasattr(data, "columns"):
+        if isinstance(data, DataFrame):
             data = self._from_table(data, label)
         elif set(self.required) <= set(labels_of(data)):  # A row of a table.
             data = {key: data[key] for key in self.keys if key in labels_of(data)}
@@ -99,7 +146,7 @@ class SummaryModel(Model):
             )
         return self.check(broadcast_reals(**data), label)
 
-    def _from_table(self, table: Any, label: str) -> Any:
+    def _from_table(self, table: DataFrame, label: str) -> StudyData:
         if (rows := self.split(table)) is not None and len(rows) == 1:
             return rows[0]
         if len(table.columns) != 1:
@@ -109,27 +156,27 @@ class SummaryModel(Model):
             )
         return np.asarray(table)[:, 0]
 
-    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+    def read(self, data: Mapping[str, StudyData]) -> tuple[Studies, Description]:
         summaries = [self.summary(study, label) for label, study in data.items()]
         current, *historical = (self.likelihood(s, index) for index, s in enumerate(summaries))
         pin = self.likelihood(self.empty(), 0)
         sizes = tuple(summary[self.size_key] for summary in summaries[1:])
-        extents = tuple(s["exposure"] for s in summaries[1:]) if "exposure" in self.keys else None
+        extents = tuple(s[self.extent_key] for s in summaries[1:]) if self.extent_key else None
         studies = Studies(
             self.prior_term(), current, tuple(historical), pin, sizes, extents=extents
         )
         return studies, self.describe()
 
-    def term(self, data: Any, description: Description) -> Term:
+    def term(self, data: StudyData, description: Description) -> Term:
         return self.likelihood(self.summary(data, "new data"), 0)
 
 
-def labels_of(data: Any) -> Sequence[Any]:
+def labels_of(data: object) -> Collection[object]:
     """The labels of a pandas Series; of anything else, none."""
     return data.index if hasattr(data, "to_dict") and hasattr(data, "index") else ()
 
 
-def require(value: Any, condition: Any, message: str) -> Any:
+def require(value: V, condition: Values, message: str) -> V:
     """The value. If the condition fails: an error, or NaN where the condition is traced."""
     if has_tracers(condition):
         return value * namespace(condition).where(condition, 1.0, np.nan)
@@ -138,12 +185,12 @@ def require(value: Any, condition: Any, message: str) -> Any:
     return value
 
 
-def by_name(like: Any) -> Any:
+def by_name(like: object) -> object:
     """A table as a mapping of its columns, and anything else as it is."""
-    return {name: like[name] for name in like.columns} if hasattr(like, "columns") else like
+    return {name: like[name] for name in like.columns} if isinstance(like, DataFrame) else like
 
 
-def amount(like: Any, key: str, parameters: Array) -> Any:
+def amount(like: object, key: str, parameters: Array) -> Array:
     """The sizes of future studies, against the batch: numbers, or the `key` of a mapping or table.
 
     The default is 1.

@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 
-from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.sweep import read
 from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.report.section import number, printable
@@ -45,12 +45,12 @@ class SettingAxis:
     A radius has a0 marked along the top. If its path has no length, a0 takes its place.
     """
 
-    def __init__(self, fit: Fit, points: Sequence[TippingPoint] = ()) -> None:
+    def __init__(self, fit: DiagnosedFit, points: Sequence[TippingPoint] = ()) -> None:
         self.sweep = sweep = fit._sweep
         self.points, positions = points, sweep.through([point.value for point in points])
         self.fits = sweep.fits_at(positions)
         r = np.maximum(sweep.radii(self.fits), 0)
-        self.a0 = read(self.fits, lambda fit: fit.choice.a0).mean(1)
+        self.a0 = read(self.fits, lambda fit: fit._each_a0).mean(1)
         self.has_radii = fit.solution is not None and np.nanmax(r) > 1e-12
         if self.has_radii:
             self.label, self.x = "radius r", np.where(np.isfinite(r), r, np.nan)
@@ -58,8 +58,9 @@ class SettingAxis:
         elif fit.solution is not None:
             self.label, self.x, chosen = "a0", self.a0, np.zeros(0)
         else:
-            self.label, chosen = sweep.setting.label, sweep.setting.chosen
-            self.x = sweep.values_at(positions, self.fits)
+            self.label, chosen = sweep.dial.label, sweep.dial.chosen
+            values = sweep.values_at(positions, self.fits)
+            self.x = np.where(np.isfinite(values), values, np.nan)
         self.end = np.nanmax(self.x)
         self.chosen = chosen[(chosen > 0) & (chosen < self.end * (1 - 1e-6))]
 
@@ -94,8 +95,8 @@ class SettingAxis:
         ax.set_xlabel("history's weight a0" if self.label == "a0" else self.label)
         if self.sweep.path is None:
             # Borrowing grows to the right, as on a path. Much can happen at the very ends.
-            margin = 0.02 * (self.x[-1] - self.x[0])
-            ax.set_xlim(self.x[0] - margin, self.x[-1] + margin)
+            first, last = self.x[np.isfinite(self.x)][[0, -1]]
+            ax.set_xlim(first - 0.02 * (last - first), last + 0.02 * (last - first))
             return legend(ax)
         ax.set_xscale("function", functions=_ROOT)
         ax.set_xlim(np.nanmin(self.x), self.end)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.errors import JaxpostError
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NEEDS_EXTRA = "Exporting draws needs an extra: pip install 'jaxpost[arviz]'."
 
 
-def datatree(fit: Fit, key: Array, draws: int) -> "xr.DataTree":
+def datatree(fit: DiagnosedFit, key: Array, draws: int) -> "xr.DataTree":
     """A variable for each parameter. A batch adds the dimension `member`, with each one's a0."""
     try:
         import xarray as xr
@@ -27,7 +27,7 @@ def datatree(fit: Fit, key: Array, draws: int) -> "xr.DataTree":
     f, count = fit.posterior, np.size(fit.status)
     values = f.layout.ravel(f.sample(key, draws)).reshape(1, draws, count, -1)
     settings: dict[str, Any] = {} if fit.solution is None else {"r": fit.r}
-    for k, a0 in enumerate(np.reshape(fit.choice.a0, (count, -1)).T, 1):
+    for k, a0 in enumerate(np.reshape(fit._each_a0, (count, -1)).T, 1):
         settings[f"a0[{k}]" if fit.studies.listed else "a0"] = a0
     dims, taken = ("chain", "draw", "member"), {"chain", "draw", "member", *settings}
     variables = {}
@@ -44,7 +44,7 @@ def datatree(fit: Fit, key: Array, draws: int) -> "xr.DataTree":
     return xr.DataTree.from_dict({"posterior": posterior})
 
 
-def netcdf(fit: Fit, seed: int, skip: int) -> bytes:
+def netcdf(fit: DiagnosedFit, seed: int, skip: int) -> bytes:
     """A file of draws for the members after the first `skip`. A lone one has no such dimension."""
     posterior = fit.to_datatree(jax.random.key(seed))["posterior"]
     if "member" in posterior.dims:

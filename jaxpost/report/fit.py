@@ -9,21 +9,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxpost.borrowing.fit import Fit
-from jaxpost.borrowing.hypothesis import Hypothesis, require_probability
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.sensitivity_path import require_one_data_set
 from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.decision import require_probability
+from jaxpost.estimands.hypothesis import Hypothesis, parse
 from jaxpost.report import files, sentences, tables
 from jaxpost.report.provenance import provenance
 from jaxpost.report.results import (
     Result,
     as_frame,
     effects,
-    path_between_extremes,
     ratio_kind,
     results,
-    rule_name,
 )
 from jaxpost.report.section import Section
 
@@ -46,7 +45,7 @@ class Request(NamedTuple):
     ) -> "Request":
         require_probability(threshold, "threshold")
         require_probability(level, "level")
-        return cls(None if claim is None else Hypothesis.parse(claim, names), threshold, level)
+        return cls(None if claim is None else parse(claim, names), threshold, level)
 
 
 class Report:
@@ -57,7 +56,7 @@ class Report:
         lead: how many of the first fit's members were added only to spare a compilation.
     """
 
-    def __init__(self, fits: Sequence[Fit], request: Request, lead: int = 0) -> None:
+    def __init__(self, fits: Sequence[DiagnosedFit], request: Request, lead: int = 0) -> None:
         require_one_data_set(fits[0])
         self.fits, self.fit, self.lead = fits, fits[0], lead
         self.hypothesis, self.threshold, self.level = request
@@ -78,13 +77,13 @@ class Report:
     @functools.cached_property
     def extremes(self) -> tuple[Result | None, Result]:
         """The results without borrowing, if there is one, and with full borrowing."""
-        path = path_between_extremes(self.fit)
+        path = self.fit._paths.between_extremes
         own = {x.eta: x for x in reversed(self._plain[0])} if path.fit is self.fit else {}
         if not {0, 1} <= own.keys():
             ends = path.at(np.array([1.0, 0.0])) if path.fit is self.fit else path.fit
             records = results(ends, self.level, self.hypothesis, distances=False)
             own = dict(zip((1, 0), records, strict=True))
-        none, full = (own[0], own[1]) if path.rule.names[1] == "current" else (own[1], own[0])
+        none, full = (own[0], own[1]) if path.walk.names[1] == "current" else (own[1], own[0])
         if path.lack or (self.fit.solution and path.fit is not self.fit):
             # Their radii would be measured along another path than the fit's.
             none, full = (x._replace(r=math.nan, eta=math.nan) for x in (none, full))
@@ -97,7 +96,7 @@ class Report:
     @property
     def _reach(self) -> float:
         """r* of the path that joins the extremes."""
-        path = path_between_extremes(self.fit)
+        path = self.fit._paths.between_extremes
         return math.nan if path.lack else float(np.max(path.fit.r_star))
 
     @property
@@ -127,7 +126,7 @@ class Report:
         """Those of the first rule."""
         return self._tipping_of(self.fit)
 
-    def _tipping_of(self, fit: Fit) -> list[TippingPoint]:
+    def _tipping_of(self, fit: DiagnosedFit) -> list[TippingPoint]:
         claim = self.hypothesis
         return [] if claim is None else fit.tipping_points(claim.text, self.threshold)
 
@@ -147,14 +146,14 @@ class Report:
             "history_conflict": self.fit.history_conflict._asdict(),
             "level": self.level,
             "ratio": ratio_kind(self.fit),
-            "notes": [*sentences.extremes(path_between_extremes(self.fit))],
+            "notes": [*sentences.extremes(self.fit._paths.between_extremes)],
             "assumptions": self.fit.assumptions,
         }
         if self.hypothesis is not None:
             record |= {"hypothesis": self.hypothesis.text, "threshold": self.threshold}
             first, *others = (
                 [
-                    {"borrowing": rule_name(fit)} | x._asdict() | {"rule": repr(x.rule)}
+                    {"borrowing": fit.rule.label} | x._asdict() | {"rule": repr(x.rule)}
                     for x in self._tipping_of(fit)
                 ]
                 for fit in self.fits
@@ -166,15 +165,15 @@ class Report:
     def sections(self) -> list[Section]:
         fit, rows = self.fit, self.shown
         claim = self.hypothesis and self.hypothesis.text
-        path = path_between_extremes(fit)
+        path = fit._paths.between_extremes
         notes = [*sentences.reading(self.fits, self.r_star), *sentences.extremes(path)]
         if any(x.r > self.r_star for x in rows if x.borrowing == "radius"):
             notes.append("A radius above r* sets no limit, so its result is the end of the path.")
         notes += _omissions(self.fits, len(rows), len(self.rows))
-        subject = fit.names[self.hypothesis.position] if self.hypothesis else effects(fit)[0]
+        subject = fit.names[self.hypothesis.estimand.index] if self.hypothesis else effects(fit)[0]
         conflicts = [*sentences.conflict(fit.conflict, fit.history_conflict)]
         found = [
-            Section(sentences.title(fit), tables.weights_table(rows, claim), notes),
+            Section(fit.model.title, tables.weights_table(rows, claim), notes),
             _estimates(fit, rows, self.level),
             Section("Precision", notes=sentences.precision(subject, rows, path.lack)),
             Section("Conflict between the studies", notes=conflicts),
@@ -224,7 +223,7 @@ class Report:
         return fragment(self.sections())
 
 
-def overview(fit: Fit) -> list[Section]:
+def overview(fit: DiagnosedFit) -> list[Section]:
     """What a fit can say of itself without a path."""
     records = results(fit, 0.95, distances=False)
     gains = np.reshape(fit.posterior.layout.ravel(fit.precision_gain), (-1, len(fit.names)))
@@ -235,7 +234,7 @@ def overview(fit: Fit) -> list[Section]:
     shown = _some(records)
     return [
         Section(
-            sentences.title(fit),
+            fit.model.title,
             tables.weights_table(shown),
             _omissions([fit], len(shown), len(records)),
         ),
@@ -244,7 +243,7 @@ def overview(fit: Fit) -> list[Section]:
     ]
 
 
-def _estimates(fit: Fit, records: Sequence[Result], level: float) -> Section:
+def _estimates(fit: DiagnosedFit, records: Sequence[Result], level: float) -> Section:
     kind = ratio_kind(fit)
     table = tables.estimates_table(records, level, kind)
     notes = [f"Each {kind} is exp(mean), with its interval."] if kind in table else []
@@ -259,6 +258,6 @@ def _some(records: Sequence[Result]) -> Sequence[Result]:
     return [records[round(k)] for k in np.linspace(0, len(records) - 1, 11)]
 
 
-def _omissions(fits: Sequence[Fit], shown: int, total: int) -> list[str]:
+def _omissions(fits: Sequence[DiagnosedFit], shown: int, total: int) -> list[str]:
     some = [f"These are {shown} of {total:,} results."] if shown < total else []
     return [*some, *sentences.failures(fits)]

@@ -16,7 +16,7 @@ _MOST_PARAMETERS = 3
 def section(report: Report, data: Any = None) -> Section:
     """For the hypothesis's parameter, or else for the first few."""
     fit, claim = report.fit, report.hypothesis
-    names = effects(fit) if claim is None else [fit.names[claim.position]]
+    names = effects(fit) if claim is None else [fit.names[claim.estimand.index]]
     draws: dict[str, Draw] = {}
     for name in names[:_MOST_PARAMETERS]:
         draws |= _of_parameter(report, name)
@@ -42,7 +42,7 @@ def band(report: Report, name: str | None = None) -> Draw:
 
 def _of_parameter(report: Report, name: str) -> dict[str, Draw]:
     fit = report.fit
-    along = "along the whole path" if fit.solution else f"by {fit._sweep.setting.label}"
+    along = "along the whole path" if fit.solution else f"by {fit._sweep.dial.label}"
     draws = {f"{name} {along}.": band(report, name)}
     if claim := report.hypothesis:
         draws[f"The probability that {claim.text}, {along}."] = lambda ax: plots.probability(

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxpost.borrowing.fit import Fit
-from jaxpost.borrowing.hypothesis import Hypothesis, position_of
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.sweep import read
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.estimands.hypothesis import parse
 from jaxpost.models import Regression
 from jaxpost.report.axes import BLUE, GREY, RED, SettingAxis, legend, literal, prepared, shades
 from jaxpost.report.fit import Report
@@ -23,7 +24,7 @@ __all__ = ["curves", "densities", "forest", "probability", "sensitivity"]
 
 
 def sensitivity(
-    fit: Fit,
+    fit: DiagnosedFit,
     parameter: str | None = None,
     *,
     hypothesis: str | None = None,
@@ -32,12 +33,12 @@ def sensitivity(
     ax: Any = None,
 ) -> Any:
     """A parameter's mean and interval along the rule's setting, with any tipping points."""
-    claim = None if hypothesis is None else Hypothesis.parse(hypothesis, fit.names)
-    k = claim.position if claim and parameter is None else _position(fit, parameter)
+    claim = None if hypothesis is None else parse(hypothesis, fit.names)
+    k = claim.estimand.index if claim and parameter is None else _position(fit, parameter)
     points = [] if claim is None else fit.tipping_points(claim.text, threshold)
     ax, axis = prepared(ax), SettingAxis(fit, points)
 
-    def band(fit: Fit) -> np.ndarray:
+    def band(fit: DiagnosedFit) -> np.ndarray:
         f = fit.posterior
         return np.stack([f.layout.ravel(x)[..., k] for x in (f.mean, *f.interval(level))], -1)
 
@@ -47,15 +48,19 @@ def sensitivity(
     )
     ax.plot(axis.x, mean, color=BLUE, label="posterior mean")
     if claim is not None:
-        for bound in filter(np.isfinite, (claim.low, claim.high) if claim.position == k else ()):
+        for bound in filter(
+            np.isfinite, (claim.low, claim.high) if claim.estimand.index == k else ()
+        ):
             ax.axhline(bound, color=GREY, lw=0.8)
     ax.set_ylabel(literal(fit.names[k]))
     return axis.finish(ax, mean)
 
 
-def probability(fit: Fit, hypothesis: str, *, threshold: float = 0.975, ax: Any = None) -> Any:
+def probability(
+    fit: DiagnosedFit, hypothesis: str, *, threshold: float = 0.975, ax: Any = None
+) -> Any:
     """The probability of a hypothesis along the rule's setting, with its tipping points."""
-    claim = Hypothesis.parse(hypothesis, fit.names)
+    claim = parse(hypothesis, fit.names)
     ax, axis = prepared(ax), SettingAxis(fit, fit.tipping_points(hypothesis, threshold))
     chances = read(axis.fits, lambda fit: claim.probability(fit.posterior))
     ax.plot(axis.x, chances, color=BLUE)
@@ -64,13 +69,13 @@ def probability(fit: Fit, hypothesis: str, *, threshold: float = 0.975, ax: Any 
     return axis.finish(ax, chances)
 
 
-def densities(fit: Fit, parameter: str | None = None, *, ax: Any = None) -> Any:
+def densities(fit: DiagnosedFit, parameter: str | None = None, *, ax: Any = None) -> Any:
     """A parameter's marginal density at five points from one end of the setting to the other."""
     k, ax, sweep = _position(fit, parameter), prepared(ax), fit._sweep
     positions = SettingAxis(fit).spaced(5)
     fits = sweep.fits_at(positions)
 
-    def outline(fit: Fit) -> np.ndarray:
+    def outline(fit: DiagnosedFit) -> np.ndarray:
         """Each density gets a grid of its own, as they can differ greatly in width."""
         f = fit.posterior
         lower, upper = map(f.layout.ravel, f.interval(0.999))
@@ -82,17 +87,17 @@ def densities(fit: Fit, parameter: str | None = None, *, ax: Any = None) -> Any:
         return np.moveaxis(np.array(curve), (0, 1), (-2, -1))
 
     own, radii = sweep.values_at(positions, fits), sweep.radii(fits)
-    a0 = read(fits, lambda fit: fit.choice.a0).mean(1)
+    a0 = read(fits, lambda fit: fit._each_a0).mean(1)
     for j, (curve, color) in enumerate(zip(read(fits, outline), shades(len(a0)), strict=True)):
         lead = "" if np.isnan(radii[j]) else f"r = {number(radii[j], 2)}, "
-        lead = lead if sweep.path else f"{sweep.setting.label} = {share(own[j])}, "
+        lead = lead if sweep.path else f"{sweep.dial.label} = {share(own[j])}, "
         ax.plot(*curve, color=color, label=f"{lead}a0 = {number(a0[j], 2)}")
     ax.set(xlabel=literal(fit.names[k]), ylabel="posterior density", ylim=(0, None))
     return legend(ax)
 
 
 def forest(
-    fit: Fit | Report, parameters: Sequence[str] | str | None = None, *, ax: Any = None
+    fit: DiagnosedFit | Report, parameters: Sequence[str] | str | None = None, *, ax: Any = None
 ) -> Any:
     """Means and intervals under no, the chosen and full borrowing; as ratios, where they are.
 
@@ -101,7 +106,7 @@ def forest(
     report = fit if isinstance(fit, Report) else fit.report()
     fit, ax = report.fit, prepared(ax)
     given = [parameters] if isinstance(parameters, str) else parameters or effects(fit)
-    names = [fit.names[position_of(name, fit.names)] for name in given]
+    names = [fit.names[Parameter.named(name, fit.names).index] for name in given]
     ratios = set(names) <= set(ratio_names(fit))
     keys = ("ratio", "ratio_lower", "ratio_upper") if ratios else ("mean", "lower", "upper")
     ticks = {}
@@ -126,7 +131,7 @@ def forest(
     return ax
 
 
-def curves(fit: Fit | Report, data: Any, column: str, *, ax: Any = None) -> Any:
+def curves(fit: DiagnosedFit | Report, data: Any, column: str, *, ax: Any = None) -> Any:
     """A regression at its posterior mean coefficients, against one numeric column of `data`.
 
     The other columns stay at their median or commonest value, and any offset at 0. The points
@@ -138,7 +143,7 @@ def curves(fit: Fit | Report, data: Any, column: str, *, ax: Any = None) -> Any:
         raise JaxpostError("Fitted curves need a Regression. For other models, use densities.")
     covariates = coding.covariates(data)
     numeric = [name for name, x in covariates.items() if isinstance(x, np.ndarray) and len(x)]
-    name = numeric[position_of(column, numeric)]
+    name = numeric[Parameter.named(column, numeric).index]
     typical = {
         key: np.quantile(x, 0.5, method="lower") if key in numeric else pd.Series(x).mode()[0]
         for key, x in covariates.items()
@@ -169,8 +174,8 @@ def curves(fit: Fit | Report, data: Any, column: str, *, ax: Any = None) -> Any:
     return legend(ax)
 
 
-def _position(fit: Fit, parameter: str | None) -> int:
-    return position_of(effects(fit)[0] if parameter is None else parameter, fit.names)
+def _position(fit: DiagnosedFit, parameter: str | None) -> int:
+    return Parameter.named(effects(fit)[0] if parameter is None else parameter, fit.names).index
 
 
 def _minor_ratio(low: float, high: float) -> Any:

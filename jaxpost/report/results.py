@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.distance import precision_gain
-from jaxpost.borrowing.fit import Fit
-from jaxpost.borrowing.hypothesis import Hypothesis, least_probability
-from jaxpost.borrowing.sensitivity_path import SensitivityPath
+from jaxpost.borrowing.guarantee import least_probability
 from jaxpost.borrowing.treatment import is_main_effect
-from jaxpost.rules import Radius
+from jaxpost.estimands.hypothesis import Hypothesis
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +46,7 @@ class Result(NamedTuple):
 
 
 def results(
-    fit: Fit, level: float, hypothesis: Hypothesis | None = None, *, distances: bool = True
+    fit: DiagnosedFit, level: float, hypothesis: Hypothesis | None = None, *, distances: bool = True
 ) -> list[Result]:
     """A record for each member. Without `distances`, those that would cost work are left out."""
     f, shape, size = fit.posterior, np.shape(fit.status), len(fit.names)
@@ -75,12 +74,7 @@ def results(
         columns.append(flat(probability))
         if distances:
             columns.append(flat(least_probability(probability, fit.distance)))
-    return [Result(rule_name(fit), *row) for row in zip(*columns, strict=True)]
-
-
-def rule_name(fit: Fit) -> str:
-    label = re.sub(r"(?<=.)([A-Z])", r" \1", type(fit.rule).__name__).lower()
-    return label.replace("bayes", "Bayes")
+    return [Result(fit.rule.label, *row) for row in zip(*columns, strict=True)]
 
 
 def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:
@@ -92,12 +86,12 @@ def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -
     return estimate
 
 
-def ratio_kind(fit: Fit) -> str | None:
+def ratio_kind(fit: DiagnosedFit) -> str | None:
     """What the exponential of a coefficient is called, if anything."""
     return getattr(getattr(fit.model, "glm", None), "ratio", None)
 
 
-def ratio_names(fit: Fit) -> list[str]:
+def ratio_names(fit: DiagnosedFit) -> list[str]:
     """The coefficients that compare something, which leaves out baselines and shapes."""
     columns = fit.description.coding.names if ratio_kind(fit) else ()
     # Without an intercept, the levels of a category are each a baseline.
@@ -105,20 +99,13 @@ def ratio_names(fit: Fit) -> list[str]:
     return [name for name in columns if not re.fullmatch(baseline, name)]
 
 
-def effects(fit: Fit) -> list[str]:
+def effects(fit: DiagnosedFit) -> list[str]:
     """The parameters most worth plotting: a regression's slopes, the treatment's first, or all."""
     columns = getattr(fit.description.coding, "names", ())
     slopes = [name for name in columns if name != "Intercept"]
     treatments = getattr(fit.description.coding, "treatments", ())
     slopes.sort(key=lambda name: not any(is_main_effect(name, x) for x in treatments))
     return slopes or list(fit.names)
-
-
-def path_between_extremes(fit: Fit) -> SensitivityPath:
-    """The fit's own path if it joins no borrowing to full borrowing, and else that to pooling."""
-    names = set(fit.rule.names) if isinstance(fit.rule, Radius) else set()
-    own = names in ({"current", "pooled"}, {"current", "historical"})
-    return fit._path if own else fit._path_to_pooling
 
 
 def as_frame(records: Sequence[Result]) -> "pd.DataFrame":

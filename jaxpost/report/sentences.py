@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpost.borrowing.conflict import Conflict
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.failures import explain
-from jaxpost.borrowing.fit import Fit
-from jaxpost.borrowing.hypothesis import Hypothesis
 from jaxpost.borrowing.sensitivity_path import SensitivityPath
 from jaxpost.borrowing.sweep import Sweep
-from jaxpost.models import Estimate, Exponential, Poisson, Regression
-from jaxpost.report.results import Result, rule_name
+from jaxpost.estimands.hypothesis import Hypothesis
+from jaxpost.report.results import Result
 from jaxpost.report.section import chance, measured, number
 from jaxpost.report.tables import describe, lower_bound, percent, share
-from jaxpost.rules import EmpiricalBayes, Normalized, Radius, RobustMixture
+from jaxpost.rules import Radius
+from jaxpost.rules.walk import Walk
 from jaxpost.status import Status
 
 _ENDS = {
@@ -23,57 +23,35 @@ _ENDS = {
     "historical": "the historical data alone",
     "pooled": "the pooled data",
 }
-_UNITS: dict[type, str] = {
-    Poisson: "units of exposure",
-    Exponential: "events",
-    Estimate: "subjects (a study without n counts as one)",
-}
 
 
-def title(fit: Fit) -> str:
-    model = fit.model
-    if isinstance(model, Regression):
-        return f"{model.formula} ({model.family.replace('_', ' ')})"
-    return f"{type(model).__name__} model"
-
-
-def reading(fits: Sequence[Fit], r_star: float) -> Iterator[str]:
+def reading(fits: Sequence[DiagnosedFit], r_star: float) -> Iterator[str]:
     """How to read the table of weights."""
     fit = fits[0]
     total = number(float(sum(map(np.sum, fit.studies.sizes))), 6)
-    unit = _UNITS.get(type(fit.model), "subjects")
+    unit = fit.model.size_unit
     yield f"a0 is history's weight; borrowed is its share of the {total} historical {unit}."
-    center, target = _ends(fit.rule if isinstance(fit.rule, Radius) else Radius(0))
+    center, target = _ends(walk := fit.rule.walk or Radius(0).walk)
     if not math.isnan(r_star):
         yield f"r is the KL divergence from the posterior of {center}."
         yield f"The path reaches that of {target} at r* = {number(r_star, 7)}."
-    if isinstance(fit.rule, Radius) and fit.rule.names[0] != "current" and len(fits) > 1:
+    if walk.center.name != "current" and len(fits) > 1:
         yield "For the other rules, r is from the posterior of the current data alone."
 
 
 def extremes(path: SensitivityPath) -> Iterator[str]:
     if path.lack:
         yield path.lack
-    elif "historical" in path.rule.names:
+    elif "historical" in path.walk.names:
         yield "On this path history displaces the current data: full borrowing is history alone."
 
 
-def rules(fits: Sequence[Fit]) -> Iterator[str]:
+def rules(fits: Sequence[DiagnosedFit]) -> Iterator[str]:
     """The settings that the tables do not show."""
-    for rule in (fit.rule for fit in fits):
-        if isinstance(rule, Normalized):
-            yield f"The normalized power prior gives a0 the prior {rule.prior}; its mean is shown."
-        elif isinstance(rule, EmpiricalBayes):
-            yield "Empirical Bayes takes the a0 under which the current data are most probable."
-        elif isinstance(rule, RobustMixture):
-            vague = "about one subject's information" if rule.vague is None else rule.vague
-            yield (
-                f"The robust mixture puts {rule.weight} on a vague part ({vague}). The a0 shown is "
-                f"{rule.a0} times the posterior probability of the historical part."
-            )
+    return filter(None, (fit.rule.describe() for fit in fits))
 
 
-def failures(fits: Sequence[Fit]) -> Iterator[str]:
+def failures(fits: Sequence[DiagnosedFit]) -> Iterator[str]:
     for fit in fits:
         codes = np.asarray(fit.status)
         for code in np.unique(codes[codes != 0]):
@@ -145,11 +123,11 @@ def precision(name: str, records: Sequence[Result], lack: str | None) -> list[st
 
 def tipping(sweep: Sweep, claim: Hypothesis, threshold: float, count: int) -> str:
     if sweep.path is not None:
-        center, end = _ends(sweep.path.rule)
+        center, end = _ends(sweep.path.walk)
         start = f"with {center}"
     else:
         first, end = map(share, sweep.span)
-        start = f"where the {sweep.setting.label} is {first}"
+        start = f"where the {sweep.dial.label} is {first}"
     holds = np.ravel(claim.probability(sweep.start.posterior))[0] > threshold
     said = f"the claim P({claim.text}) > {threshold:g} {'holds' if holds else 'fails'} {start}"
     rest = (
@@ -157,7 +135,7 @@ def tipping(sweep: Sweep, claim: Hypothesis, threshold: float, count: int) -> st
         if count
         else f"all the way to {end}. There is no tipping point."
     )
-    return f"{rule_name(sweep.fit)}: {said}, and {rest} {sweep.setting.note or ''}".rstrip()
+    return f"{sweep.fit.rule.label}: {said}, and {rest} {sweep.dial.note or ''}".rstrip()
 
 
 def error(records: Sequence[Result]) -> str:
@@ -170,8 +148,8 @@ def error(records: Sequence[Result]) -> str:
     )
 
 
-def _ends(rule: Radius) -> list[str]:
+def _ends(walk: Walk) -> list[str]:
     return [
-        _ENDS[name] if name else f"a0 = {', '.join(map(number, np.ravel(a0)))}"
-        for name, a0 in zip(rule.names, rule.a0_at_ends, strict=True)
+        _ENDS[end.name] if end.name else f"a0 = {', '.join(map(number, np.ravel(end.a0)))}"
+        for end in (walk.center, walk.target)
     ]

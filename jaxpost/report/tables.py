@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpost.borrowing.fit import Fit
+from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.tipping import TippingPoint
-from jaxpost.report.results import RATIOS, Result, rule_name
+from jaxpost.report.results import RATIOS, Result
 from jaxpost.report.section import chance, measured, number
 
 
@@ -56,9 +56,11 @@ def estimates_table(
     return _without_blanks({heading: [row[heading] for row in rows] for heading in rows[0]})
 
 
-def tipping_table(found: Sequence[tuple[Fit, TippingPoint]], named: bool) -> dict[str, list[str]]:
+def tipping_table(
+    found: Sequence[tuple[DiagnosedFit, TippingPoint]], named: bool
+) -> dict[str, list[str]]:
     """A column for each rule's own setting, before those that all of them share."""
-    labels, points = [fit._sweep.setting.label for fit, _ in found], [x for _, x in found]
+    labels, points = [fit._sweep.dial.label for fit, _ in found], [x for _, x in found]
     settings = {
         label: [
             share(x.value) if own == label else "" for own, x in zip(labels, points, strict=True)
@@ -68,7 +70,7 @@ def tipping_table(found: Sequence[tuple[Fit, TippingPoint]], named: bool) -> dic
     }
     return _without_blanks(
         {
-            "borrowing": [rule_name(fit) * named for fit, _ in found],
+            "borrowing": [fit.rule.label * named for fit, _ in found],
             "claim": ["gained" if x.gained else "lost" for x in points],
             **settings,
             "r": [number(x.r) for x in points],

@@ -12,9 +12,8 @@ from jaxpost.engines.family import Demand, Measure
 from jaxpost.engines.numerical import examine_total
 from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.newton import implicit, newton
-from jaxpost.rules.choice import HISTORY
 from jaxpost.rules.evidence import Evidence
-from jaxpost.rules.studies import Studies
+from jaxpost.rules.studies import HISTORY, Studies
 from jaxpost.runtime.arrays import fold, on_host, select, while_loop, xp
 from jaxpost.runtime.autodiff import derivative, hold, taylor
 from jaxpost.status import Status, first, unless

@@ -1,106 +1,229 @@
-"""What a rule gives back: posteriors, and the weights behind them."""
+"""What a rule gives back: a posterior, and the weights behind it if it has any."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Term
-from jaxpost.engines.family import WeightLine
-from jaxpost.runtime.batching import pad_batch
+from jaxpost.engines.accuracy import Accuracy
+from jaxpost.engines.family import Demand, WeightLine
+from jaxpost.errors import JaxpostError
+from jaxpost.rules.studies import HISTORY, Studies, family_of
+from jaxpost.rules.walk import Walk
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.batching import map_batch, pad_batch
 from jaxpost.runtime.boundary import Values, lazy, namespace
-from jaxpost.runtime.module import Module
+from jaxpost.runtime.module import Module, static
 from jaxpost.runtime.program import read_only
 from jaxpost.solver.solution import Solution
-
-if TYPE_CHECKING:
-    from jaxpost.rules.studies import Studies
-
-# Weights are the prior's, the current study's, and then history's.
-HISTORY = slice(2, None)
+from jaxpost.status import Status, unless, void
 
 
-class Choice(Module, abc.ABC):
-    """A batch of posteriors, each a mixture over weights. Most rules choose just one set."""
+class Powers(NamedTuple):
+    """A posterior as a mixture of normalized products of powers of terms."""
+
+    terms: tuple[Term, ...]
+    weights: Values
+    """Shape (*batch, component, term)."""
+    probabilities: Values
+    """Of the components."""
+
+    @classmethod
+    def single(cls, terms: Sequence[Term], weights: Values) -> Self:
+        return cls(tuple(terms), weights[..., None, :], np.ones((*weights.shape[:-1], 1)))
+
+
+class Choice(Module):
+    """What a rule's `choose` returns. See `docs/extending.md`.
+
+    Attributes:
+        posterior: a `Distribution` of the model's parameter.
+        status: a `Status` code.
+        error: an estimate of the numerical error, in posterior sds.
+    """
 
     posterior: Distribution
     status: Array
     error: Array
-    terms: tuple[Term, ...]
-    detail: Any
-    """Whatever else the rule found."""
 
     @staticmethod
-    def single(
-        posterior: Distribution, studies: "Studies", weights: Array, status: Array, error: Array
-    ) -> "Choice":
-        """One set of weights, of shape (*batch, term), for each member."""
-        return _Single(posterior, status, error, studies.terms, None, weights)
+    def of(posterior: Distribution) -> "Choice":
+        """A posterior that is known exactly."""
+        status = unless(posterior._is_valid(), Status.INVALID_DENSITY)
+        status = xp.broadcast_to(status, posterior.batch_shape)
+        return Choice(posterior, status, xp.zeros(status.shape))
+
+    @staticmethod
+    def of_terms(terms: Sequence[Term], accuracy: Accuracy) -> "Choice":
+        """The posterior that is proportional to the product of a prior and some likelihoods."""
+        ones = xp.ones(len(terms))
+        family = family_of(terms, accuracy, Demand.of(ones[None]))
+        _, error, status = map_batch(lambda x: x.measure(ones), [family], [family.batch_shape])
+        weights = void(ones, status[..., None])
+        return _Product(family.posterior(weights), status, error, Powers.single(terms, weights))
+
+    @property
+    def powers(self) -> Powers | None:
+        """The terms that the posterior is made of, if they are known."""
+        return None
+
+    @property
+    def a0(self) -> Values | None:
+        """Shape (*batch, study): the posterior mean of each study's weight, if it has one."""
+        return None
+
+    @property
+    def solution(self) -> Solution | None:
+        """The point on a path, if it is one."""
+        return None
+
+    @property
+    def is_power_prior(self) -> bool:
+        """Whether it is prior × current × historical^a0, for one set of weights."""
+        return False
+
+    def each_a0(self, studies: Studies) -> Values:
+        """`a0`, or NaN for each study."""
+        a0 = self.a0
+        return (
+            self.status[..., None] * np.full(len(studies.historical), np.nan) if a0 is None else a0
+        )
+
+    def borrowed(self, studies: Studies) -> Values:
+        """Each study's size times its weight, summed."""
+        a0 = self.each_a0(studies)
+        return functools.reduce(operator.add, (a0[..., k] * n for k, n in enumerate(studies.sizes)))
+
+    def a0_posterior(self) -> Distribution:
+        raise _no_posterior_of_a0()
+
+    def a0_range(self) -> tuple[Array, float]:
+        raise _no_posterior_of_a0()
+
+    def vetted(self, studies: Studies, *, walks: bool) -> "Choice":
+        """Without any weights or path that do not refer to these studies and to the rule's walk.
+
+        A rule may hand changed studies to another. That one's weights then say nothing of these.
+        """
+        return self
+
+
+def _no_posterior_of_a0() -> JaxpostError:
+    return JaxpostError("Only under rules.Normalized is a0 a parameter with a posterior.")
+
+
+class _Product(Choice):
+    parts: Powers
+
+    @property
+    def powers(self) -> Powers:
+        return self.parts
+
+
+class Weighted(Choice, abc.ABC):
+    """Its weights are those of the studies' own terms, which any others follow."""
+
+    terms: tuple[Term, ...]
 
     @property
     @abc.abstractmethod
-    def weights(self) -> Values:
-        """Shape (*batch, component, term)."""
+    def powers(self) -> Powers: ...
+
+    def vetted(self, studies: Studies, *, walks: bool) -> Choice:
+        own = self.terms[: len(studies.terms)]
+        if len(own) == len(studies.terms) == self.count and all(
+            map(operator.is_, own, studies.terms)
+        ):
+            return self
+        return _Product(self.posterior, self.status, self.error, self.powers)
 
     @property
-    def probabilities(self) -> Values:
-        """Of the components."""
-        return np.ones((*np.shape(self.status), 1))
+    def count(self) -> int:
+        """How many of the terms are the studies'."""
+        return len(self.terms)
+
+
+class PowerPrior(Weighted):
+    weights: Array
+    """Shape (*batch, term)."""
+    has_current: bool = static(default=True)
+    """Whether the current study is sure to have a weight of 1."""
+
+    @property
+    def powers(self) -> Powers:
+        return Powers.single(self.terms, self.weights)
 
     @property
     def a0(self) -> Values:
-        """Shape (*batch, study): the posterior mean of each study's weight."""
-        return self.weights[..., 0, HISTORY]
-
-
-class _Single(Choice):
-    chosen: Array
+        return self.weights[..., HISTORY]
 
     @property
-    def weights(self) -> Values:
-        return self.chosen[..., None, :]
+    def is_power_prior(self) -> bool:
+        return self.has_current
 
 
-class Mixed(Choice):
-    components: Array
-    shares: Array
+class Mixed(Weighted):
+    weights: Array
+    probabilities: Array
     mean_a0: Array
 
     @property
-    def weights(self) -> Values:
-        return self.components
-
-    @property
-    def probabilities(self) -> Values:
-        return self.shares
+    def powers(self) -> Powers:
+        return Powers(self.terms, self.weights, self.probabilities)
 
     @property
     def a0(self) -> Values:
         return self.mean_a0
 
+    @property
+    def count(self) -> int:
+        return HISTORY.start + self.mean_a0.shape[-1]
 
-class OnLine(Choice):
+
+class OnPath(Weighted):
     """The points of a path. A sweep may be very long, so their weights wait until asked for."""
 
+    point: Solution
     line: WeightLine
+    has_current: bool = static()
 
     @classmethod
-    def of(cls, solution: Solution, terms: tuple[Term, ...], line: WeightLine) -> "OnLine":
-        posterior = solution._path.posterior(solution._t, solution.eta)
-        ends = (pad_batch(end, end.shape[:-1], solution.status.ndim) for end in line)
-        return cls(posterior, solution.status, solution.error, terms, solution, WeightLine(*ends))
+    def at(cls, point: Solution, studies: Studies, walk: Walk) -> Self:
+        posterior = point._path.posterior(point._t, point.eta)
+        ends = (pad_batch(end, end.shape[:-1], point.status.ndim) for end in walk.line(studies))
+        has_current = walk.center.has_current and walk.target.has_current
+        line = WeightLine(*ends)
+        return cls(posterior, point.status, point.error, studies.terms, point, line, has_current)
 
     def _weights_of(self, terms: slice) -> Values:
         start, end = (side[..., terms] for side in self.line)
-        t, eta = self.detail._t[..., None], self.detail.eta[..., None]
+        t, eta = self.point._t[..., None], self.point.eta[..., None]
         return namespace(t, start, end).where(start == end, start + 0 * t, eta * start + t * end)
 
     @property
-    def weights(self) -> Values:
-        return self._weights_of(slice(None))[..., None, :]
+    def powers(self) -> Powers:
+        return Powers.single(self.terms, self._weights_of(slice(None)))
 
     @lazy
     def a0(self) -> Values:  # type: ignore[override]
         return read_only(self._weights_of(HISTORY))
+
+    @property
+    def solution(self) -> Solution:
+        return self.point
+
+    @property
+    def is_power_prior(self) -> bool:
+        return self.has_current
+
+    def vetted(self, studies: Studies, *, walks: bool) -> Choice:
+        if walks:
+            return super().vetted(studies, walks=walks)
+        found = self.posterior, self.status, self.error, self.terms, self._weights_of(slice(None))
+        return PowerPrior(*found, self.has_current).vetted(studies, walks=walks)

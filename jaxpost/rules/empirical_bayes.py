@@ -1,17 +1,18 @@
 """The weights under which the current data are most probable."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 from jax import Array
 
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import PowerFamily
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.best_weights import best_weight, best_weights
-from jaxpost.rules.choice import Choice
+from jaxpost.rules.choice import Choice, PowerPrior
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule
 from jaxpost.rules.studies import Studies
@@ -22,12 +23,22 @@ from jaxpost.status import void
 
 
 class EmpiricalBayes(Rule):
-    """Choose each study's a0 to maximize the marginal likelihood of the current data."""
+    """Choose each study's a0 to maximize the marginal likelihood of the current data.
 
-    runs_on_host = True
+    Example:
+        >>> old, new = {"events": 36, "n": 70}, {"events": 6, "n": 20}
+        >>> print(jp.borrow(jp.models.Binomial(), old, new, jp.rules.EmpiricalBayes()).a0.round(1))
+        0.1
+    """
+
+    label = "empirical Bayes"
+    runs_on_host = batched = True
     max_studies = 100
 
-    def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "EmpiricalBayes":
+    def describe(self) -> str:
+        return "Empirical Bayes takes the a0 under which the current data are most probable."
+
+    def prepare(self, studies: Studies, as_prior: Callable[[DensityLike], Term]) -> Self:
         if studies.unrelated:
             raise JaxpostError(
                 "EmpiricalBayes cannot choose a weight: the current study and history inform "
@@ -57,4 +68,4 @@ class EmpiricalBayes(Rule):
             [evidence.batch_shape, studies.extent.shape[:-1]],
             evidence.cost or ELEMENT_COST * count**2,
         )
-        return Choice.single(family.posterior(weights), studies, weights, status, error)
+        return PowerPrior(family.posterior(weights), status, error, studies.terms, weights)

@@ -1,6 +1,6 @@
 """How well a power prior predicts the current data: the marginal likelihood of a0."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from jaxpost.runtime.batching import broadcast_batch
 from jaxpost.runtime.module import Module
 from jaxpost.status import first
 
+T = TypeVar("T")
 _UNROLLED_TERMS = 8
 
 
@@ -72,7 +73,7 @@ class Evidence(Module):
             log_ratio, xp.hypot(above.error, below.error), first(above.status, below.status)
         )
 
-    def _unless_empty(self, of_prior: Any) -> Any:
+    def _unless_empty(self, of_prior: T) -> T:
         return jax.tree.map(lambda x: xp.where(self.empty, 0, x), of_prior)
 
     def expand(self, weights: Array) -> tuple[Measure, Array, Array]:

@@ -8,59 +8,60 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import ALONG, TABLE_FROM, Demand, PowerFamily, WeightLine
 from jaxpost.engines.tabulation import along, is_worth_a_table
 from jaxpost.numerics.chebyshev import Sample
-from jaxpost.rules.choice import Choice
+from jaxpost.rules.choice import Choice, PowerPrior
+from jaxpost.rules.dial import DiscountDial, proportions
 from jaxpost.rules.rule import Need, Rule
-from jaxpost.rules.setting import Discount
+from jaxpost.rules.settings import setting
 from jaxpost.rules.studies import Studies, family_of
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
-from jaxpost.runtime.batching import Shape, broadcast_batch, sweep
-from jaxpost.runtime.boundary import real
+from jaxpost.runtime.batching import broadcast_batch, sweep
 from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.status import Status, first, unless, void
 
 
 class Fixed(Rule):
-    """Raise each historical likelihood to the power `a0`, from 0 to 1.
+    """Raise each historical likelihood to the power `a0`.
 
-    With a list of studies, the last axis of `a0` indexes them. Other axes are a sweep.
+    Args:
+        a0: from 0 to 1. With a list of studies, its last axis indexes them. Other axes are a sweep.
+
+    Example:
+        >>> old, new = {"events": 36, "n": 70}, {"events": 6, "n": 20}
+        >>> print(jp.borrow(jp.models.Binomial(), old, new, jp.rules.Fixed([0.2, 1])).borrowed)
+        [14. 70.]
     """
 
-    a0: Array
-    runs_on_host, elementwise, swept = True, True, ("a0",)
+    a0: Array = setting(
+        "the weight of history", low=0, high=1, per_study=True, borrows="more", swept=True
+    )
+
+    runs_on_host = batched = elementwise = True
 
     def __init__(self, a0: ArrayLike) -> None:
-        self._set(a0=real(a0, "a0"))
+        self._settle(a0=a0)
 
-    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
-        return {"a0": studies.per_study(self.a0, "a0").shape[:-1]}
+    def describe(self) -> None:
+        return None
 
-    def setting(self, studies: Studies, choice: Choice) -> Discount:
+    def fixed_weights(self, studies: Studies) -> Array:
+        return studies.weights(studies.per_study(self.a0, "a0"))
+
+    def dial(self, studies: Studies, choice: Choice) -> DiscountDial["Fixed"]:
         """Unequal weights keep their proportions, unless a sweep holds several."""
-        count = len(studies.historical)
-        a0 = studies.per_study(self.a0, "a0")
-        a0 = np.broadcast_to(a0, (*a0.shape[:-1], count)).reshape(-1, count)
-        a0 = a0[a0.max(1) > 0]
-        rays = a0 / a0.max(1, keepdims=True)
-        weights = rays[0] if len(rays) and np.allclose(rays, rays[0]) else np.ones(count)
+        weights, chosen = proportions(studies.per_study(self.a0, "a0"), len(studies.historical))
         unequal = np.ptp(weights) > 0
-        return Discount(
+        return DiscountDial(
             name="a0",
             label="largest a0" if unequal else "a0",
-            chosen=a0.max(1)[np.isclose(rays, weights).all(1)],
+            chosen=chosen,
             rule_at=lambda value: Fixed(value * weights if unequal else value),
             note="The studies' weights keep their proportions." if unequal else None,
             weights=weights,
         )
 
-    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Fixed":
-        return Fixed(studies.of_member(self.a0, batch, index))
-
     def needs(self, studies: Studies) -> list[Need]:
         return [Need(f"The posterior at a0 = {self.a0}", studies.present(self.a0))]
-
-    def blame(self, cause: Status) -> str | None:
-        return f"a0 = {self.a0}: {cause.message}" if cause == Status.INVALID_WEIGHT else None
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         given = studies.per_study(self.a0, "a0")
@@ -94,7 +95,7 @@ class Fixed(Rule):
         t = weights[..., -1]
         padded = (1,) * (t.ndim - len(family.batch_shape)) + family.batch_shape
         posterior = family.posterior(weights, line and (broadcast_batch(line, (), padded), t))
-        return Choice.single(posterior, studies, weights, status, error)
+        return PowerPrior(posterior, status, error, studies.terms, weights)
 
 
 def _demand(studies: Studies, a0: Array) -> Demand | None:

@@ -1,15 +1,16 @@
 """The normalized power prior: a0 is a parameter, with a prior of its own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxpost.densities.beta import Beta
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.mixture import Mixture
-from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive.engine import Adaptive
 from jaxpost.engines.adaptive.mixture import blend
@@ -17,26 +18,28 @@ from jaxpost.engines.adaptive.nodes import SLACK
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.errors import JaxpostError
-from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import or_lowest
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.quadrature import Product, Quadrature, sobol
-from jaxpost.numerics.special import softplus
-from jaxpost.rules.choice import HISTORY, Choice, Mixed
+from jaxpost.rules.choice import Choice, Mixed
+from jaxpost.rules.dial import Dial
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.rule import Rule
-from jaxpost.rules.setting import Dial
-from jaxpost.rules.studies import Studies, power_weights
-from jaxpost.runtime.arrays import select, softmax, special, while_loop, xp
+from jaxpost.rules.settings import setting
+from jaxpost.rules.studies import HISTORY, Studies
+from jaxpost.rules.weight_density import WeightDensity
+from jaxpost.runtime.arrays import select, softmax, xp
 from jaxpost.runtime.autodiff import graft, hold
-from jaxpost.runtime.batching import Shape, blocked_map, map_batch, reshape_batch
+from jaxpost.runtime.batching import blocked_map, map_batch, reshape_batch
 from jaxpost.runtime.boundary import is_traced
 from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.runtime.module import static
+from jaxpost.runtime.refine import refine
+from jaxpost.solver.single import normalize
 from jaxpost.status import Status, first, unless, void
 
-_FINEST, _MOST_ROUNDS = 3, 4
+_FINEST = 3
 
 
 class Normalized(Rule):
@@ -48,36 +51,50 @@ class Normalized(Rule):
     Args:
         prior: a `Beta` for each study's a0. With a list of studies, the last axis of its
             parameters indexes them.
+
+    Example:
+        >>> old, new = {"events": 36, "n": 70}, {"events": 6, "n": 20}
+        >>> print(jp.borrow(jp.models.Binomial(), old, new, jp.rules.Normalized()).a0.round(1))
+        0.5
     """
 
-    prior: Beta
-    fineness: int = static()
-    runs_on_host = True
+    prior: Beta = setting(
+        "a beta density of a0",
+        default=None,
+        label="the prior of a0",
+        kind="density",
+        per_study=True,
+    )
+    fineness: int = static(default=0)
+
+    runs_on_host = batched = True
     max_studies = 50
 
-    def __init__(self, prior: Any = None) -> None:
-        prior = Beta(1, 1) if prior is None else translate(prior)
-        if not isinstance(prior, Beta):
-            raise JaxpostError(f"The prior of a0 must be a Beta distribution, not {prior!r:.60}.")
-        self._set(prior=prior, fineness=0)
+    def __init__(self, prior: DensityLike | None = None) -> None:
+        beta = Beta(1, 1) if prior is None else translate(prior)
+        if not isinstance(beta, Beta):
+            raise JaxpostError(f"The prior of a0 must be a Beta distribution, not {beta!r:.60}.")
+        self._set(prior=beta, fineness=0)
 
     def __repr__(self) -> str:
         return f"Normalized(prior={self.prior})"
 
+    def describe(self) -> str:
+        return f"The normalized power prior gives a0 the prior {self.prior}; its mean is shown."
+
+    def check(self) -> None:
+        if not all(np.all((x > 0) & (x < np.inf)) for x in (self.prior.a, self.prior.b)):
+            raise JaxpostError(f"The prior of a0, {self.prior}, needs two positive shapes.")
+
     def apply(self, studies: Studies, accuracy: Accuracy) -> Choice:
-        choice = super().apply(studies, accuracy)
-        if (
-            self.fineness == _FINEST
-            or is_traced()
-            or not np.any(choice.status == Status.UNRESOLVED_A0)
-        ):
-            return choice
-        return self.replace(fineness=self.fineness + 1).apply(studies, accuracy)
+        return refine(
+            super().apply(studies, accuracy),
+            range(1, _FINEST + 1),
+            retry=lambda _, k: Rule.apply(self.replace(fineness=k), studies, accuracy),
+            unsolved=lambda x: not is_traced() and bool(np.any(x.status == Status.UNRESOLVED_A0)),
+        )
 
-    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
-        return {"the prior of a0": studies.per_study(self.prior.a, "the prior of a0").shape[:-1]}
-
-    def setting(self, studies: Studies, choice: Choice) -> Dial:
+    def dial(self, studies: Studies, choice: Choice) -> Dial[Rule]:
         """Lowering a shape would pile mass at an end of [0, 1], so the other one is raised."""
         batch = np.shape(choice.status)
         own = self.member(studies, batch, (0,) * len(batch))
@@ -86,7 +103,7 @@ class Normalized(Rule):
 
         def rule_at(mean: float) -> Rule:
             if mean in (0, 1):
-                return Fixed(mean or np.ravel(choice.detail.low)[0])
+                return Fixed(mean or np.ravel(choice.a0_range()[0])[0])
             odds = mean / (1 - mean) * b.sum() / a.sum()
             return Normalized(Beta(a * max(odds, 1), b / min(odds, 1)))
 
@@ -99,26 +116,16 @@ class Normalized(Rule):
             averages_weights=True,
         )
 
-    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "Normalized":
-        shapes = (studies.of_member(x, batch, index) for x in (self.prior.a, self.prior.b))
-        return Normalized(Beta(*shapes))
-
-    def blame(self, cause: Status) -> str | None:
-        if all(np.all((x > 0) & (x < np.inf)) for x in (self.prior.a, self.prior.b)):
-            return None
-        return f"The prior of a0, {self.prior}, needs two positive shapes."
-
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         count, evidence = len(studies.historical), Evidence.of(studies, accuracy)
         adaptive = isinstance(evidence.posterior, Adaptive)
-        prior = jax.tree.map(lambda x: studies.per_study(x, "the prior of a0"), self.prior)
-        prior = jax.tree.map(lambda x: xp.broadcast_to(x, (*x.shape[:-1], count)), prior)
+        prior = jax.tree.map(lambda x: studies.for_each("the prior of a0", x), self.prior)
         rule, tolerance = _quadrature(
-            count, adaptive and evidence.posterior.tolerance > 1e-5, self.fineness
+            count, self.fineness, coarse=adaptive and evidence.posterior.tolerance > 1e-5
         )
         layout = Layout.array(count) if studies.listed else SCALAR
 
-        def choose_one(evidence: Evidence, prior: Beta) -> tuple[Any, ...]:
+        def choose_one(evidence: Evidence, prior: Beta) -> _Integrated:
             # Several studies can make up for one another, so only a lone one has a floor.
             low = evidence.lowest(studies) if count == 1 else xp.zeros(())
             evidence = evidence.near(studies.weights(xp.full(1, 0.5)))
@@ -159,7 +166,8 @@ class Normalized(Rule):
             )
             # Components without mass get harmless weights.
             weights = xp.where(share[:, None] > 0, weights, 1.0)
-            return density, weights, mass, above.log_normalizer, status, own_error + engine_error
+            error = own_error + engine_error
+            return _Integrated(density, weights, mass, above.log_normalizer, status, error)
 
         shapes = [evidence.batch_shape, prior.batch_shape[:-1]]
         cost = rule.count * max(evidence.cost, ELEMENT_COST // 2)
@@ -169,8 +177,8 @@ class Normalized(Rule):
         family = density.evidence.posterior
         if adaptive:
 
-            def blended(*parts: Any) -> tuple[PowerFamily, Measure]:
-                family = blend(*parts)
+            def blended(family: Adaptive, *parts: Array) -> tuple[PowerFamily, Measure]:
+                family = blend(family, *parts)
                 return family, family.measure(xp.ones(1))
 
             parts = [family, weights, mass, log_normalizers]
@@ -182,12 +190,38 @@ class Normalized(Rule):
             posterior = Mixture(void(mass, status[..., None]), family.posterior(weights))
         mass = void(mass, status[..., None])
         a0 = (mass[..., None] * weights[..., HISTORY]).sum(-2)
-        return Mixed(posterior, status, error, studies.terms, density, weights, mass, a0)
+        return _Averaged(posterior, status, error, studies.terms, weights, mass, a0, density)
+
+
+class _Integrated(NamedTuple):
+    """One member's quadrature over a0. The arrays have a row for each node."""
+
+    density: WeightDensity
+    weights: Array
+    mass: Array
+    log_normalizers: Array
+    status: Array
+    error: Array
+
+
+class _Averaged(Mixed):
+    density: WeightDensity
+
+    def a0_posterior(self) -> Distribution:
+        """It is known no better than the normalizers behind it."""
+        prior, size = self.density.evidence.prior, self.density.layout.size
+        tolerance = None if size == 1 else 1e-3 if size < 3 else 0.01
+        if isinstance(prior, Adaptive):
+            tolerance = max(prior.tolerance, 1e-6 if size < 3 else 0.01)
+        return normalize(self.density, Accuracy(tolerance))
+
+    def a0_range(self) -> tuple[Array, float]:
+        return self.density.low, 1.0
 
 
 def _made_ready(
-    density: "WeightDensity", weights: Array, log_weights: Array
-) -> tuple["WeightDensity", Array]:
+    density: WeightDensity, weights: Array, log_weights: Array
+) -> tuple[WeightDensity, Array]:
     """Place nodes for the components that Laplace's method gives any mass, and drop the others."""
     evidence = density.evidence
     shares = hold(softmax(or_lowest(evidence.estimates(weights) + log_weights)))
@@ -197,86 +231,7 @@ def _made_ready(
     return density.replace(evidence=evidence), xp.where(matters, log_weights, -np.inf)
 
 
-class WeightDensity(Term):
-    """The unnormalized posterior of a0."""
-
-    evidence: Evidence
-    prior: Beta
-    low: Array
-    event: Layout = static()
-
-    def log_value(self, x: Array) -> Array:
-        value, _, status = self.evidence.measure(power_weights(x, len(x)))
-        value = value + self.prior._log_prob(x[:, None]).sum()
-        return xp.where(status == Status.IMPROPER, -np.inf, value)
-
-    @property
-    def layout(self) -> Layout:
-        return self.event
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return xp.shape(self.low)
-
-    @property
-    def box(self) -> Box:
-        return Box(self.low, 1.0)
-
-    @property
-    def smooth(self) -> bool:
-        return True
-
-    @property
-    def cost(self) -> int:
-        return max(self.evidence.cost, 1)
-
-    def _a0(self, logits: Array) -> Array:
-        return self.low + (1 - self.low) * special.expit(logits)
-
-    def weights(self, logits: Array) -> Array:
-        return power_weights(self._a0(logits), self.layout.size)
-
-    def log_prior(self, logits: Array) -> Array:
-        """The log prior density of the logits, without forming 1 - a0."""
-        log_share = -softplus(-logits)
-        floored = xp.log(xp.where(self.low > 0, self._a0(logits), 1.0))
-        log_a0 = xp.where(self.low > 0, floored, log_share)
-        powers = (self.prior.a - 1) * log_a0 + self.prior.b * (log_share - logits)
-        return (powers + log_share).sum(-1)
-
-    def locate(self, *, rough: bool) -> tuple[Array, Array]:
-        """The mean and sd of the logits, by matching moments from the prior's onward."""
-        size = self.layout.size
-        rule = (
-            Product((25,), 2.0, 2.5, 0.5) if size == 1 else sobol(size, 128 if rough else 2048, 3.0)
-        )
-        z, log_weights = rule.nodes()
-
-        def match(state: _Located) -> _Located:
-            logits = state.center + state.spread * z
-            value = self.evidence.estimates(self.weights(logits))
-            mass = softmax(or_lowest(value + self.log_prior(logits) + log_weights))
-            mean = mass @ logits
-            # If few nodes hold the mass, their spread is too small to believe.
-            spread = xp.sqrt(mass @ (logits - mean) ** 2 + (mass @ mass) * (state.spread / 2) ** 2)
-            near = rough & xp.all(xp.abs(mean - state.center) < 2 * state.spread)
-            rounds = xp.where(near & (mass @ mass < 0.25 / size**2), _MOST_ROUNDS, state.rounds + 1)
-            return select(xp.isnan(mean).any(), state, _Located(mean, spread, rounds))._replace(
-                rounds=rounds
-            )
-
-        mean, sd = self.prior._line.mean_and_sd()
-        start = _Located(mean[:, 0], sd[:, 0], xp.array(0))
-        return while_loop(lambda state: state.rounds < _MOST_ROUNDS, match, start)[:2]
-
-
-class _Located(NamedTuple):
-    center: Array
-    spread: Array
-    rounds: Array
-
-
-def _quadrature(count: int, coarse: bool, fineness: int) -> tuple[Quadrature, float]:
+def _quadrature(count: int, fineness: int, *, coarse: bool) -> tuple[Quadrature, float]:
     """The rule for the logits of a0, and the error that it may make in their means."""
     if count == 1:
         nodes = (32 if coarse else 128) * 4**fineness + 1

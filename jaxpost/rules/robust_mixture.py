@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import numpy as np
 from jax import Array
@@ -11,31 +11,31 @@ from jax.typing import ArrayLike
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.gamma import GammaKernel
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import NormalKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive.nodes import SLACK
 from jaxpost.engines.combine import is_elementwise
-from jaxpost.engines.family import Demand
+from jaxpost.engines.family import Demand, Measure, PowerFamily
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.choice import Choice, Mixed
+from jaxpost.rules.dial import ShareDial
 from jaxpost.rules.evidence import Evidence
 from jaxpost.rules.rule import Rule
-from jaxpost.rules.setting import Share
+from jaxpost.rules.settings import setting
 from jaxpost.rules.studies import Studies
 from jaxpost.rules.unit_information import unit_information
 from jaxpost.runtime.arrays import on_host, special, xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import (
-    Shape,
     blocked_map,
-    broadcast_batch,
     map_batch,
     reshape_batch,
     take,
 )
-from jaxpost.runtime.boundary import has_tracers, real, run_on_host
+from jaxpost.runtime.boundary import has_tracers, run_on_host
 from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, unless, void
@@ -53,20 +53,42 @@ class RobustMixture(Rule):
             proportion, one event at the historical rate for a rate, and otherwise a normal at
             the historical estimate. If estimates give no `"n"`, its sd is ten times the larger
             of history's standard error and the current one.
+
+    Example:
+        >>> old, new = {"events": 36, "n": 70}, {"events": 6, "n": 20}
+        >>> print(jp.borrow(jp.models.Binomial(), old, new, jp.rules.RobustMixture()).a0.round(1))
+        0.8
     """
 
-    weight: Array
-    a0: Array
-    vague: Any
-    runs_on_host, elementwise, swept = True, True, ("weight",)
+    weight: Array = setting(
+        "the prior probability of the vague part",
+        default=0.2,
+        label="vague weight",
+        low=0,
+        high=1,
+        borrows="less",
+        swept=True,
+    )
+    a0: Array = setting(
+        "the discount of history", default=1.0, low=0, high=1, per_study=True, borrows="more"
+    )
+    vague: Term | None = setting("the density of the vague part", default=None, kind="prior")
 
-    def __init__(self, weight: ArrayLike = 0.2, a0: ArrayLike = 1.0, vague: Any = None) -> None:
-        self._set(weight=real(weight, "weight"), a0=real(a0, "a0"), vague=vague)
+    runs_on_host = batched = elementwise = True
 
-    def batch_shapes(self, studies: Studies) -> dict[str, tuple[int, ...]]:
-        return {"weight": self.weight.shape, "a0": studies.per_study(self.a0, "a0").shape[:-1]}
+    def __init__(
+        self, weight: ArrayLike = 0.2, a0: ArrayLike = 1.0, vague: DensityLike | None = None
+    ) -> None:
+        self._settle(weight=weight, a0=a0, vague=vague)
 
-    def prepare(self, studies: Studies, as_prior: Callable[[Any], Term]) -> "RobustMixture":
+    def describe(self) -> str:
+        vague = "about one subject's information" if self.vague is None else self.vague
+        return (
+            f"The robust mixture puts {self.weight} on a vague part ({vague}). The a0 shown is "
+            f"{self.a0} times the posterior probability of the historical part."
+        )
+
+    def prepare(self, studies: Studies, as_prior: Callable[[DensityLike], Term]) -> Self:
         if self.vague is None:
             size = sum(studies.sizes)
             diluted = not isinstance(studies.historical[0], BetaKernel | GammaKernel | NormalKernel)
@@ -82,16 +104,13 @@ class RobustMixture(Rule):
                 "History leaves some coefficients with a flat prior, so the odds against a given "
                 'vague part are arbitrary. Use prior="weak", or the default vague part.'
             )
-        return self.replace(vague=as_prior(self.vague))
+        return super().prepare(studies, as_prior)
 
-    def terms(self, studies: Studies) -> tuple[Term, ...]:
-        return studies.terms if self.vague is None else (*studies.terms, self.vague)
-
-    def setting(self, studies: Studies, choice: Choice) -> Share:
-        batch = np.shape(choice.status)
-        own = self.member(studies, batch, (0,) * len(batch))
-        parts, components = choice.detail, choice.posterior.components  # type: ignore[attr-defined]
-        others = choice.weights.shape[:-2]
+    def dial(self, studies: Studies, choice: Choice) -> ShareDial[Self]:
+        assert isinstance(choice, _TwoParts)
+        batch, parts = np.shape(choice.status), choice.parts
+        own, others = self.member(studies, batch, (0,) * len(batch)), choice.weights.shape[:-2]
+        components = choice.posterior.components
 
         def remix(share: np.ndarray) -> Choice:
             share = np.broadcast_to(share.reshape(-1, *[1] * len(others)), (len(share), *others))
@@ -104,7 +123,7 @@ class RobustMixture(Rule):
             return vague / (vague + share)
 
         swept = np.size(parts.gain) > 1
-        return Share(
+        return ShareDial(
             name="weight",
             label="vague weight",
             chosen=np.unique(self.weight),
@@ -114,24 +133,14 @@ class RobustMixture(Rule):
             of_share=of_share,
         )
 
-    def member(self, studies: Studies, batch: Shape, index: tuple[int, ...]) -> "RobustMixture":
-        weight = np.broadcast_to(self.weight, batch)[index]
-        vague = self.vague
-        if isinstance(vague, Distribution) and vague.layout == studies.current.layout:
-            vague = take(broadcast_batch(vague, vague.batch_shape, batch), index)
-        return self.replace(weight=weight, a0=studies.of_member(self.a0, batch, index), vague=vague)
-
     def blame(self, cause: Status) -> str | None:
-        if cause == Status.INVALID_WEIGHT:
-            name, value = ("a0", self.a0) if 0 <= self.weight <= 1 else ("weight", self.weight)
-            return f"The robust mixture's {name} must be from 0 to 1, not {value}."
         if cause == Status.IMPROPER and self.vague is not None:
             return (
                 "A part of the robust mixture is improper. `vague` must be a proper density, and "
                 "an unknown σ then needs a proper `precision_prior`; history must make its own "
                 "part proper."
             )
-        return None
+        return super().blame(cause)
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         vague, keeps_prior, wide = self.vague, xp.zeros(()), is_elementwise(self.terms(studies))
@@ -146,7 +155,9 @@ class RobustMixture(Rule):
         evidence = Evidence.of(studies, accuracy, vague)
         a0 = studies.per_study(self.a0, "a0")
 
-        def compare(evidence: Evidence, a0: Array, keeps_prior: Array) -> tuple[Any, ...]:
+        def compare(
+            evidence: Evidence, a0: Array, keeps_prior: Array
+        ) -> tuple[PowerFamily, Array, Measure, Measure]:
             # The terms are the prior, the current study, history and the vague part.
             index = np.arange(len(studies.terms) + 1)
             informed = xp.pad(studies.weights(a0), [(0, 0)] * (a0.ndim - 1) + [(0, 1)])
@@ -213,4 +224,10 @@ class _Parts(Module):
         )
         mass = void(xp.stack(shares, -1), status[..., None])
         mean_a0 = mass[..., :1] * weights[..., 0, 2:-1]
-        return Mixed(Mixture(mass, components), status, error, terms, self, weights, mass, mean_a0)
+        posterior = Mixture(mass, components)
+        return _TwoParts(posterior, status, error, terms, weights, mass, mean_a0, self)
+
+
+class _TwoParts(Mixed):
+    posterior: Mixture
+    parts: _Parts

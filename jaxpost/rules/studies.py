@@ -1,7 +1,9 @@
 """What a rule is given: the terms of a model for some studies."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -14,6 +16,9 @@ from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, map_batch
 from jaxpost.runtime.boundary import Values
 from jaxpost.runtime.module import Module, static
+
+# Weights are the prior's, the current study's, and then history's.
+HISTORY = slice(2, None)
 
 
 class Studies(Module):
@@ -58,28 +63,33 @@ class Studies(Module):
             return values[..., None]
         if values.shape[-1] not in (1, len(self.historical)):
             raise JaxpostError(
-                f"{name} has shape {values.shape}, but its last axis must hold a weight for each "
-                f"of the {len(self.historical)} studies. For a sweep of one weight, "
+                f"{name} has shape {values.shape}, but its last axis must hold a value for each "
+                f"of the {len(self.historical)} studies. For a sweep of one value, "
                 f"use {name}[:, None]."
             )
         return values
 
-    def of_member(self, values: Values, batch: Shape, index: tuple[int, ...]) -> np.ndarray:
-        """One member's weights, as a user would give them."""
-        each = self.per_study(values, "a0")
-        own = np.broadcast_to(each, (*batch, each.shape[-1]))[index]
-        return own if len(own) > 1 else own[0]
+    def for_each(self, name: str, values: Values) -> Array:
+        """`per_study`, with a value for every study."""
+        each = self.per_study(values, name)
+        return xp.broadcast_to(each, (*each.shape[:-1], len(self.historical)))
 
-    def present(self, a0: Values, current: bool = True) -> np.ndarray:
+    def parts(self) -> tuple[list[tuple[object, Shape]], Callable[[Sequence[object]], "Studies"]]:
+        """The terms and numbers, each with its own batch shape, and the way to put them back."""
+        parts, tree = jax.tree.flatten(self, lambda x: isinstance(x, Term))
+        shapes = (x.batch_shape if isinstance(x, Term) else np.shape(x) for x in parts)
+        return list(zip(parts, shapes, strict=True)), functools.partial(jax.tree.unflatten, tree)
+
+    def present(self, a0: Values, *, current: bool = True) -> np.ndarray:
         """Which studies count under one member's weights, the current one first."""
         return np.append(current, np.broadcast_to(a0 > 0, len(self.historical)))
 
-    def weights(self, a0: Array, current: float = 1.0) -> Array:
+    def weights(self, a0: Array, *, current: float = 1.0) -> Array:
         """The weights of `terms`."""
-        return power_weights(a0, len(self.historical), current)
+        return power_weights(a0, len(self.historical), current=current)
 
 
-def power_weights(a0: Array, count: int, current: float = 1.0) -> Array:
+def power_weights(a0: Array, count: int, *, current: float = 1.0) -> Array:
     """The weights of the prior, the current study and `count` historical ones."""
     index = np.arange(2 + count)
     # XLA fuses a selection, where it would store a concatenation one element at a time.

@@ -25,7 +25,7 @@ from jaxpost.runtime.module import static
 
 
 def unit_information(
-    accuracy: Accuracy, sizes: Array, current: Any, prior: Any, pin: Any, *history: Any
+    accuracy: Accuracy, sizes: Array, current: Term, prior: Term, pin: Term, *history: Any
 ) -> tuple[Term, float]:
     """A term for one member, and the weight that the initial prior keeps beside it."""
     share, zero = 1 / xp.where(sizes.sum(-1) > 0, sizes.sum(-1), 1.0), xp.zeros(())

@@ -19,6 +19,7 @@ class Module:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(
             cls, frozen=True, eq=False, init="__init__" not in vars(cls), repr=False
         )

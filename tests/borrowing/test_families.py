@@ -9,7 +9,7 @@ from scipy import special
 import jaxpost as jp
 from benchmarks.accuracy.reference import Posterior, summarize
 from benchmarks.accuracy.regressions import CASES, LEVELS, Case, model, reference, worst_errors
-from jaxpost.borrowing.borrow import read
+from jaxpost.borrowing.reading import read
 
 TAIL = 0.0003
 

@@ -12,7 +12,7 @@ from numpyro import handlers
 from scipy import special, stats
 
 import jaxpost as jp
-from jaxpost.borrowing.borrow import read
+from jaxpost.borrowing.reading import read
 from jaxpost.models import NumPyro
 
 HALF = jp.rules.Fixed(0.5)

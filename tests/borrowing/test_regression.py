@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import jaxpost as jp
 from jaxpost import rules
-from jaxpost.borrowing.borrow import read
+from jaxpost.borrowing.reading import read
 from jaxpost.engines.adaptive.landscape import Landscape
 from jaxpost.models import Likelihood, NumPyro, Regression
 

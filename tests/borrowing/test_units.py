@@ -8,7 +8,7 @@ from scipy import special
 
 import jaxpost as jp
 from jaxpost import rules
-from jaxpost.borrowing.borrow import read
+from jaxpost.borrowing.reading import read
 from jaxpost.models import Regression
 
 OUTCOMES = {

@@ -8,8 +8,8 @@ from scipy import integrate, optimize, special, stats
 
 import jaxpost as jp
 from jaxpost.design import OneArm, TwoArm
-from jaxpost.design.exact.arms import Posteriors
-from jaxpost.estimands.difference import overlap
+from jaxpost.estimands.conjugates import Conjugates
+from jaxpost.estimands.two_arms import pairs
 from jaxpost.models import Binomial, Estimate, Normal, Poisson
 from jaxpost.rules import EmpiricalBayes, Fixed, Normalized, Radius, RobustMixture
 
@@ -98,18 +98,21 @@ shapes = st.floats(-1, 8).map(np.exp)
 @given(shapes, shapes, shapes, shapes, st.sampled_from([0, 1e-6, -0.01, 0.2, -0.6]), st.booleans())
 def test_the_probability_of_a_difference(a, b, c, d, margin, bounded):
     def one(first, second):
-        return Posteriors(*np.reshape([1.0, first, second], (3, 1, 1)), np.zeros(1), np.zeros(1))
+        return Conjugates(
+            *np.reshape([1.0, first, second], (3, 1, 1)), jp.Beta if bounded else jp.Gamma
+        )
 
     def frozen(first, second):
         return stats.beta(first, second) if bounded else stats.gamma(first, scale=1 / second)
 
-    found = overlap(one(a, b), one(c, d), margin, bounded).at(slice(None), np.array([0]))
+    found = pairs(one(a, b), one(c, d), margin).at(slice(None), np.array([0]))
     assert found[0] == pytest.approx(beats(frozen(c, d), frozen(a, b), margin), abs=1e-9)
 
 
 def test_an_arm_without_events():
-    arms = TwoArm(Binomial(), {"events": 12, "n": 100}, Fixed(0.5), 20, 20).members[0].arms
-    found = overlap(arms[0].posteriors(np.array([3.0])), arms[1].posteriors(np.zeros(1)), 0.0, True)
+    arms = TwoArm(Binomial(), {"events": 12, "n": 100}, Fixed(0.5), 20, 20).batch.members[0].arms
+    control, treatment = arms[0].posteriors(np.array([3.0])), arms[1].posteriors(np.zeros(1))
+    found = pairs(control.density, treatment.density, 0.0)
     assert 1 - found.at(slice(None), np.array([0]))[0] == pytest.approx(0.9359645768, abs=1e-10)
     with pytest.raises(jp.JaxpostError, match=r"treatment arm.*improper"):
         TwoArm(Binomial(jp.Beta(0, 0)), HISTORY, Fixed(0.5), 20, 20).power(0.2, 0.1)

@@ -1,38 +1,32 @@
-"""What one-arm and two-arm designs with exact operating characteristics share."""
+"""A batch of exact designs, and true values that broadcast against it."""
 
-import abc
-import inspect
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Self
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxpost import models
-from jaxpost.borrowing.borrow import read
-from jaxpost.densities.beta import BetaKernel
+from jaxpost.borrowing.reading import read
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
-from jaxpost.densities.gamma import GammaKernel
-from jaxpost.design.arguments import (
-    batch_of,
-    check_rule,
-    finite,
-    named,
-    pick,
-    pick_rule,
-    probability,
-    rule_for,
-    sign_of,
-    single,
-)
-from jaxpost.design.exact.arms import Arm, Mean, Proportion, Rate, Truth
-from jaxpost.design.exact.single import Design, ErrorCurve, Range
+from jaxpost.densities.inputs import DensityLike
+from jaxpost.densities.term import Term
+from jaxpost.design.arguments import batch_of, check_rule, finite, named, pick, rule_for, single
+from jaxpost.design.exact.arms import Arm
+from jaxpost.design.exact.single import Design
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.decision import Decision
+from jaxpost.estimands.estimand import Estimand
 from jaxpost.limits import Limit
-from jaxpost.rules import Fixed
+from jaxpost.models.model import Model
+from jaxpost.models.sampling import Sampling, Truth
+from jaxpost.models.summary import SummaryModel
+from jaxpost.rules.fixed import Fixed
+from jaxpost.rules.rule import Rule
 from jaxpost.runtime.batching import Shape, take
 from jaxpost.runtime.boundary import common_shape
 
@@ -40,134 +34,75 @@ VALUES = Limit(10_000_000, "pairs of a design and true values", "Ask for fewer a
 _VAGUE_SUBJECTS = 2  # What Beta(1, 1) is worth.
 
 
-class Characteristics(NamedTuple):
-    """The estimate is the effect's posterior mean, and the interval its equal-tailed one."""
+@dataclasses.dataclass(frozen=True)
+class DesignBatch:
+    members: list[Design]
+    shape: Shape
+    truth_names: tuple[str, ...]
+    """One for each arm."""
 
-    power: np.ndarray
-    bias: np.ndarray
-    mse: np.ndarray
-    coverage: np.ndarray
-    borrowed: np.ndarray
-    """The expected sum of a0 times each historical study's size."""
-
-
-class Worst(NamedTuple):
-    """The largest type I error, the true value that has it, and the range that was searched."""
-
-    error: np.ndarray
-    at: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-
-class Trial(abc.ABC):
-    """A batch of designs. Sizes, threshold, margin and the rule's settings broadcast."""
-
-    truth_names: ClassVar[tuple[str, ...]]
-    size_names: ClassVar[tuple[str, ...]]
-    model: Any
-    historical: Any
-    rule: Any
-    threshold: Any
-    margin: Any
-    direction: str
-    sigma: Any
-    exposure: Any
-
-    def _build(self, sizes: Sequence[np.ndarray], treatment_prior: Any = None) -> None:
-        """Check the settings, and take the batch apart."""
-        kind, unit = _kind_of_arm(self.model, self.sigma, self.exposure)
-        studies, _ = read(self.model, self.historical, None)
-        rule, shapes = check_rule(rule_for(self.rule, self.historical), self.model, studies)
-        prior = studies.prior
-        if treatment_prior is not None:
-            prior = self.model.as_prior(treatment_prior, studies)
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        historical: object,
+        rule: Rule | None,
+        sizes: Mapping[str, np.ndarray],
+        decision: Decision[Estimand],
+        *,
+        sigma: ArrayLike | None,
+        exposure: ArrayLike | None,
+        treatment_prior: DensityLike | None = None,
+    ) -> Self:
+        """Check the arguments, and take their batch apart."""
+        model, sampling = _sampled(model, sigma, exposure)
+        studies, _ = read(model, historical, None)
+        rule, shapes = check_rule(rule_for(rule, historical), model, studies)
+        prior = (
+            studies.prior if treatment_prior is None else model.as_prior(treatment_prior, studies)
+        )
         if not is_closed_form([prior, *rule.terms(studies)]):
             raise JaxpostError(
-                f"An exact design needs conjugate priors, here {kind.family.__name__}. For a "
+                f"An exact design needs conjugate priors, here {sampling.family.__name__}. For a "
                 "mixture use rules.RobustMixture, and for any other prior simulate a Custom trial."
             )
         if len(sizes) == 2 and treatment_prior is None:
-            _refuse_a_shared_prior(prior, unit)
-        threshold, margin = probability(self.threshold, "threshold"), finite(self.margin, "margin")
-        low, high = kind.bounds
-        if len(sizes) == 1 and np.any((margin <= low) | (margin >= high)):
-            raise JaxpostError(
-                "With one arm, margin is the null value, as 0.2 is in the claim value > 0.2. Give "
-                f"a margin above {low:g}{f' and below {high:g}' if high < np.inf else ''}."
-            )
-        if kind is Proportion and np.any(np.abs(margin) >= 1):
-            raise JaxpostError("The margin of a proportion must lie between -1 and 1.")
-        sign, numbers = sign_of(self.direction), (list(sizes), unit, threshold, margin)
-        shapes |= dict(zip(self.size_names, map(np.shape, sizes), strict=True))
+            _refuse_a_shared_prior(prior, sampling)
+        margin = decision.hypothesis.margin
+        _check_margin(np.asarray(margin), sampling.bounds, len(sizes))
+        shapes |= {name: size.shape for name, size in sizes.items()}
         shapes |= {f"term {k}": term.batch_shape for k, term in enumerate((prior, *studies.terms))}
-        shapes |= {"threshold": threshold.shape, "margin": margin.shape, "sigma": np.shape(unit)}
-        self.shape: Shape = batch_of(shapes, "designs")
-        self.members: list[Design] = []
-        likelihood = self.model.replace(prior=None)  # A foreign prior cannot pass through jit.
-        for index in np.ndindex(self.shape):
-            model, own, own_prior = pick((likelihood, studies, prior), self.shape, index)
-            counts, each, threshold, margin = pick(numbers, self.shape, index)
-            alone = own.replace(prior=own_prior, historical=(own.pin,), sizes=(np.zeros(()),))
+        shapes |= {"threshold": np.shape(decision.threshold), "margin": np.shape(margin)}
+        shape = batch_of(shapes | {"sigma": np.shape(sampling.unit)}, "designs")
+        # A foreign prior cannot pass through jit, and `studies` has its term already.
+        given = model.replace(prior=None), studies, prior, sampling, list(sizes.values()), decision
+        names = ("control", "treatment")[-len(sizes) :]
+
+        def member(index: Shape) -> Design:
+            model, own, prior, sampling, counts, decision = pick(given, shape, index)
+            alone = own.replace(prior=prior, historical=(own.pin,), sizes=(np.zeros(()),))
             sides = [
-                (own, pick_rule(rule, studies, self.shape, index)),
-                (alone.replace(listed=False), Fixed(0.0)),
+                (own, rule.member(studies, shape, index)),
+                (alone.replace(listed=False, extents=None), Fixed(0.0)),
             ]
-            names = ("control", "treatment")[-len(counts) :]
             arms = tuple(
-                kind(name, model, *side, np.float64(n), np.float64(each))
+                Arm(name, model, *side, sampling).resized(np.float64(n))
                 for name, side, n in zip(names, sides, counts, strict=False)
             )
-            self.members.append(Design(arms, float(threshold), float(margin), sign))
+            return Design(arms, jax.tree.map(float, decision))
 
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some of the constructor's arguments changed."""
-        return type(self)(**self._arguments() | changes)
-
-    def without_borrowing(self) -> Self:
-        return self.replace(rule=Fixed(0.0))
-
-    @property
-    def historical_estimate(self) -> np.ndarray:
-        """The estimate from all of history. Drift is the true value less this."""
-        return self._for_each(lambda design: design.historical_estimate())
-
-    def worst_type_one_error(
-        self, *, drift: Range | None = None, between: Range | None = None
-    ) -> Worst:
-        """The largest chance of a false claim, over the true value of the arm that borrows.
-
-        Args:
-            drift: the least and the greatest distance of that value from the historical estimate.
-            between: its least and greatest value. With neither, a proportion ranges from 0 to 1, a
-                mean over 10,000 standard errors each way, and a rate to 10 times history's.
-        """
-
-        def search(design: Design) -> tuple[float, ...]:
-            ends = design.search_range(drift, between)
-            return *ErrorCurve(design, ends).worst(), *ends
-
-        return Worst(*self._for_each(search))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def __repr__(self) -> str:
-        shown = (
-            f"{name}={value!r}" for name, value in self._arguments().items() if value is not None
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return cls(list(map(member, np.ndindex(shape))), shape, names if names[1:] else ("value",))
 
     def only(self, task: str) -> Design:
         if self.shape:
             raise JaxpostError(f"{task} takes one design, not a batch of shape {self.shape}.")
         return self.members[0]
 
-    def drifted(self, drift: Any) -> dict[str, np.ndarray]:
+    def drifted(self, drift: ArrayLike) -> dict[str, np.ndarray]:
         """The drifts and their true values, as columns."""
         shifts = finite(drift, "drift").ravel()
         center = self.only("against_drift").historical_estimate()
-        values, possible = self._within(center + shifts)
+        values, possible = self.within(center + shifts)
         if not possible.all():
             raise JaxpostError(
                 f"A drift of {shifts[~possible][0]:g} from the historical {center:g} is "
@@ -175,41 +110,41 @@ class Trial(abc.ABC):
             )
         return {"drift": shifts, self.truth_names[0]: values}
 
-    def _within(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def within(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values moved into the parameter's range, and which were there but for rounding."""
-        clipped = np.clip(values, *self.members[0].arms[0].bounds)
+        clipped = np.clip(values, *self.members[0].sampling.bounds)
         return clipped, np.abs(clipped - values) < 1e-12
 
-    def _for_each(self, fn: Callable[[Design], Any]) -> np.ndarray:
+    def for_each(self, fn: Callable[[Design], float | Sequence[float]]) -> np.ndarray:
         results = np.array([fn(design) for design in self.members]).T
         return results.reshape(results.shape[:-1] + self.shape)[()]
 
-    def check_truth(self, value: Any, name: str) -> Truth:
+    def check_truth(self, value: object, name: str) -> Truth:
         """True values as an array, or a sampling prior."""
-        arm = self.members[0].arms[0]
+        sampling = self.members[0].sampling
         if isinstance(value, Mapping) or not isinstance(prior := translate(value), Distribution):
-            return finite(value, f"The true {name}", *np.clip(arm.bounds, -1e300, 1e300))
-        if not isinstance(prior, arm.family) or not np.isfinite(prior.sd).all():
+            return finite(value, f"The true {name}", *np.clip(sampling.bounds, -1e300, 1e300))
+        if not isinstance(prior, sampling.family) or not np.isfinite(prior.sd).all():
             raise JaxpostError(
-                f"The sampling prior of the {name} must be a proper {arm.family.__name__}, which "
-                f"this {type(prior).__name__} is not. For any other, give draws from it to "
+                f"The sampling prior of the {name} must be a proper {sampling.family.__name__}, "
+                f"which this {type(prior).__name__} is not. For any other, give draws from it to "
                 "`assurance`."
             )
         return prior
 
-    def checked(self, truth: Mapping[str, Any]) -> list[Truth]:
+    def checked(self, truth: Mapping[str, object]) -> list[Truth]:
         """True values that were given by name, in the order of the arms."""
         truth = named(truth, self.truth_names, "true values")
         return [self.check_truth(truth[name], name) for name in self.truth_names]
 
-    def scenario(self, truth: Mapping[str, Any]) -> list[Truth]:
+    def scenario(self, truth: Mapping[str, object]) -> list[Truth]:
         """Numbers, sampling priors or draws for each arm, as vectors of one length."""
         shape, truths = self._broadcast(self.checked(truth))
         if 0 in shape:
             raise JaxpostError("The true values are empty. Give at least one.")
         return jax.tree.map(np.ravel, truths)
 
-    def point(self, truth: Mapping[str, Any]) -> list[float]:
+    def point(self, truth: Mapping[str, object]) -> list[float]:
         """One number for each arm."""
         given = zip(self.checked(truth), self.truth_names, strict=True)
         return [single(finite(value, name), name) for value, name in given]
@@ -220,8 +155,13 @@ class Trial(abc.ABC):
         VALUES.check(math.prod(shape), f"A call of shape {shape}")
         return shape, jax.tree.map(lambda x: np.broadcast_to(x, shape), truths)
 
-    def _evaluate(self, fn: Callable[..., np.ndarray], given: Sequence[Any], *size: int) -> Any:
-        """`fn(design, *vectors of truths)`, broadcast over the designs and the truths."""
+    def evaluate(
+        self, fn: Callable[..., np.ndarray], given: Sequence[object], size: Shape = ()
+    ) -> np.ndarray:
+        """`fn(design, *vectors of truths)`, broadcast over the designs and the truths.
+
+        `size` is the shape of what it gives for each truth.
+        """
         shape, truths = self._broadcast(list(map(self.check_truth, given, self.truth_names)))
         result = np.empty((*size, math.prod(shape)))
         if result.size:
@@ -232,71 +172,48 @@ class Trial(abc.ABC):
                 result[..., own] = fn(design, *take(truths, own))
         return result.reshape(size + shape)[()]
 
-    def _characteristics(self, level: float, *values: Any) -> Characteristics:
-        level = single(probability(level, "level"), "level")
-        points = list(map(finite, values, self.truth_names))
-        table = self._evaluate(lambda design, *x: design.characteristics(level, *x), points, 5)
-        return Characteristics(*table)
-
-    def _assurance(self, *truths: Any) -> np.ndarray:
+    def assurance(self, *truths: object) -> np.ndarray:
         """Arrays hold draws, which must not broadcast against the designs."""
         checked = list(map(self.check_truth, truths, self.truth_names))
         drawn = [isinstance(truth, np.ndarray) and truth.ndim > 0 for truth in checked]
         if not any(drawn):
-            return self._evaluate(Design.power, checked)
+            return self.evaluate(Design.power, checked)
         batch = (1,) * len(self.shape)
         checked = [x.reshape(-1, *batch) if d else x for x, d in zip(checked, drawn, strict=True)]
-        return self._evaluate(Design.power, checked).mean(0)
+        return self.evaluate(Design.power, checked).mean(0)
 
 
-def one_design(trial: Any, task: str) -> Design:
-    """The only member of a trial that a user gave, which may be of any kind."""
-    if not isinstance(trial, Trial):
+def _sampled(
+    model: Model, sigma: ArrayLike | None, exposure: ArrayLike | None
+) -> tuple[SummaryModel, Sampling]:
+    given = {"sigma": sigma, "exposure": exposure}
+    units = {name: None if x is None else finite(x, name, 1e-150) for name, x in given.items()}
+    if isinstance(model, SummaryModel) and (sampling := model.sampling(**units)):
+        return model, sampling
+    raise JaxpostError(
+        "An exact design needs a Binomial, Poisson or Estimate model, or a Normal with a known "
+        f"sigma, but this model is {type(model).__name__}. For any other, simulate a "
+        "RegressionTrial or a Custom one."
+    )
+
+
+def _check_margin(margin: np.ndarray, bounds: tuple[float, float], arms: int) -> None:
+    low, high = bounds
+    if arms == 1 and np.any((margin <= low) | (margin >= high)):
         raise JaxpostError(
-            f"{task} needs an exact design, OneArm or TwoArm, not a {type(trial).__name__}. For "
-            "any other trial, use `simulate` at several sizes or settings."
+            "With one arm, margin is the null value, as 0.2 is in the claim value > 0.2. Give "
+            f"a margin above {low:g}{f' and below {high:g}' if high < np.inf else ''}."
         )
-    return trial.only(task)
+    if np.any(np.abs(margin) >= high - low):
+        raise JaxpostError("The margin of a proportion must lie between -1 and 1.")
 
 
-def _refuse_a_shared_prior(prior: Any, unit: np.ndarray) -> None:
+def _refuse_a_shared_prior(prior: Term, sampling: Sampling) -> None:
     """What is known of controls may or may not hold of the treated, so the user must say."""
-    subjects: Any
-    if isinstance(prior, BetaKernel):
-        subjects, vague = sum(prior.shapes), "Beta(1, 1)"
-    elif isinstance(prior, GammaKernel):
-        subjects, vague = prior.rate / unit, "Gamma(0.5, 0)"
-    else:
-        subjects, vague = prior.precision * unit**2, f"Normal(0, {1000 * np.max(unit):g})"
+    subjects, vague = sampling.worth(prior)
     if np.any(subjects > _VAGUE_SUBJECTS + 1e-9):
         raise JaxpostError(
             f"The model's prior is worth {np.max(subjects):.3g} subjects, and would pull the "
             f"treated arm as well as the controls. Give treatment_prior=: a vague one such as "
             f"{vague} or, if both arms are meant to have it, the same prior."
         )
-
-
-def _kind_of_arm(model: Any, sigma: Any, exposure: Any) -> tuple[type[Arm], np.ndarray]:
-    known = isinstance(model, models.Normal) and model.noise.kind == "known"
-    if isinstance(model, models.Normal) and not known:
-        raise JaxpostError(
-            "An exact design needs a known σ, and this Normal model estimates it. Give the sd of "
-            "one observation, as in models.Normal(sigma=1.0), or simulate a RegressionTrial."
-        )
-    normal = known or isinstance(model, models.Estimate)
-    if not (normal or isinstance(model, models.Binomial | models.Poisson)):
-        raise JaxpostError(
-            "An exact design needs a Binomial, Poisson or Estimate model, or a Normal with a known "
-            f"sigma, but this model is {type(model).__name__}. For any other, simulate a "
-            "RegressionTrial or a Custom one."
-        )
-    if (sigma is not None and not normal) or (
-        exposure is not None and not isinstance(model, models.Poisson)
-    ):
-        raise JaxpostError("sigma is only for means, and exposure only for counts. Leave it out.")
-    if normal:
-        if sigma is None and not known:
-            raise JaxpostError("Give sigma, so that an arm's standard error is sigma / √n.")
-        return Mean, finite(model.noise.sigma(0, None) if sigma is None else sigma, "sigma", 1e-150)
-    kind = Rate if isinstance(model, models.Poisson) else Proportion
-    return kind, finite(1.0 if exposure is None else exposure, "exposure", 1e-150)

@@ -7,18 +7,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from jaxpost.densities.mixture import Mixture
-from jaxpost.densities.normal import Normal
-from jaxpost.design.exact.arms import Mean, Posteriors, Truth, in_chunks
-from jaxpost.design.exact.sums import Exceeds, average, in_blocks
+from jaxpost.design.exact.arms import Arm
+from jaxpost.design.exact.sums import Exceeds, average, over_truths
 from jaxpost.errors import JaxpostError
-from jaxpost.runtime.boundary import entry
+from jaxpost.estimands.two_arms import mean_needed
+from jaxpost.models.sampling import MeanSampling, Truth
 
 _POINTS = chebyshev.chebpts2(17)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_POINTS, 16))
@@ -33,9 +30,9 @@ class _Panels(NamedTuple):
     values: np.ndarray
     """Shape (function, panel, point)."""
 
-    def mass(self, arm: Mean, truth: Truth) -> np.ndarray:
+    def mass(self, sampling: MeanSampling, truth: Truth) -> np.ndarray:
         """Quadrature weights, with shape (truth, node)."""
-        mean, sd = (x[:, None] for x in arm.sampling(truth))
+        mean, sd = (x[:, None] for x in sampling.mean_and_sd(truth))
         weights = np.outer(self.points[:, -1] - self.points[:, 0], _WEIGHTS).ravel()
         z = (self.points.ravel() - mean) / sd
         mass = np.exp(-0.5 * z**2, out=np.zeros_like(z), where=np.abs(z) < _REACH + 1)
@@ -61,88 +58,82 @@ class _Panels(NamedTuple):
         return starts, ends
 
 
-def tabulate(arms: Sequence[Mean], span: Sequence[Truth], margin: float) -> Exceeds:
+def tabulate(arms: Sequence[Arm[MeanSampling]], span: Sequence[Truth], margin: float) -> Exceeds:
     """As `sums.tabulate`. Here the panels depend on the level, and so nothing is shared."""
     return functools.partial(_exceeds, arms, margin)
 
 
 def _exceeds(
-    arms: Sequence[Mean], margin: float, truths: Sequence[Truth], levels: Sequence[float]
+    arms: Sequence[Arm[MeanSampling]],
+    margin: float,
+    truths: Sequence[Truth],
+    levels: Sequence[float],
 ) -> np.ndarray:
     if len(arms) == 1:
         return np.array([_one_arm(arms[0], truths[0], margin, level) for level in levels])
     control, treatment = arms
     # The treatment arm's posterior is a normal of fixed sd, whose mean is linear in the outcome.
-    origin = treatment.sampling(truths[1])[0].mean()
-    found = treatment.posteriors(origin + np.array([0.0, treatment.se()]))
-    sd, slope = found.second[0, 0], (found.second[0, 0] / treatment.likelihood_sd()) ** 2
+    origin = treatment.sampling.mean_and_sd(truths[1])[0].mean()
+    found = treatment.posteriors(origin + np.array([0.0, treatment.sampling.se()]))
+    sd = float(found.density.second[0, 0])
+    slope = (sd / treatment.sampling.assumed_se) ** 2
 
     def needed(outcomes: np.ndarray) -> np.ndarray:
         """The treatment mean that reaches each level, in standard errors from the origin."""
-        posteriors = control.posteriors(outcomes)
-        means = np.array([_quantile(posteriors, sd, level) for level in levels]) + margin
-        return (means - found.mean[0]) / (slope * treatment.se())
+        posteriors = control.posteriors(outcomes).density
+        means = np.array([mean_needed(posteriors, sd, margin, level) for level in levels])
+        return (means - found.mean[0]) / (slope * treatment.sampling.se())
 
     panels = _resolve(needed, control, truths[0], max_rise=5.0)
-    boundaries = origin + treatment.se() * panels.values.reshape(len(levels), 1, -1)
+    boundaries = origin + treatment.sampling.se() * panels.values.reshape(len(levels), 1, -1)
 
     def total(truths: Sequence[Truth]) -> np.ndarray:
-        mean, spread = (x[:, None] for x in treatment.sampling(truths[1]))
-        mass = panels.mass(control, truths[0])
+        mean, spread = (x[:, None] for x in treatment.sampling.mean_and_sd(truths[1]))
+        mass = panels.mass(control.sampling, truths[0])
         z, likely = (mean - boundaries) / spread, mass > 0
         z[:, likely] = special.ndtr(z[:, likely])  # With `where=`, SciPy 1.17 corrupts memory.
         return np.vecdot(mass, z)
 
-    return in_blocks(total, list(truths), boundaries.size)
+    return over_truths(total, list(truths), cost=boundaries.size)
 
 
-def moments(arm: Mean, values: np.ndarray) -> np.ndarray:
+def moments(arm: Arm[MeanSampling], values: np.ndarray) -> np.ndarray:
     """As `sums.moments`."""
     subjects = sum(arm.studies.sizes) + 1.0
 
     def summaries(outcomes: np.ndarray) -> np.ndarray:
         found = arm.posteriors(outcomes)
-        return np.array([found.mean / arm.se(), found.borrowed / subjects])
+        return np.array([found.mean / arm.sampling.se(), found.borrowed / subjects])
 
     panels = _resolve(summaries, arm, values)
     mean, borrowed = panels.values.reshape(2, -1)
-    return in_blocks(
-        lambda x: average(panels.mass(arm, x), mean * arm.se(), borrowed * subjects, x),
+    return over_truths(
+        lambda x: average(
+            panels.mass(arm.sampling, x), mean * arm.sampling.se(), borrowed * subjects, x
+        ),
         values,
-        len(mean),
+        cost=len(mean),
     )
 
 
-def _one_arm(arm: Mean, truth: Truth, margin: float, level: float) -> np.ndarray:
+def _one_arm(arm: Arm[MeanSampling], truth: Truth, margin: float, level: float) -> np.ndarray:
     def excess(outcomes: np.ndarray) -> np.ndarray:
-        return (_quantile(arm.posteriors(outcomes), 0.0, 1 - level)[None] - margin) / arm.se()
+        """How far the posterior's quantile is above the margin."""
+        density = arm.posteriors(outcomes).density
+        return mean_needed(density, 0.0, -margin, 1 - level)[None] / arm.sampling.se()
 
     starts, ends = _resolve(excess, arm, truth, pointwise=True).positive(0)
 
     def total(truth: Truth) -> np.ndarray:
-        mean, sd = (x[:, None] for x in arm.sampling(truth))
+        mean, sd = (x[:, None] for x in arm.sampling.mean_and_sd(truth))
         return (special.ndtr((ends - mean) / sd) - special.ndtr((starts - mean) / sd)).sum(1)
 
-    return in_blocks(total, truth, len(starts) + 1)
-
-
-def _quantile(posteriors: Posteriors, noise: float, level: float) -> np.ndarray:
-    """Of each posterior plus independent normal noise of the given sd."""
-    parts = posteriors.weights, posteriors.first, np.hypot(posteriors.second, noise)
-    if posteriors.weights.shape[1] == 1:
-        return (parts[1] + parts[2] * special.ndtri(level))[:, 0]
-    return in_chunks(lambda chunk: _mixture_quantile(chunk, level), parts)
-
-
-@entry
-def _mixture_quantile(parts: Sequence[Array], level: float) -> Array:
-    weights, means, sds = parts
-    return Mixture(weights, Normal(means, sds))._quantile(jnp.full(1, level))[:, 0]
+    return over_truths(total, truth, cost=len(starts) + 1)
 
 
 def _resolve(
     fn: Callable[[np.ndarray], np.ndarray],
-    arm: Mean,
+    arm: Arm[MeanSampling],
     truth: Truth,
     *,
     max_rise: float = np.inf,
@@ -152,8 +143,8 @@ def _resolve(
 
     Unless its values are wanted `pointwise`, a panel's error counts in proportion to its width.
     """
-    mean, sd = arm.sampling(truth)
-    width = 2.5 * arm.se()
+    mean, sd = arm.sampling.mean_and_sd(truth)
+    width = 2.5 * arm.sampling.se()
     ends = np.unique(np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width]), axis=1)
     _refuse_beyond(np.max(ends[1] - ends[0]))
     left = np.unique(np.concatenate([np.arange(a, b + 1) for a, b in ends.T])) * width
@@ -163,9 +154,10 @@ def _resolve(
         points = left[:, None] + width * (_POINTS + 1) / 2
         values = fn(points.ravel()).reshape(-1, *points.shape)
         tail = np.abs(values @ _TO_SERIES[-2:].T).max(-1)
-        rounding = 1e-14 * (np.abs(values).max(-1) + np.abs(left) / arm.se())
+        rounding = 1e-14 * (np.abs(values).max(-1) + np.abs(left) / arm.sampling.se())
         allowed = _TOLERANCE * (1 if pointwise else 4**splits) + rounding
-        resolved = ((tail < allowed) & (np.ptp(values, -1) < max_rise)).all(0)
+        # A rule without weights borrows NaN subjects, in which there is nothing to resolve.
+        resolved = ((tail < allowed) & (np.ptp(values, -1) < max_rise) | np.isnan(tail)).all(0)
         # The narrowest panels hold too little probability to matter, even across a jump.
         resolved |= splits == _MAX_SPLITS
         done.append(_Panels(points[resolved], values[:, resolved]))

@@ -2,32 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from jaxpost.design.arguments import probability, single
-from jaxpost.design.exact.batch import Trial, Worst, one_design
 from jaxpost.design.exact.single import ErrorCurve, Range
+from jaxpost.design.exact.trial import ExactTrial, Worst, one_design
+from jaxpost.design.search.knob import knob_of
 from jaxpost.errors import JaxpostError
-from jaxpost.rules import Fixed, Radius
 
-# From the least borrowing to the most. Type I error need not rise steadily along them.
-_RADII = np.concatenate([[0.0], np.geomspace(1e-6, 1e3, 28), [1e9]])
-_SHARES = np.linspace(0, 1, 21) ** 2
-_THRESHOLDS = ndtr(np.array([6.0, 3.5, 1.0, -6.0]))
+Trial = TypeVar("Trial", bound=ExactTrial)
 _HALVINGS_ON_TRUST = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Calibration:
+class Calibration(Generic[Trial]):
+    """The value of a setting that keeps a cap.
+
+    Attributes:
+        setting: its name.
+        value: its value.
+        worst: the exact worst type I error at that value.
+        trial: the design with that value.
+    """
+
     setting: str
     value: float
     worst: Worst
-    """Exact, at `value`."""
-    trial: Any = dataclasses.field(repr=False)
-    """The design with that value."""
+    trial: Trial = dataclasses.field(repr=False)
 
 
 def calibrate(
@@ -37,50 +40,63 @@ def calibrate(
     *,
     drift: Range | None = None,
     between: Range | None = None,
-) -> Calibration:
-    """The lowest `"threshold"`, or the largest `"radius"` or `"a0"`, that keeps the cap.
-
-    A radius whose target is `"current"` borrows less as it grows, so then it is the smallest.
+) -> Calibration[Trial]:
+    """The lowest threshold, or the setting that borrows most, that keeps a cap on type I error.
 
     Args:
+        trial: a `OneArm` or a `TwoArm`.
+        setting: `"threshold"`, or one that the rule can tune, such as `"radius"`, `"a0"` or
+            `"weight"`. A radius whose target is `"current"` borrows less as it grows.
         cap: the most that the type I error may be, anywhere in the range.
-        drift: the range, as for `worst_type_one_error`; likewise `between`.
+        drift: the range, as distances from the historical estimate.
+        between: the range, as true values. The default is that of `worst_type_one_error`.
+
+    Returns:
+        The value, its worst type I error, and the design that has it.
+
+    Example:
+        >>> model, history = jp.models.Binomial(), {"events": 30, "n": 100}
+        >>> trial = jp.design.TwoArm(model, history, jp.rules.Fixed(0.5), 30, 60)
+        >>> print(round(jp.design.calibrate(trial, cap=0.05, drift=(-0.1, 0.1)).value, 3))
+        0.985
     """
     design, cap = one_design(trial, "calibrate"), single(probability(cap, "cap"), "cap")
-    ends = design.search_range(drift, between)
-    tried, change = candidates(trial, setting)
-
+    ends, knob = design.search_range(drift, between), knob_of(trial, setting)
     shared = ErrorCurve(design, ends) if setting == "threshold" else None
 
     def curve(value: float, span: Range = ends) -> ErrorCurve:
         if shared:
             return shared.at_threshold(value)
-        return ErrorCurve(trial.replace(**change(value)).members[0], span)
+        return ErrorCurve(trial.replace(**knob.change(value)).batch.members[0], span)
 
     # A value is refuted far more cheaply at the places where others broke the cap than by a search.
     breaches: list[float] = []
 
-    def plausible(value: float) -> bool:
-        return curve(value, (min(breaches), max(breaches)))(np.array(breaches)).max() <= cap
+    def plausible(turn: float) -> bool:
+        span = min(breaches), max(breaches)
+        return curve(knob.value(turn), span)(np.array(breaches)).max() <= cap
 
-    def keeps_cap(value: float) -> bool:
-        error, place = curve(value).worst(give_up=cap)
+    def keeps_cap(turn: float) -> bool:
+        error, place = curve(knob.value(turn)).worst(give_up=cap)
         if error > cap and place not in breaches:
             breaches.append(place)
         return error <= cap
 
-    last = next((k for k in reversed(range(len(tried))) if keeps_cap(tried[k])), None)
+    tries = knob.tries
+    last = next((k for k in reversed(range(len(tries))) if keeps_cap(tries[k])), None)
     if last is None:
+        strictest = knob.value(tries[0])
         raise JaxpostError(
-            f"No {setting} keeps the type I error under {cap:g}: even {tried[0]:.9g} gives "
-            f"{curve(tried[0]).worst(cap)[0]:.4g} or more. Raise the cap"
+            f"No {setting} keeps the type I error under {cap:g}: even {strictest:.9g} gives "
+            f"{curve(strictest).worst(give_up=cap)[0]:.4g} or more. Raise the cap"
             f"{'' if setting == 'threshold' else ' or the threshold'}, or narrow the range."
         )
-    good, bad = tried[last], tried[min(last + 1, len(tried) - 1)]
-    good = _bisect(plausible, keeps_cap, good, bad, setting)
-    value = np.inf if setting == "radius" and good == _RADII[-1] else float(good)
+    good, bad = tries[last], tries[min(last + 1, len(tries) - 1)]
+    value = float(knob.value(_bisect(plausible, keeps_cap, good, bad, relative=knob.is_relative)))
+    # The largest radius that is tried sets no limit.
+    value = np.inf if setting in ("radius", "r") and value > 9e8 else value
     worst = Worst(*np.array([*curve(value).worst(), *ends]))
-    return Calibration(setting, value, worst, trial.replace(**change(value)))
+    return Calibration(setting, value, worst, trial.replace(**knob.change(value)))
 
 
 def _bisect(
@@ -88,39 +104,20 @@ def _bisect(
     confirmed: Callable[[float], bool],
     good: float,
     bad: float,
-    setting: str,
+    *,
+    relative: bool,
 ) -> float:
     """The last value that is confirmed. The quick test passes those, and perhaps some others."""
-    # A threshold is halved on the probit scale, where one near 1 keeps its digits.
-    forth, back = (ndtri, ndtr) if setting == "threshold" else (np.sqrt, np.square)
 
     def apart(good: float, bad: float) -> bool:
-        scale = 1.0 if setting == "threshold" else max(forth(good), 1e-3)
-        return bool(abs(forth(bad) - forth(good)) > 1e-6 * scale)
+        return bool(abs(bad - good) > 1e-6 * (max(good, 1e-3) if relative else 1.0))
 
     hope, halvings = good, 0
     while apart(good, bad):
-        middle = back((forth(hope) + forth(bad)) / 2)
+        middle = (hope + bad) / 2
         hope, bad = (middle, bad) if plausible(middle) else (hope, middle)
         halvings += 1
         if halvings % _HALVINGS_ON_TRUST == 0 or not apart(hope, bad):
             good, bad = (hope, bad) if hope == good or confirmed(hope) else (good, hope)
             hope = good
     return good
-
-
-def candidates(trial: Trial, setting: str) -> tuple[np.ndarray, Callable[[float], dict[str, Any]]]:
-    """Values from the strictest on, and the arguments of a design that has one of them."""
-    rule = trial.rule
-    if setting == "threshold":
-        return _THRESHOLDS, lambda value: {"threshold": value}
-    if setting == "a0" and isinstance(rule, Fixed):
-        return _SHARES, lambda value: {"rule": Fixed(value)}
-    if setting == "radius" and isinstance(rule, Radius):
-        values = _RADII if rule.given_as == "r" else _SHARES
-        order = -1 if rule.names[1] == "current" else 1
-        return values[::order], lambda value: {"rule": rule.replace(value=np.array(value))}
-    raise JaxpostError(
-        f"Cannot calibrate {setting!r} under {rule!r:.60}. Choose 'threshold', 'radius' for a "
-        "Radius rule, or 'a0' for a Fixed one."
-    )

@@ -2,39 +2,47 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Generic
 
 import numpy as np
+from jax.typing import ArrayLike
 from scipy.special import ndtri
 
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.design.arguments import probability, single, whole
-from jaxpost.design.exact.arms import Discrete, Truth
-from jaxpost.design.exact.batch import Trial, one_design
 from jaxpost.design.exact.single import Design, Range
-from jaxpost.design.search.calibration import calibrate, candidates
+from jaxpost.design.exact.trial import one_design
+from jaxpost.design.search.calibration import Trial, calibrate
+from jaxpost.design.search.knob import knob_of
 from jaxpost.errors import JaxpostError
+from jaxpost.models.count_sampling import CountSampling
+from jaxpost.models.sampling import Truth
 
 LARGEST, _MAX_ROUNDS = 100_000, 20
 
 
 @dataclasses.dataclass(frozen=True)
-class SampleSize:
-    """Sizes count the treatment arm, or the only one."""
+class SampleSize(Generic[Trial]):
+    """The sizes that reach a power. They count the treatment arm, or the only one.
+
+    Attributes:
+        first: the smallest size that reaches the target. A larger one may fall short again.
+        stable: the size from which power stays at or above the target, as far as `checked_to`.
+        checked_to: the largest size that was tried.
+        total: the subjects in all arms at `stable`.
+        saved: how many more are needed without borrowing, if any number will do. It can be
+            negative. That trial has the same threshold or, under a cap, its own calibrated one.
+        trial: the design at `stable`.
+        sizes: all that were tried.
+        powers: the power at each of them.
+    """
 
     first: int
-    """The smallest size that reaches the target. A larger one may fall short again."""
     stable: int
-    """The size from which power stays at or above the target, as far as `checked_to`."""
     checked_to: int
     total: int
-    """The subjects in all arms at `stable`."""
     saved: int | None
-    """How many more are needed without borrowing, if any number will do. It can be negative.
-
-    That trial has the same threshold or, under a cap, its own calibrated one.
-    """
-    trial: Any = dataclasses.field(repr=False)
-    """The design at `stable`."""
+    trial: Trial = dataclasses.field(repr=False)
     sizes: np.ndarray = dataclasses.field(repr=False)
     powers: np.ndarray = dataclasses.field(repr=False)
 
@@ -48,21 +56,36 @@ def sample_size(
     setting: str = "threshold",
     drift: Range | None = None,
     between: Range | None = None,
-    **truth: Any,
-) -> SampleSize:
+    **truth: ArrayLike | DensityLike,
+) -> SampleSize[Trial]:
     """The first size with this power, and the size from which power stays there.
 
     The arms keep the ratio that they have in `trial`, with controls rounded up.
 
     Args:
+        trial: a `OneArm` or a `TwoArm`.
+        power: the target.
         up_to: check every size up to this one. By default the search goes to about twice the
             answer, and skips sizes only where power is too far from the target to reach it.
-        cap: first `calibrate` the `setting` over `drift` or `between`, and tighten it until the
-            cap holds at the size that is found.
+        cap: on type I error. The design is first calibrated to it, and is tightened until it
+            holds at the size that is found.
+        setting: what is calibrated, as for `calibrate`.
+        drift: the range of the cap, as distances from the historical estimate.
+        between: that range, as true values.
         truth: `control` and `treatment`, or `value`. With sampling priors or draws, as for
             `assurance`, the target is for the average power.
+
+    Returns:
+        Both sizes, what borrowing saves, and the design.
+
+    Example:
+        >>> model, history = jp.models.Binomial(), {"events": 30, "n": 100}
+        >>> trial = jp.design.TwoArm(model, history, jp.rules.Fixed(0.0), 30, 30)
+        >>> size = jp.design.sample_size(trial, 0.8, control=0.3, treatment=0.7)
+        >>> print(size.first, size.stable)
+        23 23
     """
-    design, truths = one_design(trial, "sample_size"), trial.scenario(truth)
+    design, truths = one_design(trial, "sample_size"), trial.batch.scenario(truth)
     target = single(probability(power, "power"), "power")
     limit = up_to if up_to is None else int(single(whole(up_to, "up_to", 1, LARGEST), "up_to"))
     if limit is None and (ceiling := _chance_of_effect(design, truths)) <= target:
@@ -70,7 +93,7 @@ def sample_size(
             f"Under these true values the claim holds with probability {ceiling:.3g}, so power "
             f"cannot stay above {target:g}. Check them, the margin and the direction."
         )
-    candidates(trial, setting)
+    knob_of(trial, setting)
     if cap is None and not (drift is None and between is None and setting == "threshold"):
         raise JaxpostError("setting, drift and between say how to keep a cap. Give the cap too.")
     ranges = {"drift": drift, "between": between}
@@ -93,13 +116,13 @@ def _search(
     cap: float | None,
     setting: str,
     ranges: dict[str, Range | None],
-) -> SampleSize:
-    design = trial.members[0]
+) -> SampleSize[Trial]:
+    design = trial.batch.members[0]
     ratio = [arm.n for arm in design.arms]
     for _ in range(_MAX_ROUNDS):
         if cap is not None:
             trial = calibrate(trial, setting, cap, **ranges).trial
-        sizes, powers = _scan(trial.members[0].resized(*ratio), truths, target, limit)
+        sizes, powers = _scan(trial.batch.members[0].resized(*ratio), truths, target, limit)
         if powers[-1] < target:
             raise JaxpostError(
                 f"Power is {powers[-1]:.3g} at n = {sizes[-1]:,}, short of {target:g}. Check the "
@@ -120,7 +143,7 @@ def _chance_of_effect(design: Design, truths: list[Truth]) -> float:
         truth if isinstance(truth, np.ndarray) else truth.quantile(levels.reshape(shape))
         for truth, shape in zip(truths, [(-1, 1), (-1, 1, 1)], strict=False)
     ]
-    effect = values[-1] - sum(values[:-1])
+    effect = design.effect(values)
     return float(np.mean(design.sign * (effect - design.margin) > 1e-14 * abs(design.margin)))
 
 
@@ -153,11 +176,15 @@ def _safe_step(design: Design, truths: list[Truth], power: float, target: float)
     On the probit scale, a tooth of the saw is at most one event in each arm, in standard errors.
     The trend is `z + z_threshold` for each two e-folds of n, and may be twice as steep.
     """
-    z, goal, threshold = ndtri(np.clip([power, target, design.threshold], 1e-12, 1 - 1e-12))
+    z, goal, threshold = ndtri(
+        np.clip([power, target, design.decision.threshold], 1e-12, 1 - 1e-12)
+    )
     tooth = 0.0
-    if isinstance(design.arms[0], Discrete):
+    if isinstance(design.sampling, CountSampling):
         values = [truth if isinstance(truth, np.ndarray) else truth.mean for truth in truths]
-        present = [(arm, value) for arm, value in zip(design.arms, values, strict=True) if arm.n]
+        present = [
+            (arm.sampling, value) for arm, value in zip(design.arms, values, strict=True) if arm.n
+        ]
         variance = sum(np.mean(arm.se(value) ** 2) for arm, value in present)
         tooth = sum(1 / arm.expected(1.0) for arm, _ in present) / np.sqrt(variance + 1e-300)
     room = (abs(z - goal) - tooth) / (max(abs(z), abs(goal)) + abs(threshold) + 1)

@@ -3,25 +3,28 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtri
+from scipy.special import expit, logit, ndtri
 
 from jaxpost.design.arguments import probability, single
-from jaxpost.design.exact.arms import Arm, Discrete
-from jaxpost.design.exact.batch import Worst, one_design
-from jaxpost.design.exact.single import Range
+from jaxpost.design.exact.arms import Arm
+from jaxpost.design.exact.single import Design, Range
+from jaxpost.design.exact.trial import ExactTrial, Worst, one_design
 from jaxpost.design.exact.trials import TwoArm
 from jaxpost.design.search.calibration import calibrate
+from jaxpost.design.search.knob import dials_of
 from jaxpost.errors import JaxpostError
-from jaxpost.rules import Radius
-from jaxpost.runtime.boundary import entry
+from jaxpost.estimands.two_arms import normal_score
+from jaxpost.models.count_sampling import CountSampling
+from jaxpost.models.sampling import Sampling
+from jaxpost.rules.settings import Scale
+from jaxpost.runtime.boundary import Values, entry
 
-_SETTINGS = ("radius", "threshold", "allocation")
 _OUTCOMES, _NULLS, _STEPS = 96, 25, 300
 # A logistic step of this width, in posterior sds, stands in for the decision.
 _SOFTNESS = 0.1
@@ -30,7 +33,13 @@ _SHARE = (0.1, 0.9)
 
 @dataclasses.dataclass(frozen=True)
 class Optimum:
-    """Power and type I error are exact."""
+    """The best design that was found.
+
+    Attributes:
+        power: its exact power.
+        worst: its exact worst type I error.
+        trial: the design.
+    """
 
     power: float
     worst: Worst
@@ -53,14 +62,29 @@ def optimize(
     search is local, and the teeth of a discrete design can hide a slightly better one.
 
     Args:
-        settings: among `"radius"`, `"threshold"` and `"allocation"`, with one of the first two.
-            The default is all that the rule has.
-        cap: as for `calibrate`, as are `drift` and `between`.
+        trial: a `TwoArm`.
+        settings: among `"threshold"`, `"allocation"` and one setting that the rule can tune.
+            The default is the first two, and `"radius"` if the rule has one in nats.
+        cap: the most that the type I error may be, anywhere in the range.
+        control: the control arm's true value, at which power is sought.
+        treatment: the treatment arm's.
+        drift: the range of the cap, as distances from the historical estimate.
+        between: that range, as true values.
+
+    Returns:
+        The design, with its power and its worst type I error.
+
+    Example:
+        >>> model, history = jp.models.Binomial(), {"events": 30, "n": 100}
+        >>> trial = jp.design.TwoArm(model, history, jp.rules.Fixed(0.5), 30, 30)
+        >>> best = jp.design.optimize(trial, control=0.3, treatment=0.6, drift=(-0.05, 0.05))
+        >>> print(best.worst.error <= 0.025, best.trial.n_control < 30)
+        True True
     """
-    design, rule = one_design(trial, "optimize"), trial.rule
+    design = one_design(trial, "optimize")
     free = free_settings(trial, settings)
     cap, ends = single(probability(cap, "cap"), "cap"), design.search_range(drift, between)
-    truth = trial.point({"control": control, "treatment": treatment})
+    truth = trial.batch.point({"control": control, "treatment": treatment})
 
     def verified(candidate: TwoArm) -> Optimum:
         found = calibrate(candidate, keeps_cap(free), cap, between=ends)
@@ -68,22 +92,22 @@ def optimize(
 
     arm, total = design.arms[0], sum(arm.n for arm in design.arms)
     # The smoothed design has few outcomes, so it looks only where they can resolve the arms.
-    reach = 20 * arm.replace(n=total / 2).se(truth[0]) + 1e-12
+    reach = 20 * arm.resized(total / 2).sampling.se(truth[0]) + 1e-12
     low, high = np.clip([truth[0] - reach, truth[0] + reach], *ends)
     nulls = np.linspace(low, high, _NULLS)
-    inside = np.add(arm.bounds, [1e-9, -1e-9])
+    inside = np.add(arm.sampling.bounds, [1e-9, -1e-9])
     scenarios = np.clip([[*nulls, truth[0]], [*nulls + design.margin, truth[1]]], *inside)
-    start = {
-        "radius": np.log(np.clip(getattr(rule, "value", 1.0), 1e-2, 1.0)),
-        "threshold": ndtri(design.threshold),
-        "allocation": np.clip(arm.n / total, *_SHARE) if "allocation" in free else arm.n / total,
-    }
-    problem = (design.arms, scenarios, design.margin, design.sign, cap)
-    best = _descend(start, problem, free)
-    changes: dict[str, Any] = {}
-    if "radius" in free:
-        changes["rule"] = rule.replace(value=np.exp(best["radius"]))
-    controls = np.round(best["allocation"] * total) + np.arange(-1, 2) * ("allocation" in free)
+    dial = next((x for name, x in dials_of(trial).items() if name in free), None)
+    share = 0.5 if dial is None else dial.scale.share(dial.chosen[-1])
+    start = _Turns(
+        setting=logit(np.clip(share, 1 / 101, 0.5)),
+        threshold=ndtri(design.decision.threshold),
+        allocation=np.clip(arm.n / total, *_SHARE) if "allocation" in free else arm.n / total,
+    )
+    tuned = dial and _Tuned(dial.name, dial.scale)
+    best = _descend(start, design, scenarios, cap, free, tuned)
+    changes = {"rule": dial.rule_at(dial.scale.value(expit(best.setting)))} if dial else {}
+    controls = np.round(best.allocation * total) + np.arange(-1, 2) * ("allocation" in free)
     candidates = [trial] + [
         trial.replace(n_control=int(n), n_treatment=int(total - n), **changes)
         for n in np.unique(controls)
@@ -100,80 +124,101 @@ def optimize(
     return max(results, key=lambda result: result.power)
 
 
-def free_settings(trial: Any, settings: Sequence[str] | None) -> frozenset[str]:
-    has_radius = isinstance(trial.rule, Radius) and trial.rule.given_as == "r"
-    known = _SETTINGS if has_radius and trial.historical is not None else _SETTINGS[1:]
-    free = frozenset([settings] if isinstance(settings, str) else settings or known)
-    if not isinstance(trial, TwoArm) or free - set(known) or free == {"allocation"}:
+def free_settings(trial: ExactTrial, settings: Sequence[str] | None) -> frozenset[str]:
+    dials = {} if trial.historical is None else dials_of(trial)
+    always = ("threshold", "allocation")
+    default = [*always, "radius"] if "r" in dials else always
+    free = frozenset([settings] if isinstance(settings, str) else settings or default)
+    own = free - set(always)
+    if not isinstance(trial, TwoArm) or own - set(dials) or len(own) > 1 or free == {"allocation"}:
         raise JaxpostError(
-            f"optimize takes a TwoArm design and, under this rule, settings among {known}. "
-            "Allocation alone cannot keep the cap."
+            f"optimize takes a TwoArm design and, under this rule, settings among "
+            f"{(*dials, *always)}, with at most one of the rule's. Allocation alone cannot keep "
+            "the cap."
         )
     return free
 
 
 def keeps_cap(free: frozenset[str]) -> str:
     """Which of the free settings is calibrated."""
-    return "threshold" if "threshold" in free else "radius"
+    return "threshold" if "threshold" in free else min(free - {"allocation"})
 
 
-@functools.partial(entry, static_argnums=2)
-def _descend(start: dict[str, Array], problem: Any, free: frozenset[str]) -> dict[str, Array]:
+class _Turns(NamedTuple):
+    setting: Values
+    """The logit of the share of the rule's setting."""
+    threshold: Values
+    """Its probit."""
+    allocation: Values
+    """The controls' share of the subjects."""
+
+
+class _Tuned(NamedTuple):
+    name: str
+    scale: Scale
+
+
+@functools.partial(entry, static_argnums=(4, 5))
+def _descend(
+    start: _Turns,
+    design: Design,
+    scenarios: Values,
+    cap: float,
+    free: frozenset[str],
+    tuned: _Tuned | None,
+) -> _Turns:
     import optax
 
-    *design, cap = problem
-
-    def loss(settings: dict[str, Array]) -> Array:
-        chances = _smoothed_power(settings, "radius" in free, *design)
+    def loss(turns: _Turns) -> Array:
+        chances = _smoothed_power(turns, tuned, design, scenarios)
         excess = jnp.log(chances[:-1] / cap + 1e-12).max()
         return 30 * jax.nn.relu(excess) ** 2 - jnp.log(chances[-1] + 1e-12)
 
-    pace = {"radius": 3.0, "threshold": 0.5, "allocation": 0.2}
+    pace = 3.0 * bool(tuned), 0.5 * ("threshold" in free), 0.2 * ("allocation" in free)
     optimizer = optax.chain(
         optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.9)
     )
 
-    def step(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
-        settings, memory = state
-        moves, memory = optimizer.update(jax.jacfwd(loss)(settings), memory)
-        settings = settings | {name: settings[name] + pace[name] * moves[name] for name in free}
-        settings["radius"] = jnp.clip(settings["radius"], -14.0, 7.0)
-        if "allocation" in free:
-            settings["allocation"] = jnp.clip(settings["allocation"], *_SHARE)
-        return (settings, memory), None
+    def step(_: int, state: tuple[_Turns, optax.OptState]) -> tuple[_Turns, optax.OptState]:
+        turns, memory = state
+        moves, memory = optimizer.update(jax.jacfwd(loss)(turns), memory)
+        setting, threshold, allocation = (
+            x + speed * move if speed else x
+            for x, speed, move in zip(turns, pace, moves, strict=True)
+        )
+        allocation = jnp.clip(allocation, *_SHARE) if "allocation" in free else allocation
+        return _Turns(jnp.clip(setting, -14.0, 7.0), threshold, allocation), memory
 
-    return jax.lax.scan(step, (start, optimizer.init(start)), length=_STEPS)[0][0]
+    turns, _ = jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))
+    return turns
 
 
 def _smoothed_power(
-    settings: dict[str, Array],
-    tunes_radius: bool,
-    arms: Sequence[Arm],
-    scenarios: Array,
-    margin: Array,
-    sign: Array,
+    turns: _Turns, tuned: _Tuned | None, design: Design, scenarios: Values
 ) -> Array:
     """Sizes and outcomes are real numbers here, and the effect's posterior is taken as normal."""
-    (control, treatment), total = arms, arms[0].n + arms[1].n
-    control = control.replace(n=jnp.maximum(total * settings["allocation"], 1e-3))
-    if tunes_radius:
-        control = control.replace(rule=control.rule.replace(value=jnp.exp(settings["radius"])))
+    control, treatment = design.arms
+    total = control.n + treatment.n
+    control = control.resized(jnp.maximum(total * turns.allocation, 1e-3))
+    if tuned:
+        value = tuned.scale.value(jax.nn.sigmoid(turns.setting))
+        control = control.replace(rule=control.rule.replace(**{tuned.name: value}))
     mass, mean, sd = _smoothed_arm(control, scenarios[0])
-    own_mass, own_mean, own_sd = _smoothed_arm(treatment.replace(n=total - control.n), scenarios[1])
-    z = sign * (own_mean - mean[:, None] - margin) / jnp.hypot(own_sd, sd[:, None])
-    claims = jax.nn.sigmoid((z - settings["threshold"]) / _SOFTNESS)
-    return jnp.vecdot(mass @ claims, own_mass)
+    own_mass, *own = _smoothed_arm(treatment.resized(total - control.n), scenarios[1])
+    z = design.sign * normal_score((mean[:, None], sd[:, None]), (own[0], own[1]), design.margin)
+    return jnp.vecdot(mass @ jax.nn.sigmoid((z - turns.threshold) / _SOFTNESS), own_mass)
 
 
-def _smoothed_arm(arm: Arm, values: Array) -> tuple[Array, Array, Array]:
+def _smoothed_arm(arm: Arm[Sampling], values: Values) -> tuple[Array, Array, Array]:
     """For a grid of outcomes: their chances under each value, and the posterior's mean and sd."""
-    spread = 5 * arm.se(values) + (2 / arm.expected(1.0) if isinstance(arm, Discrete) else 0)
-    ends = jnp.clip(jnp.stack([(values - spread).min(), (values + spread).max()]), *arm.bounds)
-    outcomes = arm.expected(
-        ends[0] + (ends[1] - ends[0]) * (np.arange(_OUTCOMES) + 0.5) / _OUTCOMES
-    )
+    sampling, counts = arm.sampling, isinstance(arm.sampling, CountSampling)
+    spread = 5 * sampling.se(values) + (2 / sampling.expected(1.0) if counts else 0)
+    ends = jnp.stack([(values - spread).min(), (values + spread).max()])
+    low, high = jnp.clip(ends, *sampling.bounds)
+    outcomes = sampling.expected(low + (high - low) * (np.arange(_OUTCOMES) + 0.5) / _OUTCOMES)
     mean, sd = (x[:, 0] for x in arm.choose(outcomes).posterior._mean_and_sd())
-    heights = arm.term(outcomes).log_value(values[None, :, None])
-    if not isinstance(arm, Discrete):  # The true sd need not be the likelihood's.
-        heights = -(((outcomes - values[:, None]) / arm.se(values)) ** 2) / 2
+    if counts:
+        heights = arm.term(outcomes).log_value(jnp.asarray(values)[None, :, None])
+    else:  # The true sd need not be the likelihood's.
+        heights = -(((outcomes - values[:, None]) / sampling.se(values)) ** 2) / 2
     return jax.nn.softmax(heights), mean, sd

@@ -13,10 +13,10 @@ from jaxpost.densities.student import StudentT
 from jaxpost.design.simulation.jobs import Job, Values
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import is_adaptive
-from jaxpost.rules import Fixed, Rule
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.rules import Rule
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.module import Module, static
-from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, first, unless
 
 TOLERANCE = 0.003
@@ -43,9 +43,12 @@ class Finding(NamedTuple):
 
 class Analysis(Module, abc.ABC):
     rule: Rule
-    index: int = static()
-    """Of the parameter in question."""
+    estimand: Parameter
     wald: bool = static()
+
+    @property
+    def index(self) -> int:
+        return self.estimand.index
 
     @property
     def width(self) -> int:
@@ -61,7 +64,7 @@ class Analysis(Module, abc.ABC):
         # Tail areas are held to the tolerance of η, or beyond six parameters to a tenth of it.
         tol = TOLERANCE / 1.5 if studies.prior.layout.size <= 6 else 0.005
         adaptive = is_adaptive(self.rule.terms(studies))
-        return General(self.rule, self.index, self.wald, Accuracy(tol) if adaptive else None)
+        return General(self.rule, self.estimand, self.wald, Accuracy(tol) if adaptive else None)
 
     def _read(self, posterior: Distribution, points: Array) -> tuple[Array, Array]:
         if self.wald:
@@ -87,10 +90,10 @@ class General(Analysis):
         return 1 if self.accuracy else 256
 
     def __call__(self, trial: Simulated, points: Array) -> Finding:
-        choice = self.rule.choose(trial.studies, self.accuracy or Accuracy())
-        radius = isinstance(choice.detail, Solution)
-        eta = choice.detail.eta if radius else 1 - choice.a0.mean()
-        return Finding(*self._read(choice.posterior, points), choice.a0, eta, choice.status)
+        choice = self.rule.evaluate(trial.studies, self.accuracy or Accuracy())
+        a0 = choice.each_a0(trial.studies)
+        eta = 1 - a0.mean() if choice.solution is None else choice.solution.eta
+        return Finding(*self._read(choice.posterior, points), a0, eta, choice.status)
 
     def harder(self, studies: Studies) -> None:
         return None
@@ -113,7 +116,7 @@ class Analyzed(Job):
 
     def analyze(self, trial: Simulated, margin: Array, level: Array) -> tuple[Values, Array]:
         """What every trial reports, and the posterior probability below the margin."""
-        truth = trial.parameters[self.analysis.index]
+        truth = self.analysis.estimand.value(trial.parameters)
         found = self.analysis(trial, jnp.stack([margin, truth]))
         values = {
             "status": first(found.status, unless(jnp.isfinite(found.below).all(), Status.IMPROPER)),
@@ -123,8 +126,3 @@ class Analyzed(Job):
             "eta": found.eta,
         }
         return values, found.below[0]
-
-
-def fixed_weights(rule: Rule, studies: Studies) -> Array:
-    assert isinstance(rule, Fixed)
-    return studies.weights(studies.per_study(rule.a0, "a0"))

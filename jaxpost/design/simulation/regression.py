@@ -11,13 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxpost.design.arguments import (
     check_rule,
-    finite,
+    decision_of,
     named,
     pick,
-    pick_rule,
     probability,
     rule_for,
-    sign_of,
     single,
     whole,
 )
@@ -27,6 +25,8 @@ from jaxpost.design.simulation.subjects import Population, WithRows, code, rows_
 from jaxpost.design.simulation.tail_quadrature import quickest
 from jaxpost.design.simulation.wald import Newton
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.decision import Decision
+from jaxpost.estimands.estimand import Parameter
 from jaxpost.models import Regression
 from jaxpost.rules import Rule
 from jaxpost.runtime.batching import Shape
@@ -83,9 +83,6 @@ class RegressionTrial:
         self._numbers = {
             "n_control": whole(n_control, "n_control", 0),
             "n_treatment": whole(n_treatment, "n_treatment", 1),
-            "threshold": probability(threshold, "threshold"),
-            "margin": finite(margin, "margin"),
-            "sign": np.array(sign_of(direction)),
             "level": np.array(single(probability(level, "level"), "level")),
         }
         self._size = rows_for(self._numbers["n_control"].max() + self._numbers["n_treatment"])
@@ -96,19 +93,26 @@ class RegressionTrial:
         self.coefficient = coefficient or _treatment_effect(population)
         if self.coefficient not in population.columns or self.coefficient not in self.names:
             raise JaxpostError(f"coefficient must be one of {self.names}, not {coefficient!r}.")
-        self._index, self._wald = self.names.index(self.coefficient), decision == "wald"
-        self._newton = Newton.of(self._rule, self._index, *self._coded) if self._wald else None
+        estimand = Parameter(self.coefficient, self.names.index(self.coefficient))
+        self._decision = decision_of(estimand, threshold, margin, direction)
+        self._shapes |= {"threshold": np.shape(threshold), "margin": np.shape(margin)}
+        self._wald = decision == "wald"
+        self._newton = Newton.of(self._rule, estimand, *self._coded) if self._wald else None
 
     def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
         population, template, history = self._coded
         given = named(truth, ("coefficients",), "true values")["coefficients"]
 
         def build(shape: Shape, index: Shape, own: Any) -> Job:
-            rule = pick_rule(self._rule, template, shape, index)
-            numbers = pick(self._numbers, shape, index)
+            rule = self._rule.member(template, shape, index)
+            numbers, decision = pick((self._numbers, self._decision), shape, index)
             newton = self._newton and self._newton.replace(rule=rule)
-            analysis = newton or quickest(rule, template, self._index, self._wald)
-            return _Randomized(analysis, template, population, history, own, numbers, self._size)
+            analysis = newton or quickest(
+                rule, template, decision.hypothesis.estimand, wald=self._wald
+            )
+            return _Randomized(
+                analysis, template, population, history, own, numbers, decision, self._size
+            )
 
         shapes = self._shapes | {name: value.shape for name, value in self._numbers.items()}
         return scenarios(population.truth(given), shapes, build)
@@ -119,6 +123,7 @@ class _Randomized(WithRows):
     history: list[Rows]
     truth: Any
     numbers: dict[str, Array]
+    decision: Decision[Parameter]
     size: int = static()
 
     @property
@@ -134,11 +139,11 @@ class _Randomized(WithRows):
         ends = numbers["n_control"] + jnp.stack([0.0, numbers["n_treatment"]])
         rows, origins = self.population.draw(key, parameters, ends, self.size)
         studies = self.population.studies(self.template, rows, self.history)
-        values, below = self.analyze(
-            Simulated(studies, parameters, origins), numbers["margin"], numbers["level"]
-        )
-        chance = jnp.where(numbers["sign"] > 0, 1 - below, below)
-        return values | {"probability": chance, "claim": chance > numbers["threshold"]}
+        hypothesis = self.decision.hypothesis
+        trial = Simulated(studies, parameters, origins)
+        values, below = self.analyze(trial, hypothesis.margin, numbers["level"])
+        chance = hypothesis.from_below(below)
+        return values | {"probability": chance, "claim": self.decision.claims(chance)}
 
 
 def _treatment_effect(population: Population) -> str:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxpost.design.arguments import single, whole
-from jaxpost.design.exact.batch import Trial
+from jaxpost.design.exact.trial import ExactTrial
 from jaxpost.design.simulation.jobs import Job, Values
 from jaxpost.design.simulation.results import Simulation
 from jaxpost.design.simulation.sampled import sampled_jobs
@@ -88,9 +88,9 @@ def simulate(
 
 def plan(trial: Any, trials: int, truth: dict[str, Any]) -> np.ndarray:
     """A job for each scenario. Everything is checked, and nothing is simulated yet."""
-    if not (isinstance(trial, Trial) or hasattr(trial, "jobs")):
+    if not (isinstance(trial, ExactTrial) or hasattr(trial, "jobs")):
         raise JaxpostError(f"simulate takes a trial from jaxpost.design, not {trial!r:.60}.")
-    jobs = sampled_jobs(trial, truth) if isinstance(trial, Trial) else trial.jobs(truth)
+    jobs = sampled_jobs(trial.batch, truth) if isinstance(trial, ExactTrial) else trial.jobs(truth)
     if trials * jobs.size > MAX_TRIALS:
         raise JaxpostError(
             f"{jobs.size:,} scenarios of {trials:,} trials are over the limit of {MAX_TRIALS:,} in "

@@ -1,25 +1,23 @@
 """Simulate a design that also has exact answers, to see single trials or to check the sums."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from scipy.special import ndtr
 
 from jaxpost.design.arguments import pick
-from jaxpost.design.exact.arms import Arm, Mean, Posteriors, Proportion
-from jaxpost.design.exact.batch import Trial
-from jaxpost.design.exact.single import TIE, Design
+from jaxpost.design.exact.arms import Arm, Posteriors
+from jaxpost.design.exact.batch import DesignBatch
+from jaxpost.design.exact.single import Design
 from jaxpost.design.simulation.jobs import Job, Values, realize, scenarios
-from jaxpost.estimands.difference import overlap
+from jaxpost.models.sampling import Sampling, Truth
 from jaxpost.runtime.batching import Shape, take
 
 
-class Sampled(Job):
+class _ExactJob(Job):
     design: Design
-    truths: list[Any]
+    truths: list[Truth]
 
     @property
     def width(self) -> int:
@@ -29,46 +27,38 @@ class Sampled(Job):
         truth_key, *keys = jax.random.split(key, 3)
         values = realize(self.truths, truth_key)
         arms = zip(self.design.arms, keys, values, strict=False)
-        outcomes = {arm.name: arm.draw(key, value) for arm, key, value in arms}
-        return outcomes | {"effect": values[-1] - sum(values[:-1])}
+        outcomes = {arm.name: arm.sampling.draw(key, value) for arm, key, value in arms}
+        return outcomes | {"effect": self.design.effect(values)}
 
     def finish(self, values: Values) -> Values:
-        arms, threshold, margin, sign = self.design
-        tables, rows, statuses = zip(*(_solve(arm, values[arm.name]) for arm in arms), strict=True)
+        arms, decision = self.design
+        hypothesis = decision.hypothesis
+        tables, rows = zip(*(_solve(arm, values[arm.name]) for arm in arms), strict=True)
         each = list(map(take, tables, rows))
-        if len(arms) == 1:
-            above = arms[0].above(tables[0], margin)[rows[0]]
-        elif isinstance(arms[0], Mean):
-            control, treatment = each
-            z = (treatment.first - control.first - margin) / np.hypot(
-                treatment.second, control.second
-            )
-            above = (control.weights * ndtr(z)).sum(1)
-        else:
-            above = overlap(tables[0], tables[1], margin, isinstance(arms[0], Proportion)).at(*rows)
-        probability = np.clip(above if sign > 0 else 1 - above, 0.0, 1.0)
+        above = hypothesis.estimand.above([x.density for x in tables], rows, hypothesis.margin)
+        probability = np.clip(hypothesis.from_above(above), 0.0, 1.0)
         return {
-            "status": np.max(statuses, 0).astype(np.int8),
-            "claim": probability > threshold + TIE,
+            "status": np.max([arm.status for arm in each], 0).astype(np.int8),
+            "claim": decision.claims(probability),
             "probability": probability,
-            "error": each[-1].mean - sum(arm.mean for arm in each[:-1]) - values["effect"],
+            "error": self.design.effect([arm.mean for arm in each]) - values["effect"],
             "borrowed": each[0].borrowed,
         }
 
 
-def sampled_jobs(trial: Trial, truth: Mapping[str, Any]) -> np.ndarray:
-    truths = dict(zip(trial.truth_names, trial.checked(truth), strict=True))
-    owners = np.arange(len(trial.members)).reshape(trial.shape)
+def sampled_jobs(batch: DesignBatch, truth: Mapping[str, object]) -> np.ndarray:
+    truths = dict(zip(batch.truth_names, batch.checked(truth), strict=True))
+    owners = np.arange(len(batch.members)).reshape(batch.shape)
 
-    def build(shape: Shape, index: Shape, own: dict[str, Any]) -> Job:
-        return Sampled(trial.members[pick(owners, shape, index)], [own[name] for name in truths])
+    def build(shape: Shape, index: Shape, own: dict[str, Truth]) -> Job:
+        return _ExactJob(batch.members[pick(owners, shape, index)], [own[name] for name in truths])
 
-    return scenarios(truths, {"the design": trial.shape}, build)
+    return scenarios(truths, {"the design": batch.shape}, build)
 
 
-def _solve(arm: Arm, outcomes: np.ndarray) -> tuple[Posteriors, np.ndarray, np.ndarray]:
-    """The posterior of each distinct outcome, and each trial's row and status."""
+def _solve(arm: Arm[Sampling], outcomes: np.ndarray) -> tuple[Posteriors, np.ndarray]:
+    """The posterior of each distinct outcome, harmless where it failed, and each trial's row."""
     distinct, rows = np.unique(outcomes, return_inverse=True)
-    found, status = arm.attempt(distinct)
-    harmless = (np.where(status == 0, x.T, 1.0).T for x in found)
-    return Posteriors(*harmless), rows, status[rows]
+    found = arm.attempt(distinct)
+    harmless = jax.tree.map(lambda x: np.where(found.status == 0, x.T, 1.0).T, found)
+    return harmless._replace(status=found.status), rows

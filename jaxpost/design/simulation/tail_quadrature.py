@@ -14,7 +14,6 @@ from jaxpost.design.simulation.analysis import (
     Finding,
     General,
     Simulated,
-    fixed_weights,
 )
 from jaxpost.design.simulation.slice_rule import LEVELS, Slices, slices
 from jaxpost.engines.accuracy import Accuracy
@@ -22,15 +21,14 @@ from jaxpost.engines.adaptive.landscape import Coordinates, Landscape
 from jaxpost.engines.adaptive.nodes import AdaptiveNodes
 from jaxpost.engines.adaptive.on_rule import OnRule
 from jaxpost.engines.combine import is_closed_form
+from jaxpost.estimands.estimand import Parameter
 from jaxpost.numerics.laplace import LogDensity, Peak
 from jaxpost.numerics.layout import Layout
-from jaxpost.rules import Fixed, Radius, Rule
-from jaxpost.rules.choice import HISTORY
-from jaxpost.rules.studies import Studies
+from jaxpost.rules import Rule
+from jaxpost.rules.studies import HISTORY, Studies
 from jaxpost.runtime.arrays import select
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.module import static
-from jaxpost.solver.solution import at_fraction, at_radius
 from jaxpost.status import Status, first, unless
 
 # The rest of the tolerance is for the error that all replicates share, and so cannot show.
@@ -38,9 +36,9 @@ _ALLOWED = TOLERANCE - 0.0005
 _SMALL_RADIUS = 0.3
 
 
-def quickest(rule: Rule, template: Studies, index: int, wald: bool) -> Analysis:
+def quickest(rule: Rule, template: Studies, estimand: Parameter, *, wald: bool) -> Analysis:
     """The first method to try, for a rule without batch axes."""
-    general = General(rule, index, wald, None)
+    general = General(rule, estimand, wald, None)
     if not is_closed_form(rule.terms(template)) and Sliced.suits(rule, template):
         return Sliced.at_level(general, template, 0)
     return general.general(template)
@@ -55,17 +53,18 @@ class Sliced(Analysis):
     @staticmethod
     def suits(rule: Rule, studies: Studies) -> bool:
         smooth = all(term.smooth for term in studies.terms)
-        return isinstance(rule, Radius | Fixed) and smooth and studies.prior.layout.size <= 40
+        declared = rule.walk is not None or rule.fixed_weights(studies) is not None
+        return declared and smooth and studies.prior.layout.size <= 40
 
     @classmethod
     def at_level(cls, like: Analysis, studies: Studies, level: int) -> "Sliced":
         rule, follows = like.rule, False
-        if isinstance(rule, Radius):
+        if walk := rule.walk:
             # The pooled posterior is proper whenever the center is, so it needs no search.
-            pools = rule.given_as == "r" and rule.names[1] == "pooled"
-            follows = not (pools and rule.value <= _SMALL_RADIUS)
+            pools = not walk.is_fraction and walk.target.name == "pooled"
+            follows = not (pools and walk.length <= _SMALL_RADIUS)
         nodes = slices(studies.prior.layout.size, level)
-        return cls(rule, like.index, like.wald, nodes, level, follows)
+        return cls(rule, like.estimand, like.wald, nodes, level, follows)
 
     def harder(self, studies: Studies) -> Analysis:
         if self.level + 1 < len(LEVELS):
@@ -81,12 +80,11 @@ class Sliced(Analysis):
             index=self.index,
             rough=self.level + 1 < len(LEVELS),
         )
-        if isinstance(rule, Radius):
-            line = rule.line(studies)
+        if walk := rule.walk:
+            line = walk.line(studies)
             nodes = family.nodes(line.start)
             family = family if self.follows else family.replace(kept=nodes)
-            at = at_radius if rule.given_as == "r" else at_fraction
-            found = at(family.path(*line), rule.value)
+            found = walk.along(family.path(*line))
             weights, eta, status = line.at(found._t, found.eta), found.eta, found.status
             if self.follows:
                 nodes = family.nodes(weights)
@@ -94,7 +92,8 @@ class Sliced(Analysis):
                 status = first(nodes.status, status)
             drift = found.error * nodes.statistic(line.end - line.start)
         else:
-            weights = fixed_weights(rule, studies)
+            weights = rule.fixed_weights(studies)
+            assert weights is not None
             nodes, eta, drift = family.nodes(weights), 1 - weights[HISTORY].mean(), jnp.zeros(())
             status = (
                 nodes.status if self.wald else family.replace(kept=nodes).measure(weights).status
@@ -109,9 +108,7 @@ class Sliced(Analysis):
         error += self.nodes.axis_error(mass)
         if self.wald:
             below, estimate = self._read(family.posterior(weights), points)
-            error = (
-                jnp.abs((influence * drift).sum()) if isinstance(rule, Radius) else jnp.zeros(())
-            )
+            error = jnp.abs((influence * drift).sum()) if walk else jnp.zeros(())
         # Only the search for the mode can show that there is no posterior.
         status = first(
             unless(status != Status.IMPROPER, Status.IMPROPER),

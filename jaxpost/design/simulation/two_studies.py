@@ -10,13 +10,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost import models
-from jaxpost.borrowing.borrow import read
+from jaxpost.borrowing.reading import read
 from jaxpost.design.arguments import (
     check_rule,
     finite,
     named,
     pick,
-    pick_rule,
     probability,
     rule_for,
     single,
@@ -28,7 +27,8 @@ from jaxpost.design.simulation.jobs import Job, Values, as_truth, extremes, real
 from jaxpost.design.simulation.subjects import Population, WithRows, code, rows_for
 from jaxpost.design.simulation.tail_quadrature import quickest
 from jaxpost.errors import JaxpostError
-from jaxpost.models.summary import Summary, SummaryModel
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.models.summary import SummaryModel
 from jaxpost.rules import Rule
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import Shape
@@ -94,15 +94,15 @@ class TwoStudies:
         estimated = self.names[: self._template.current.layout.size]
         if (parameter or default) not in estimated:
             raise JaxpostError(f"parameter must be one of {estimated}, not {parameter!r}.")
-        self._index = self.names.index(parameter or default)
+        self._estimand = Parameter(parameter or default, self.names.index(parameter or default))
 
     def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
         given = named(truth, _STUDIES, "true values")
         truths = {name: self._source.truth(given[name], k) for k, name in enumerate(_STUDIES)}
 
         def build(shape: Shape, index: Shape, own: Any) -> Job:
-            rule = pick_rule(self._rule, self._template, shape, index)
-            analysis = quickest(rule, self._template, self._index, False)
+            rule = self._rule.member(self._template, shape, index)
+            analysis = quickest(rule, self._template, self._estimand, wald=False)
             sizes = pick(self._sizes, shape, index)
             return _Both(analysis, self._template, self._source, own, sizes, self._level)
 
@@ -133,7 +133,7 @@ class _Both(WithRows):
         studies = self.source.draw(self.template, keys, parameters, self.sizes)
         trial = Simulated(studies.replace(sizes=self.sizes[1:]), parameters[0])
         # With the truth as margin, it is the tail area behind coverage whose error is checked.
-        return self.analyze(trial, parameters[0][self.analysis.index], self.level)[0]
+        return self.analyze(trial, self.analysis.estimand.value(parameters[0]), self.level)[0]
 
 
 class _Rows(Module):
@@ -172,42 +172,20 @@ class _Summaries(Module):
             raise JaxpostError(
                 f"TwoStudies cannot simulate a {type(model).__name__} model. Write a Custom trial."
             )
-        means = isinstance(model, models.Normal | models.Estimate)
-        known = getattr(getattr(model, "noise", None), "known", None)
-        if (sigma is not None and not means) or (means and sigma is None and not known):
-            raise JaxpostError(
-                "Give sigma if, and only if, the model is of a mean with no known σ."
-            )
-        pair = known[::-1] if known and sigma is None else [1.0 if sigma is None else sigma] * 2
-        sds = [np.array(single(finite(x, "sigma", 1e-150), "sigma")) for x in pair]
+        if sigma is not None:
+            sigma = single(finite(sigma, "sigma", 1e-150), "sigma")
+        sds = [np.array(single(np.asarray(x), "sigma")) for x in model.true_sds(sigma)]
         return cls(model.replace(prior=None), sds, model.describe().names)
 
     def truth(self, given: Any, study: int) -> dict[str, Any]:
         value = as_truth(given, _STUDIES[study])
-        low = -1e300 if isinstance(self.model, models.Normal | models.Estimate) else 0.0
-        high = 1.0 if isinstance(self.model, models.Binomial) else 1e300
-        low = 1e-300 if isinstance(self.model, models.Exponential) else low
-        finite(extremes(value), f"The true {_STUDIES[study]} value", low, high)
+        finite(extremes(value), f"The true {_STUDIES[study]} value", *self.model.bounds)
         return dict(zip(self.names, (value, self.sigma[study]), strict=False))
 
     def draw(self, template: Studies, keys: Any, parameters: Any, sizes: Any) -> Studies:
+        drawn = map(self.model.draw, keys, parameters, sizes, self.sigma)
         now, past = (
-            self.model.likelihood(self.model.summary(self._summary(k, *given), "data"), k)
-            for k, given in enumerate(zip(keys, parameters, sizes, strict=True))
+            self.model.likelihood(self.model.summary(summary, "data"), study)
+            for study, summary in enumerate(drawn)
         )
         return template.replace(current=now, historical=(past,))
-
-    def _summary(self, study: int, key: Array, parameters: Array, n: Array) -> Summary:
-        model, sigma = self.model, self.sigma[study]
-        if isinstance(model, models.Normal | models.Estimate):
-            mean_key, sd_key = jax.random.split(key)
-            se, freedom = sigma / jnp.sqrt(n), jnp.maximum(n - 1, 1.0)
-            mean = parameters[0] + se * jax.random.normal(mean_key)
-            if isinstance(model, models.Estimate):
-                return {"estimate": mean, "se": se, "n": n}
-            if model.noise.kind == "known":
-                return {"mean": mean, "n": n}
-            sd = sigma * jnp.sqrt(jax.random.chisquare(sd_key, freedom) / freedom)
-            return {"mean": mean, "n": n, "sd": sd}
-        (other,) = set(model.keys) - {model.size_key}
-        return {model.size_key: n, other: model.simulate(key, parameters, n, model.describe())}

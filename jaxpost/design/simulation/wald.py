@@ -15,12 +15,12 @@ from jax.scipy.special import ndtr
 
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Flat
-from jaxpost.design.simulation.analysis import Analysis, Finding, Simulated, fixed_weights
+from jaxpost.design.simulation.analysis import Analysis, Finding, Simulated
 from jaxpost.design.simulation.subjects import Population
 from jaxpost.design.simulation.tail_quadrature import Sliced
-from jaxpost.rules import Fixed, Rule
-from jaxpost.rules.choice import HISTORY
-from jaxpost.rules.studies import Studies
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.rules import Rule
+from jaxpost.rules.studies import HISTORY, Studies
 from jaxpost.runtime.autodiff import derivative, value_and_slope
 from jaxpost.runtime.module import static
 from jaxpost.status import Status, unless
@@ -50,7 +50,7 @@ class Newton(Analysis):
     def of(
         cls,
         rule: Rule,
-        index: int,
+        estimand: Parameter,
         population: Population,
         template: Studies,
         history: Sequence[Rows],
@@ -59,7 +59,8 @@ class Newton(Analysis):
         size, family = len(population.columns), population.model.family
         concave = isinstance(template.prior, Flat | GaussianKernel)
         plain = population.names == population.columns and family != "piecewise_exponential"
-        if not (isinstance(rule, Fixed) and concave and plain and size <= _MAX_COEFFICIENTS):
+        fixed = rule.fixed_weights(template) is not None
+        if not (fixed and concave and plain and size <= _MAX_COEFFICIENTS):
             return None
         tables = [np.column_stack([population.x.reshape(-1, size), population.offset.ravel()])]
         tables += [np.column_stack([rows.x, rows.offset]) for rows in history]
@@ -75,7 +76,7 @@ class Newton(Analysis):
         basis = np.linalg.inv(np.linalg.qr(x, mode="r"))
         return cls(
             rule,
-            index,
+            estimand,
             True,
             x @ basis,
             basis,
@@ -95,7 +96,7 @@ class Newton(Analysis):
 
     def __call__(self, trial: Simulated, points: Array) -> Finding:
         current: Any = trial.studies.current
-        a0, slots = fixed_weights(self.rule, trial.studies)[HISTORY], self.slots[trial.origins]
+        a0, slots = self.rule.fixed_weights(trial.studies)[HISTORY], self.slots[trial.origins]
         weight, *totals = (
             (a0 @ past).at[slots].add(own, mode="promise_in_bounds")
             for past, own in zip(self.history, _summands(current.rows), strict=True)

@@ -10,6 +10,18 @@ def fraction_by_size(n_historical: ArrayLike, n_current: ArrayLike, p: ArrayLike
     """The first rule of thumb: r / r* = p n_current / (n_historical + n_current).
 
     A larger radius borrows more, so this borrows more as the current study grows.
+
+    Args:
+        n_historical: the subjects in history.
+        n_current: the subjects in the current study.
+        p: a further factor, from 0 to 1.
+
+    Returns:
+        A `fraction` for `Radius`.
+
+    Example:
+        >>> print(jp.rules.fraction_by_size(75, 25))
+        0.25
     """
     return _share(checked(n_current, "n_current", 0), checked(n_historical, "n_historical", 0), p)
 
@@ -18,19 +30,53 @@ def fraction_by_variance(historical: ArrayLike, current: ArrayLike, p: ArrayLike
     """The second rule of thumb: r / r* = p historical / (historical + current), of variances.
 
     A larger radius borrows more, so this borrows more as the historical data get noisier.
+
+    Args:
+        historical: the variance of the historical data.
+        current: the variance of the current data.
+        p: a further factor, from 0 to 1.
+
+    Returns:
+        A `fraction` for `Radius`.
+
+    Example:
+        >>> print(jp.rules.fraction_by_variance(1.0, 3.0))
+        0.25
     """
     return _share(checked(historical, "A variance", 0), checked(current, "A variance", 0), p)
 
 
 def mcculloch_bias(r: ArrayLike) -> Array:
-    """The chance of heads of a coin whose divergence from a fair one is r."""
+    """The chance of heads of a coin whose divergence from a fair one is r.
+
+    Args:
+        r: a radius.
+
+    Returns:
+        A chance from 0.5 to 1.
+
+    Example:
+        >>> print(jp.rules.mcculloch_bias(0.1).round(3))
+        0.713
+    """
     radius = checked(r, "r", 0)
     xp = namespace(radius)
     return (1 + xp.sqrt(-xp.expm1(-2 * radius))) / 2
 
 
 def mcculloch_radius(bias: ArrayLike) -> Array:
-    """The inverse of `mcculloch_bias`."""
+    """The inverse of `mcculloch_bias`.
+
+    Args:
+        bias: a coin's chance of heads.
+
+    Returns:
+        The radius that tells this coin from a fair one.
+
+    Example:
+        >>> print(jp.rules.mcculloch_radius(0.6).round(4))
+        0.0204
+    """
     heads = checked(bias, "bias", 0, 1)
     return -namespace(heads).log1p(-((2 * heads - 1) ** 2)) / 2
 

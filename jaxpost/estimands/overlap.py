@@ -7,10 +7,12 @@ wide as the others. A Fourier transform then integrates them all, to within 1e-1
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, special
+import scipy  # Its submodules are slow to load, and wait until they are used.
 
-from jaxpost.design.exact.arms import Posteriors, exp_of_product
+from jaxpost.densities.beta import Beta
 from jaxpost.errors import JaxpostError
+from jaxpost.estimands.conjugates import Conjugates
+from jaxpost.numerics.products import exp_of_product
 
 _MAX_NUMBERS = 2**25
 _STEP = 0.17
@@ -29,28 +31,16 @@ class Overlap(NamedTuple):
     def at(self, rows: np.ndarray | slice, columns: np.ndarray) -> np.ndarray:
         return np.vecdot(self.control[rows], self.treatment[columns])
 
-    def boundary(self, level: float) -> np.ndarray:
-        """For each control outcome, the first treatment outcome with a probability above `level`.
 
-        More events on treatment raise that arm's posterior whatever the prior, so bisection works.
-        """
-        count = len(self.treatment)
-        passed = np.zeros(len(self.control), int)
-        for step in 2 ** np.arange(count.bit_length())[::-1]:
-            ahead = np.minimum(passed + step, count)
-            passed = np.where(self.at(slice(None), ahead - 1) > level, passed, ahead)
-        return passed
-
-
-def overlap(control: Posteriors, treatment: Posteriors, margin: float, bounded: bool) -> Overlap:
-    """`bounded` is true for betas and false for gammas."""
+def overlap(control: Conjugates, treatment: Conjugates, margin: float) -> Overlap:
+    bounded = control.family is Beta
     if bounded and abs(margin) >= 1:
-        return Overlap(np.full((len(control.mean), 1), 1.0 * (margin < 0)), treatment.weights)
+        return Overlap(np.full((len(control), 1), 1.0 * (margin < 0)), treatment.weights)
     # The grid covers the values at which the two can differ by the margin, and `lower` is the arm
     # whose values there start at 0.
     lower, upper = (control, treatment) if margin >= 0 else (treatment, control)
-    grids = _grids(lower, upper, abs(margin), bounded)
-    masses = [_masses(*pair, bounded) for pair in zip((lower, upper), grids, strict=True)]
+    grids = _grids(lower, upper, abs(margin), bounded=bounded)
+    masses = [_masses(*pair, bounded=bounded) for pair in zip((lower, upper), grids, strict=True)]
     on_control, on_treatment = masses if margin >= 0 else masses[::-1]
     below = _accumulate(on_control)
     if margin >= 0:
@@ -64,29 +54,33 @@ def overlap(control: Posteriors, treatment: Posteriors, margin: float, bounded: 
 def _accumulate(masses: np.ndarray) -> np.ndarray:
     """The integral up to each node, of rows that vanish at both ends and so are periodic."""
     count = masses.shape[1]
-    period = fft.next_fast_len(count, real=True)
-    spectrum = fft.rfft(masses, period)
+    period = scipy.fft.next_fast_len(count, real=True)
+    spectrum = scipy.fft.rfft(masses, period)
     total = spectrum[:, :1].real.copy()
     spectrum *= np.append(0.0, period / (2j * np.pi * np.arange(1, spectrum.shape[1])))
-    waves = fft.irfft(spectrum, period)[:, :count]
+    waves = scipy.fft.irfft(spectrum, period)[:, :count]
     integrals = total * (np.arange(count) / period)
     integrals += waves
     integrals -= waves[:, :1]
     return integrals
 
 
-def _masses(posteriors: Posteriors, grid: np.ndarray, bounded: bool) -> np.ndarray:
+def _masses(posteriors: Conjugates, grid: np.ndarray, *, bounded: bool) -> np.ndarray:
     total = None
-    for weight, a, b in zip(*(x.T for x in posteriors[:3]), strict=True):
+    for weight, a, b in zip(
+        posteriors.weights.T, posteriors.first.T, posteriors.second.T, strict=True
+    ):
         if weight.max() > 1e-16:
-            scale = special.betaln(a, b) if bounded else special.gammaln(a) - a * np.log(b)
+            scale = (
+                scipy.special.betaln(a, b) if bounded else scipy.special.gammaln(a) - a * np.log(b)
+            )
             factors = [a - 1, b - bounded, np.log(weight + 1e-300) - scale, np.ones_like(a)]
             part = exp_of_product(factors, grid)
             total = part if total is None else np.add(total, part, out=total)
     return np.asarray(total)
 
 
-def _grids(lower: Posteriors, upper: Posteriors, gap: float, bounded: bool) -> list[np.ndarray]:
+def _grids(lower: Conjugates, upper: Conjugates, gap: float, *, bounded: bool) -> list[np.ndarray]:
     """For each arm, rows of log x, of log(1 - x) or -x, of ones, and of log quadrature weights."""
     width = 1 - gap * bounded
     # Where the margin cuts a density off, it ends as one of shape 1 does.
@@ -101,8 +95,8 @@ def _grids(lower: Posteriors, upper: Posteriors, gap: float, bounded: bool) -> l
         values = np.sin(np.minimum(ends, np.pi / 2)) ** 2 if bounded else ends**2
         reaches.append(np.maximum(values - shift, 0.0) / width)
     low, high = np.min(reaches), np.max(reaches)
-    most = _MAX_NUMBERS // max(len(lower.mean), len(upper.mean))
-    log_u, log_rest, log_weights = _nodes(size, shape, gap, (low, high), most, bounded)
+    most = _MAX_NUMBERS // max(len(lower), len(upper))
+    log_u, log_rest, log_weights = _nodes(size, shape, gap, (low, high), most, bounded=bounded)
     log_gap, log_width = np.log(gap) if gap else -np.inf, np.log(width)
     x, rest = log_u + log_width, log_rest + log_width
     rows = (
@@ -114,7 +108,7 @@ def _grids(lower: Posteriors, upper: Posteriors, gap: float, bounded: bool) -> l
 
 
 def _nodes(
-    size: float, shape: float, gap: float, ends: tuple[float, float], most: int, bounded: bool
+    size: float, shape: float, gap: float, ends: tuple[float, float], most: int, *, bounded: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """log u, log(1 - u) and log weights, at up to `most` nodes between the `ends` of u.
 
@@ -136,7 +130,11 @@ def _nodes(
     v = np.arange(start, stop + _STEP, _STEP)
     left, right = np.exp(-v - turn), np.exp(v - span - turn)
     g, log_step = v - left + right, np.log(_STEP * (1 + left + right))
-    log_step += special.log_expit(g) + special.log_expit(span - g) + np.log(-unit * np.expm1(-span))
+    log_step += (
+        scipy.special.log_expit(g)
+        + scipy.special.log_expit(span - g)
+        + np.log(-unit * np.expm1(-span))
+    )
     log_root = _log_ramp(g, span) + np.log(unit)
     if not bounded:
         return 2 * log_root, 0 * g, np.log(2) + log_root + log_step
