@@ -12,7 +12,12 @@ __all__ = ["Dataset", "market_share", "train_accidents"]
 
 
 class Dataset(NamedTuple):
-    """An earlier and a later period of the same measurements."""
+    """An earlier and a later period of the same measurements.
+
+    Attributes:
+        historical: the earlier period's rows.
+        current: the later period's rows.
+    """
 
     historical: pd.DataFrame
     current: pd.DataFrame
@@ -27,6 +32,14 @@ def market_share() -> Dataset:
 
     The figures are data set C.3 of Kutner, Nachtsheim, Neter and Li (2005), *Applied Linear
     Statistical Models*, 5th edition, McGraw-Hill, by way of a public transcription.
+
+    Returns:
+        A data frame for each period.
+
+    Example:
+        >>> historical, current = jp.datasets.market_share()
+        >>> len(historical), len(current)
+        (16, 20)
     """
     return _load("market_share.csv")
 
@@ -40,6 +53,14 @@ def train_accidents() -> Dataset:
 
     The figures are from page 83 of Agresti (2007), *An Introduction to Categorical Data Analysis*,
     2nd edition, Wiley, by way of a public transcription.
+
+    Returns:
+        A data frame for each period.
+
+    Example:
+        >>> historical, current = jp.datasets.train_accidents()
+        >>> len(historical), len(current)
+        (19, 10)
     """
     return _load("train_accidents.csv")
 

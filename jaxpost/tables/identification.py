@@ -100,7 +100,7 @@ def explain(
     )
 
 
-def _informative(rows: Sequence[Rows], outcome: Outcome) -> Rows:
+def _informative(rows: Sequence[Rows], outcome: Outcome) -> Rows[np.ndarray]:
     data = Rows(*map(np.concatenate, zip(*rows, strict=True)))
     counts = (data.weight > 0) & (data.trials > 0)
     if outcome == "survival":
@@ -108,11 +108,11 @@ def _informative(rows: Sequence[Rows], outcome: Outcome) -> Rows:
     return Rows(*(array[counts] for array in data))
 
 
-def _events(data: Rows, outcome: Outcome) -> np.ndarray:
+def _events(data: Rows[np.ndarray], outcome: Outcome) -> np.ndarray:
     return data.event if outcome == "survival" else data.y
 
 
-def _separating_columns(data: Rows, outcome: Outcome) -> np.ndarray | None:
+def _separating_columns(data: Rows[np.ndarray], outcome: Outcome) -> np.ndarray | None:
     """A minimal set of columns, besides a constant, along which the likelihood never falls."""
     x, events = data.x, _events(data, outcome)
     ones = np.ones((len(x), 1))

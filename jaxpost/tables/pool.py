@@ -1,7 +1,6 @@
 """Several studies' tables, stacked so that each row remembers where it came from."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence, Sized
 
 import numpy as np
 import pandas as pd
@@ -17,27 +16,28 @@ _SAS_ZERO = 16.0**-65
 class Study:
     """A table whose columns are found whatever their letter case and stray spaces."""
 
-    def __init__(self, label: str, table: Any) -> None:
-        if not isinstance(table, Mapping | pd.DataFrame) and not hasattr(table, "get_column"):
+    def __init__(self, label: str, table: object) -> None:
+        self.label = label
+        self._column: Callable[[str], object]
+        if isinstance(table, pd.DataFrame):
+            self.names, self._column = list(table.columns), table.__getitem__
+            self.index = table.index
+        elif isinstance(table, Mapping):
+            self.names, self._column = list(table), table.__getitem__
+            self.index = pd.RangeIndex(_common_length(label, table))
+        elif (
+            isinstance(table, Sized) and hasattr(table, "columns") and hasattr(table, "get_column")
+        ):
+            self.names, self._column = table.columns, table.get_column  # polars
+            self.index = pd.RangeIndex(len(table))
+        else:
             raise JaxpostError(
                 f"{label}: expected a data frame or a mapping from column names to arrays, "
                 f"not a {type(table).__name__}."
             )
-        self.label = label
-        self.table = table
-        self.names = list(table if isinstance(table, Mapping) else table.columns)
-        self.index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(self._size())
-
-    def _size(self) -> int:
-        if not isinstance(self.table, Mapping):
-            return len(self.table)
-        sizes = {name: len(v) if np.ndim(v) == 1 else None for name, v in self.table.items()}
-        if None in sizes.values() or len(set(sizes.values())) > 1:
-            shapes = ", ".join(f"{show(name)} {np.shape(v)}" for name, v in self.table.items())
-            raise JaxpostError(f"{self.label}: columns must be flat and of one length: {shapes}.")
-        return next(iter(sizes.values()), 0) or 0
 
     def get(self, column: str) -> pd.Series | None:
+        """The column, or None if it is absent. A table with no rows has every column."""
         found = [name for name in self.names if fold(name) == fold(column)]
         if len(found) > 1:
             raise JaxpostError(
@@ -46,17 +46,7 @@ class Study:
             )
         if not found:
             return None if len(self.index) else pd.Series([], dtype=float)
-        values = self.table[found[0]]
-        if type(getattr(values, "dtype", None)).__name__ == "Enum":  # polars' declared levels
-            return pd.Series(pd.Categorical(values.to_list(), list(values.dtype.categories)))
-        if not isinstance(values, pd.Series):
-            native = isinstance(values, pd.Categorical | np.ndarray | list | tuple)
-            values = pd.Series(values if native else np.asarray(values))
-        if values.dtype.name.lower() == "float32":
-            return pd.Series(_as_typed(values.to_numpy(np.float32, na_value=np.nan)), values.index)
-        if values.dtype == np.float64 and (zero := values.to_numpy() == _SAS_ZERO).any():
-            return values.mask(zero, 0.0)
-        return values
+        return _as_series(self._column(found[0]))
 
     def lacks(self, column: str, advice: str = "") -> JaxpostError:
         hint = suggest(column, self.names)
@@ -68,7 +58,7 @@ class Study:
         return values
 
 
-def declared_order(part: pd.Series) -> list[Any]:
+def declared_order(part: pd.Series) -> list[object]:
     """The levels of a categorical type, if someone chose their order."""
     if not isinstance(part.dtype, pd.CategoricalDtype):
         return []
@@ -78,8 +68,30 @@ def declared_order(part: pd.Series) -> list[Any]:
     return [] if by_default and levels == sorted(levels, key=sort_key) else levels
 
 
+def _common_length(label: str, table: Mapping[str, np.ndarray]) -> int:
+    sizes = {len(v) if np.ndim(v) == 1 else None for v in table.values()}
+    if None in sizes or len(sizes) > 1:
+        shapes = ", ".join(f"{show(name)} {np.shape(v)}" for name, v in table.items())
+        raise JaxpostError(f"{label}: columns must be flat and of one length: {shapes}.")
+    return next(iter(sizes), 0) or 0
+
+
+def _as_series(values: object) -> pd.Series:
+    dtype = getattr(values, "dtype", None)
+    if dtype is not None and type(dtype).__name__ == "Enum":  # polars' declared levels
+        return pd.Series(pd.Categorical(np.asarray(values).tolist(), list(dtype.categories)))
+    if not isinstance(values, pd.Series | pd.Categorical | list | tuple):
+        values = np.asanyarray(values)
+    series = values if isinstance(values, pd.Series) else pd.Series(values)
+    if series.dtype.name.lower() == "float32":
+        return pd.Series(_as_typed(series.to_numpy(np.float32, na_value=np.nan)), series.index)
+    if series.dtype == np.float64 and (zero := series.to_numpy() == _SAS_ZERO).any():
+        return series.mask(zero, 0.0)
+    return series
+
+
 def _as_typed(narrow: np.ndarray) -> np.ndarray:
-    """The short decimals that these stand for, so that 7.1 is not less than 7.1."""
+    """The short decimals that float32 values stand for, so that x >= 7.1 holds for their 7.1."""
     wide = narrow.astype(float)
     with np.errstate(all="ignore"):
         unit = 10.0 ** (6 - np.floor(np.log10(np.abs(wide))))
@@ -88,7 +100,7 @@ def _as_typed(narrow: np.ndarray) -> np.ndarray:
 
 
 class Pool:
-    """The rows of all studies, the current study's first."""
+    """The rows of all studies, the current study's first, each with its study and position."""
 
     def __init__(self, studies: Sequence[Study]) -> None:
         self.studies = studies

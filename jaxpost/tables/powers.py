@@ -11,12 +11,12 @@ Margins = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
 """The columns of each product, with those of the terms that divide it."""
 
 # These change no more than a column's origin, unit or labels.
-_RECODINGS = {"I", "as.numeric", ("+", 1), ("-", 1), "center", "scale", "standardize"}
+_RECODINGS = {"I", "as.numeric", "unary +", "unary -", "center", "scale", "standardize"}
 _RECODINGS |= {"C", "factor", "as.factor", "relevel"}
 
 
 def powers_of(factors: Mapping[str, Expression], pick: Mapping[str, int]) -> Powers:
-    """Of the column that takes one column, by its index, from each of some factors."""
+    """The powers in one column of a design. `pick` says which column of each factor it takes."""
     total = sum((_powers(factors[name], index) for name, index in pick.items()), Counter[str]())
     return tuple(sorted(total.items()))
 
@@ -27,15 +27,15 @@ def _powers(expression: Expression, index: int) -> Counter[str]:
             return Counter([column])
         case Call(_, function, inputs) if function in _RECODINGS:
             return _powers(inputs[0], index)
-        case Call(_, ("+" | "-" | "/", 2), (inner, float())) | Call(
-            _, ("+" | "-", 2), (float(), inner)
+        case (
+            Call(_, "+" | "-" | "/", (inner, float()))
+            | Call(_, "+" | "-", (float(), inner))
+            | Call(_, "+" | "-" | "/", (inner, Call(_, "mean" | "median" | "sd")))
         ):
             return _powers(inner, index)
-        case Call(_, ("+" | "-" | "/", 2), (inner, Call(_, "mean" | "median" | "sd"))):
-            return _powers(inner, index)
-        case Call(_, ("*", 2), (left, right)):
+        case Call(_, "*", (left, right)):
             return _powers(left, index) + _powers(right, index)
-        case Call(_, ("**", 2), (base, float(power))) if power in range(1, 10):
+        case Call(_, "**", (base, float(power))) if power in range(1, 10):
             return Counter({name: k * int(power) for name, k in _powers(base, index).items()})
         case Call(_, "poly", (base,), {"raw": True}):
             return Counter({name: k * (index + 1) for name, k in _powers(base, index).items()})

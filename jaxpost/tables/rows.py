@@ -1,18 +1,21 @@
 """The arrays that a regression likelihood reads."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, TypeVar
 
-# A float64 NumPy array, or a traced one in a simulated trial.
-Column: TypeAlias = Any
+if TYPE_CHECKING:
+    import jax
+    import numpy as np
+
 Outcome = Literal["real", "binary", "count", "positive", "survival"]
+A_co = TypeVar("A_co", bound="np.ndarray | jax.Array", covariant=True)
 
 
-class Rows(NamedTuple):
-    """One study's rows, as float64 arrays."""
+class Rows(NamedTuple, Generic[A_co]):
+    """One study's rows in float64: NumPy arrays from a table, JAX arrays in a simulated trial."""
 
-    x: Column  # (n, p) design matrix; the others are (n,)
-    y: Column  # the outcome, the successes, or the time under observation
-    trials: Column  # ones, unless y holds binomial counts
-    event: Column  # ones, unless y holds times: then 0 where censored
-    offset: Column
-    weight: Column
+    x: A_co  # (n, p) design matrix; the others are (n,)
+    y: A_co  # the outcome, the successes, or the time under observation
+    trials: A_co  # ones, unless y holds binomial counts
+    event: A_co  # ones, unless y holds times: then 0 where censored
+    offset: A_co
+    weight: A_co

@@ -1,4 +1,4 @@
-"""When two names, or two cells, are the same."""
+"""When two names or cells are the same, and how a message quotes them."""
 
 import ast
 import difflib
@@ -65,6 +65,11 @@ def show(cell: object) -> str:
     return f"{cell:.15g}" if isinstance(cell, float | int) else repr(_text(cell)[:60])
 
 
+def quoted(column: str) -> str:
+    """A column's name as a formula must write it."""
+    return column if re.fullmatch(r"[^\W\d][\w.]*", column) else f"`{column}`"
+
+
 def listing(items: Iterable[object], limit: int = 12) -> str:
     """The first few items, quoted for a message."""
     shown = [show(item) for item in items]
@@ -72,7 +77,7 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
-def closest(wanted: object, choices: Iterable[object], cutoff: float = 0.6) -> object:
+def closest(wanted: object, choices: Iterable[object], *, cutoff: float = 0.6) -> object:
     """The choice that `wanted` may be a misspelling of, or None."""
     spellings = {fold(choice): choice for choice in choices}
     close = difflib.get_close_matches(fold(wanted), spellings, 1, cutoff)

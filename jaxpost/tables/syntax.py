@@ -4,15 +4,16 @@ import functools
 from dataclasses import dataclass
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.columns import Kind
-from jaxpost.tables.expressions import Expression, Variable, bind, labels_in, resolve, walk
-from jaxpost.tables.grammar import Node, quoted, tree
-from jaxpost.tables.terms import expand
+from jaxpost.tables.columns.reading import Kind
+from jaxpost.tables.expressions import Expression, Variable, bind, labels_in, resolve, variables_in
+from jaxpost.tables.language.grammar import Node, tree
+from jaxpost.tables.language.terms import expand
+from jaxpost.tables.spelling import quoted
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """Every dictionary's keys are names as a coefficient or a message shows them."""
+    """A formula's checked parts, each under the name that coefficients and messages show."""
 
     response: str
     wrapper: str | None  # "cbind" or "Surv"
@@ -24,11 +25,11 @@ class Syntax:
 
     @functools.cached_property
     def left(self) -> tuple[Variable, ...]:
-        return _variables(*(expression for _, expression in self.arguments))
+        return variables_in(*(expression for _, expression in self.arguments))
 
     @functools.cached_property
     def right(self) -> tuple[Variable, ...]:
-        return _variables(*self.factors.values(), *self.offsets.values())
+        return variables_in(*self.factors.values(), *self.offsets.values())
 
     def written(self, wrapper: str) -> list[str]:
         """The arguments of `cbind` or `Surv` as text, or none if the outcome is not such a call."""
@@ -46,6 +47,7 @@ class Syntax:
 
 
 def parse(formula: str) -> Syntax:
+    """The parts of a formula, or an error that says what to write instead."""
     if not isinstance(formula, str):
         raise JaxpostError(f"A formula is text such as 'y ~ x', not a {type(formula).__name__}.")
     shown = formula if len(formula) < 300 else f"{formula[:200]} ..."
@@ -84,23 +86,27 @@ def _parse(formula: str) -> Syntax:
         intercept=intercept,
         terms=tuple(tuple(_name(factors[text]) for text in term) for term in terms),
         factors=_factors(list(factors.values())),
-        offsets={node.text: resolve(bind(node, ["x"], 1, 1)["x"], "number") for node in offsets},
+        offsets={
+            node.text: resolve(bind(node, ["x"], required=1, positional=1)["x"], "number")
+            for node in offsets
+        },
     )
 
 
 def _outcome(node: Node) -> tuple[str | None, list[Node]]:
-    if node.kind == "call" and node.value == "cbind":
+    if node.calls("cbind"):
         if len(node.args) + len(node.options) != 2 or (node.args and node.options):
             raise JaxpostError("write cbind(successes, failures).")
         return "cbind", [*node.args, *(value for _, value in node.options)]  # names are only names
-    if node.kind == "call" and node.value == "Surv":
-        options = tuple(o for o in node.options if (o[0], o[1].value) != ("type", "right"))
+    if node.calls("Surv"):
+        options = tuple((k, x) for k, x in node.options if (k, x.value) != ("type", "right"))
         if len(node.args) + len(options) > 2 or dict(options).keys() - {"time", "event"}:
             raise JaxpostError(
                 "only right censoring is supported, with no delayed entry or intervals. Write "
                 "Surv(time, event)."
             )
-        return "Surv", list(bind(node._replace(options=options), ["time", "event"], 1, 2).values())
+        given = bind(node._replace(options=options), ["time", "event"], required=1, positional=2)
+        return "Surv", list(given.values())
     if node.kind == "+":
         raise JaxpostError(f"the outcome is one column. For a sum, write I({node}).")
     return None, [node]
@@ -111,16 +117,11 @@ def _factors(nodes: list[Node]) -> dict[str, Expression]:
     if len(factors) < len(nodes):
         raise JaxpostError("a column has the name of another term. Rename that column.")
     for name, expression in factors.items():
-        if not _variables(expression):
+        if not variables_in(expression):
             raise JaxpostError(f"{name} has no column in it. Write 1 for an intercept.")
     return factors
 
 
 def _name(node: Node) -> str:
     node = node.args[0] if node.kind == "{" else node.bare
-    return node.value if node.kind == "name" else node.text
-
-
-def _variables(*expressions: Expression) -> tuple[Variable, ...]:
-    parts = (part for expression in expressions for part in walk(expression))
-    return tuple(dict.fromkeys(part for part in parts if isinstance(part, Variable)))
+    return node.name if node.kind == "name" else node.text

@@ -5,7 +5,8 @@ import pyreadstat
 import pytest
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.files import MAX_BYTES, read_table, split_studies
+from jaxpost.tables.files import read_table, split_studies
+from jaxpost.tables.files.loading import MAX_BYTES
 from jaxpost.tables.formula import encode
 
 CLEAN = "y,dose,site\n1,0.5,Zürich\n0,1250.25,São Paulo\n0,-3,None\n"

@@ -8,8 +8,7 @@ import pyreadstat
 import pytest
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables import files, loading
-from jaxpost.tables.files import read_table, split_studies
+from jaxpost.tables.files import loading, read_table, split_studies
 from jaxpost.tables.formula import encode
 
 WRITERS = {
@@ -149,8 +148,7 @@ def test_gzipped_text(tmp_path):
 def test_the_size_limit_holds_after_decompression(tmp_path, saved, monkeypatch):
     (zipped := tmp_path / "data.csv.gz").write_bytes(gzip.compress(b"y\n" + b"1\n" * 3000))
     paths = [zipped, saved("parquet", {"y": [True] * 6000}), saved("zsav", {"y": np.ones(1000)})]
-    for module in (files, loading):
-        monkeypatch.setattr(module, "MAX_BYTES", 5000)
+    monkeypatch.setattr(loading, "MAX_BYTES", 5000)
     for path in paths:
         with pytest.raises(JaxpostError, match="too large once it is decompressed"):
             read_table(path, ["y"])

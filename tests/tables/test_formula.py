@@ -24,7 +24,7 @@ def test_one_coding_covers_a_level_in_history_only(frame):
         frame({" Y": [7, 9, 10, 12], "SITE": ["b ", "B", "C", "C"]}),
     )
     assert coding.names == ("Intercept", "site[T.B]", "site[T.C]")
-    assert (coding.response, coding.variables) == ("y", ("site",))
+    assert coding.response == "y"
     assert coding.assumptions == (
         "The reference category of site is 'A'.",
         "The level 'C' of site rests on history alone.",
@@ -187,6 +187,8 @@ def test_none_and_na_can_be_labels():
     [
         ("y ~ x", {"x": [1, 2, "4o", 8]}, {}, r"current, row 2: '4o' in column 'x'.*C\(x\)"),
         ("y ~ x", {"x": ["5%", "6%", "7%", "8%"]}, {}, "'5%' in column 'x' is not a plain number"),
+        ("y ~ x", {"x": pd.to_timedelta([1, 2, 4, 8], "D")}, {}, "durations as numbers"),
+        ("log(x) ~ 1", {"x": pd.to_timedelta([1, 2, 4, 8], "D")}, {}, "durations as numbers"),
         ("y ~ x", {"x": [1, None, 4, 8]}, {}, "row 1: 'x' is missing.*dropna"),
         ("y ~ g", {"g": ["a", " ", "b", "a"]}, {}, "row 1: 'g' is missing"),
         ("y ~ log(x - 1)", {}, {}, r"row 0: log\(x - 1\) is not finite"),

@@ -1,20 +1,20 @@
 """Files that declare each column's type. Their text and their labelled codes are categories."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.loading import check_size, encoding_of, with_library
+from jaxpost.tables.files.loading import check_size, encoding_of, with_library
 from jaxpost.tables.spelling import key, show, sort_key
 
 
-class _Statistical(NamedTuple):
+class _StatisticalFormat(NamedTuple):
     extra: str
     reader: str  # in pyreadstat
     cell_bytes: int = 1  # the least that a cell takes without compression
@@ -22,10 +22,10 @@ class _Statistical(NamedTuple):
 
 _PARQUET = (".parquet", ".pq")
 _STATISTICAL = {
-    ".sas7bdat": _Statistical("sas", "read_sas7bdat"),
-    ".xpt": _Statistical("sas", "read_xport"),
-    ".dta": _Statistical("stata", "read_dta"),
-    **dict.fromkeys([".sav", ".zsav"], _Statistical("spss", "read_sav", cell_bytes=8)),
+    ".sas7bdat": _StatisticalFormat("sas", "read_sas7bdat"),
+    ".xpt": _StatisticalFormat("sas", "read_xport"),
+    ".dta": _StatisticalFormat("stata", "read_dta"),
+    **dict.fromkeys([".sav", ".zsav"], _StatisticalFormat("spss", "read_sav", cell_bytes=8)),
 }
 SUFFIXES = (*_PARQUET, *_STATISTICAL)
 
@@ -51,7 +51,7 @@ def _parquet(parquet: ModuleType, path: Path) -> pd.DataFrame:
     return frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
 
 
-def _statistical(pyreadstat: ModuleType, path: Path, kind: _Statistical) -> pd.DataFrame:
+def _statistical(pyreadstat: ModuleType, path: Path, kind: _StatisticalFormat) -> pd.DataFrame:
     read = getattr(pyreadstat, kind.reader)
     encoding = None
     if kind.reader == "read_xport":
@@ -83,7 +83,7 @@ def _check_transport(content: bytes) -> None:
         raise JaxpostError(f"the file holds {count} data sets. Export each to a file of its own.")
 
 
-def _decoded(texts: Any, where: str) -> dict[str, str]:
+def _decoded(texts: Iterable[str], where: str) -> dict[str, str]:
     """What each text says, given as its bytes in Latin-1."""
     raw = {text: text.encode("latin-1") for text in texts}
     unusual = b"\n".join(content for content in raw.values() if not content.isascii())
@@ -96,7 +96,7 @@ def _decoded(texts: Any, where: str) -> dict[str, str]:
         ) from None
 
 
-def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> Any:
+def _labelled(column: pd.Series, labels: Mapping[float | str, str]) -> pd.Series:
     """Categories in the order of their codes, unless the labels only annotate some of a scale."""
     # Stata keys the labels of its missing values, .a to .z, by their letters.
     codes = sorted(code for code in labels if not isinstance(code, str))
@@ -104,12 +104,11 @@ def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> Any:
         return column
     uses = Counter(key(labels[code]) for code in codes)
     names = [labels[c] if uses[key(labels[c])] == 1 else f"{labels[c]} ({show(c)})" for c in codes]
-    return pd.Categorical.from_codes(
-        pd.Index(codes).get_indexer(column), pd.Index(names), ordered=True
-    )
+    found = pd.Index(codes).get_indexer(pd.Index(column))
+    return pd.Series(pd.Categorical.from_codes(found, pd.Index(names), ordered=True), column.index)
 
 
-def as_text(column: pd.Series) -> Any:
+def as_text(column: pd.Series) -> pd.Categorical:
     """The cells as written. A blank is the category "", and only a null is missing."""
     text = pd.Categorical(column)
     if len(text.categories) > limits.COLUMNS.most:  # An identifier: its order is of no use.

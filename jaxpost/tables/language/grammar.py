@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.spelling import fold, show
+from jaxpost.tables.spelling import fold, quoted, show
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_LADDER = (
+_UNARY = "unary sign"  # No token has this text.
+_LADDER = (  # from the loosest operators to the tightest
     *(("~",), ("|", "||"), ("&", "&&"), ("!",), COMPARISONS, ("+", "-"), ("*", "/", "%", "//")),
-    *(("%%", "%/%", "%in%"), (":",), ("sign",), ("**",)),
+    *(("%%", "%/%", "%in%"), (":",), (_UNARY,), ("**",)),
 )
 _RANK = {operator: rank for rank, rung in enumerate(_LADDER) for operator in rung}
 _TRUTHS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
@@ -31,11 +32,18 @@ class Node(NamedTuple):
     kind: str
     text: str  # the same however it was spaced, so it serves as a name
     args: tuple["Node", ...] = ()
-    value: Any = None  # the constant, or the name of the column or of the function
+    value: float | bool | str = ""  # the constant, or the name of the column or of the function
     options: tuple[tuple[str, "Node"], ...] = ()
 
     def __repr__(self) -> str:
         return self.text
+
+    @property
+    def name(self) -> str:
+        return str(self.value)
+
+    def calls(self, function: str) -> bool:
+        return self.kind == "call" and self.value == function
 
     @property
     def bare(self) -> "Node":
@@ -44,36 +52,36 @@ class Node(NamedTuple):
 
 
 def tree(formula: str) -> Node:
-    reader = _Reader(formula)
-    node = reader.expression()
-    reader.expect("")
+    parser = _Parser(formula)
+    node = parser.expression()
+    parser.expect("")
     return node
 
 
-def quoted(column: str) -> str:
-    """A column's name as a formula must write it."""
-    return column if re.fullmatch(r"[^\W\d][\w.]*", column) else f"`{column}`"
+class _Token(NamedTuple):
+    kind: str  # a group of `_TOKEN`, or "end"
+    text: str
 
 
-def _tokens(formula: str) -> Iterator[tuple[str, str]]:
+def _tokens(formula: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(formula):
         kind = str(match.lastgroup)
         if kind == "other":
             raise JaxpostError(
                 f"{show(match[0])} is not allowed. Name each column, in `back quotes` if need be."
             )
-        yield kind, "**" if match[0] == "^" else match[kind]
+        yield _Token(kind, "**" if match[0] == "^" else match[kind])
 
 
-class _Reader:
+class _Parser:
     """Precedence climbing, over the tokens that are still to be read, the next one last."""
 
     def __init__(self, formula: str) -> None:
-        self.tokens = [("end", ""), *reversed(list(_tokens(formula)))]
+        self.tokens = [_Token("end", ""), *reversed(list(_tokens(formula)))]
         self.spellings: dict[str, str] = {}
 
     def accept(self, token: str) -> bool:
-        if found := self.tokens[-1][1] == token:
+        if found := self.tokens[-1].text == token:
             self.tokens.pop()
         return found
 
@@ -82,7 +90,7 @@ class _Reader:
             raise self.unexpected()
 
     def unexpected(self) -> JaxpostError:
-        token = self.tokens[-1][1]
+        token = self.tokens[-1].text
         if sign := {"and": "&", "or": "|", "=": "==", "in": "%in%"}.get(token):
             return JaxpostError(f"{show(token)} is not an operator. Write {sign}.")
         return JaxpostError(
@@ -92,8 +100,8 @@ class _Reader:
 
     def expression(self, lowest: int = 0) -> Node:
         left = self.operand()
-        while (token := self.tokens[-1])[0] == "sign" and _RANK.get(token[1], -1) >= lowest:
-            if (operator := token[1]) == "!":
+        while _RANK.get(operator := self.tokens[-1].text, -1) >= lowest:
+            if operator == "!":
                 raise self.unexpected()
             self.tokens.pop()
             right = self.expression(_RANK[operator] + (operator != "**"))
@@ -103,7 +111,7 @@ class _Reader:
                     f"{right}."
                 )
             space = "" if operator == ":" else " "
-            text = space.join((_side(left, operator, True), operator, _side(right, operator)))
+            text = space.join((_side(left, operator, left=True), operator, _side(right, operator)))
             left = Node(operator, text, (left, right))
         return left
 
@@ -113,7 +121,7 @@ class _Reader:
             raise self.unexpected()
         self.tokens.pop()
         if token in ("+", "-", "!"):
-            inner = self.expression(_RANK["!" if token == "!" else "sign"])
+            inner = self.expression(_RANK["!" if token == "!" else _UNARY])
             return Node(token, f"{token}{inner}", (inner,))
         if token in _CLOSING:
             args, options, inside = self.arguments(_CLOSING[token])
@@ -131,12 +139,8 @@ class _Reader:
             name = self.spellings.setdefault(fold(token.strip("`")), token.strip("`"))
             return Node("name", quoted(name), value=name)
         if kind == "number":
-            return Node(
-                "constant",
-                repr(int(token) if token.isdecimal() else float(token)),
-                (),
-                float(token),
-            )
+            text = repr(int(token) if token.isdecimal() else float(token))
+            return Node("constant", text, value=float(token))
         value = token[1:-1] if kind == "label" else _TRUTHS[token]
         return Node("constant", repr(value), value=value)
 
@@ -144,26 +148,26 @@ class _Reader:
         """Those without a name, those with one, and the text of them all."""
         args, options, texts = [], [], []
         while not self.accept(closing):
-            if self.tokens[-1][0] == "name" and self.tokens[-2][1] == "=":
-                name = self.tokens.pop()[1]
+            if self.tokens[-1].kind == "name" and self.tokens[-2].text == "=":
+                name = self.tokens.pop().text
                 self.tokens.pop()
-                options.append((name, self.expression()))
-                texts.append(f"{name}={options[-1][1].bare}")
+                options.append((name, value := self.expression()))
+                texts.append(f"{name}={value.bare}")
             else:
                 args.append(self.expression())
                 texts.append(args[-1].bare.text)
-            if self.tokens[-1][1] != closing:
+            if self.tokens[-1].text != closing:
                 self.expect(",")
         return tuple(args), tuple(options), ", ".join(texts)
 
 
-def _side(node: Node, operator: str, left: bool = False) -> str:
+def _side(node: Node, operator: str, *, left: bool = False) -> str:
     """An operand's text, without parentheses that arithmetic does not need."""
     inner = node.bare
     if not inner.args or inner.kind == "call":
         return inner.text
-    rank = _RANK.get("sign" if len(inner.args) == 1 and inner.kind in "+-" else inner.kind, -1)
+    rank = _RANK.get(_UNARY if len(inner.args) == 1 and inner.kind in "+-" else inner.kind, -1)
     binds = rank > _RANK[operator] or (rank == _RANK[operator] and left and operator != "**")
-    if rank == _RANK["sign"] and not binds:
+    if rank == _RANK[_UNARY] and not binds:
         return f"({inner})"
     return inner.text if binds and rank >= _RANK["+"] else node.text

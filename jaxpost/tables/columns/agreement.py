@@ -1,14 +1,14 @@
 """Refuse a column that two studies code differently, where the model would hide it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.columns import Column
-from jaxpost.tables.controls import is_control
-from jaxpost.tables.labels import truth
+from jaxpost.tables.columns.controls import is_control
+from jaxpost.tables.columns.labels import truth
+from jaxpost.tables.columns.reading import Column
 from jaxpost.tables.pool import Pool
 from jaxpost.tables.spelling import Key, listing, show
 
@@ -20,12 +20,12 @@ def check_comparison(
 ) -> None:
     """A study in which nothing matches may spell the labels otherwise.
 
-    Sites and the like may really differ. An outcome or a treatment `is_decisive`, and may not.
+    Sites may really differ between studies. A decisive column, an outcome or a treatment, may not.
     """
-    wanted, studies = set(map(truth, named)), list(_by_study(pool, column))
-    matching = [own for _, own in studies if wanted & own.keys()]
+    wanted, studies = set(map(truth, named)), _by_study(pool, column)
+    matching = [own for own in studies.values() if wanted & own.keys()]
     known = {k: cell for own in matching for k, cell in own.items()}
-    for label, own in studies if matching else ():
+    for label, own in studies.items() if matching else ():
         if wanted & own.keys() or len(own) < 2 or own.keys() <= known.keys():
             continue
         is_scale = _are_numbers(own) and _are_numbers(known) and max(len(own), len(known)) > 2
@@ -37,21 +37,24 @@ def check_levels(
     pool: Pool, name: str, column: Column, *, is_treatment: bool, control: object
 ) -> None:
     """A study that shares no level with the current one lends it nothing through this column."""
-    studies = list(_by_study(pool, column))
-    current = studies[0][1]
+    history = _by_study(pool, column)
+    current = history.pop(pool.studies[0].label)
     has_controls = any(is_control(k) or k == truth(control) for k in current)
-    for label, own in studies[1:] if len(current) > 1 else ():
+    for label, own in history.items() if len(current) > 1 else ():
         if not own or own.keys() & current.keys():
             continue
         if (is_treatment and has_controls) or _abbreviate(own, current):
             raise _differ(label, name, own, current, "its rows would be levels of their own")
 
 
-def _by_study(pool: Pool, column: Column) -> Iterator[tuple[str, _Values]]:
+def _by_study(pool: Pool, column: Column) -> dict[str, _Values]:
+    """The distinct values of each study, by its label."""
     codes, cells = pd.factorize(pd.Series(column))
+    found = {}
     for k, study in enumerate(pool.studies):
         own = cells[np.unique(codes[(pool.study == k) & (codes >= 0)])].tolist()
-        yield study.label, {truth(cell): cell for cell in own}
+        found[study.label] = {truth(cell): cell for cell in own}
+    return found
 
 
 def _are_numbers(values: _Values) -> bool:
@@ -59,7 +62,7 @@ def _are_numbers(values: _Values) -> bool:
 
 
 def _abbreviate(first: _Values, second: _Values) -> bool:
-    """As M and F do Male and Female."""
+    """Whether one set of labels is short for the other, as M and F are for Male and Female."""
     if len(first) != len(second) or not all(isinstance(k, str) for k in (*first, *second)):
         return False
     pairs = zip(sorted(map(str, first)), sorted(map(str, second)), strict=True)

@@ -1,26 +1,34 @@
 """The left side of a formula, checked against the family's range."""
 
 import re
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.columns import Column, Kind
+from jaxpost.tables.coding.variables import Variables
+from jaxpost.tables.columns.labels import positions, truth
+from jaxpost.tables.columns.reading import Column, Kind
 from jaxpost.tables.expressions import Call, Variable
-from jaxpost.tables.grammar import quoted
-from jaxpost.tables.labels import positions, truth
+from jaxpost.tables.language.values import Basis, Factor, Logical, numbers
 from jaxpost.tables.pool import Pool
 from jaxpost.tables.rows import Outcome
-from jaxpost.tables.spelling import closest, fold, listing, show, suggest
+from jaxpost.tables.spelling import closest, fold, listing, quoted, show, suggest
 from jaxpost.tables.syntax import Syntax
-from jaxpost.tables.values import Basis, Factor, Logical, Value, numbers
 
 # In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
 _CENSORING = re.compile(r"cnsr|(?<!li)cens(?!us)|alive|survived|(event|disease).?free")
 # The ECOG melanoma trials' own names, as the R packages for borrowing ship them, with 1 an event.
 _CUSTOMARY = {"failcens", "survcens", "rfscens", "scens"}
+
+
+class CodedOutcome(NamedTuple):
+    y: np.ndarray
+    trials: np.ndarray
+    observed: np.ndarray  # 0 where a time is censored
+    event: object  # the value that marks an event, or None for 1
+    notes: list[str]
 
 
 def flag_kind(syntax: Syntax, outcome: Outcome, event: object) -> Kind:
@@ -39,11 +47,10 @@ def flag_kind(syntax: Syntax, outcome: Outcome, event: object) -> Kind:
     return "number"
 
 
-def read_outcome(
-    pool: Pool, syntax: Syntax, parts: Sequence[Value], outcome: Outcome, event: object
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, object, list[str]]:
-    """y, trials and event for the pooled rows, the value that marks an event, and the notes."""
-    names = [name for name, _ in syntax.arguments]
+def read_outcome(data: Variables, syntax: Syntax, outcome: Outcome, event: object) -> CodedOutcome:
+    """The left side on the pooled rows, if it is within the family's range."""
+    pool = data.pool
+    names, parts = zip(*data.evaluate(syntax.arguments), strict=True)
     flag = len(parts) - 1 if flag_kind(syntax, outcome, event) == "flag" else None
     for k, part in enumerate(parts):
         if isinstance(part, Basis) or (isinstance(part, Factor) and k != flag):
@@ -58,7 +65,8 @@ def read_outcome(
         return f"The event is {names[-1]} = {'1 (yes, true)' if event is None else event}."
 
     if outcome == "binary" and syntax.wrapper is None:
-        return _events(pool, names[0], values[0], event), ones, ones, event, [sentence(event)]
+        y = _events(pool, names[0], values[0], event)
+        return CodedOutcome(y, ones, ones, event, [sentence(event)])
 
     def require(part: int, valid: np.ndarray, rule: str) -> None:
         pool.refuse(
@@ -78,11 +86,12 @@ def read_outcome(
     elif outcome == "survival":
         require(0, y >= 0, "a time cannot be negative")
         if len(values) == 1:
-            return y, ones, ones, event, ["No time is censored."]
+            return CodedOutcome(y, ones, ones, event, ["No time is censored."])
         status, event = _status(pool, syntax, values[1], event)
         observed = _events(pool, names[1], status, event)
-        return y, ones, observed, event, [f"{sentence(event)} Other times are censored."]
-    return y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, event, []
+        note = f"{sentence(event)} Other times are censored."
+        return CodedOutcome(y, ones, observed, event, [note])
+    return CodedOutcome(y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, event, [])
 
 
 def _status(pool: Pool, syntax: Syntax, column: Column, event: object) -> tuple[Column, object]:

@@ -3,15 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.cells import Cells
-from jaxpost.tables.grammar import quoted
-from jaxpost.tables.spelling import Key, fold, key, listing, show, tidy
+from jaxpost.tables.columns.cells import Cells
+from jaxpost.tables.spelling import Key, fold, key, listing, quoted, show, tidy
 
 YES_NO: dict[Key, float] = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 _ALLELES = re.compile(r"(([a-z]\d?)[/|]?\2 ?)+")  # as in Aa, B/b and AaBb
@@ -22,7 +20,7 @@ def truth(cell: object) -> Key:
     return YES_NO.get(meaning := key(cell), meaning)
 
 
-def level_of(cell: Any) -> object:
+def level_of(cell: object) -> object:
     """How a level appears in a coefficient's name: 2 rather than 2.0, and text as written."""
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
@@ -48,17 +46,17 @@ def positions(labels: Iterable[object], levels: Iterable[object]) -> np.ndarray:
 
 
 def categorical(
-    cells: Cells, keys: Sequence[Key | None], first: Sequence[object], named: Sequence[object]
+    cells: Cells, *, first: Sequence[object], named: Sequence[object]
 ) -> tuple[pd.Categorical, list[str]]:
     """The rows' levels, with those in `first` before the sorted rest, and what was merged."""
     groups: dict[Key, list[int]] = {}
-    for i, k in enumerate(keys):
+    for i, k in enumerate(cells.keys):
         if k is not None:
             groups.setdefault(k, []).append(i)
     members, notes = [], []
     for k in sorted(groups, key=lambda k: (isinstance(k, str), k)):
         spellings = sorted({_spelling(cells.values[i]) for i in groups[k]})
-        if len(spellings) > 1 and _are_distinct(cells, groups[k], len(groups) == 1, named):
+        if len(spellings) > 1 and _are_distinct(cells, groups[k], named, alone=len(groups) == 1):
             members += [
                 [i for i in groups[k] if _spelling(cells.values[i]) == s] for s in spellings
             ]
@@ -67,10 +65,11 @@ def categorical(
             members.append(groups[k])
 
     levels, merged = [], []
-    for group in members:
+    rows = np.bincount(cells.codes, minlength=len(cells.values))
+    for group in members:  # A level is called by its commonest spelling.
         counts: Counter[object] = Counter()
         for i in group:
-            counts[level_of(cells.values[i])] += int(cells.counts[i])
+            counts[level_of(cells.values[i])] += int(rows[i])
         levels.append(counts.most_common(1)[0][0])
         if len(group) > 1:
             written = dict.fromkeys(_as_written(cells.values[i]) for i in group)
@@ -80,7 +79,7 @@ def categorical(
 
     leading = (k for k in positions(first, levels).tolist() if k >= 0)
     order = list(dict.fromkeys([*leading, *range(len(levels))]))
-    codes = np.full(len(keys), -1)
+    codes = np.full(len(cells.keys), -1)
     for code, k in enumerate(order):
         codes[members[k]] = code
     names = pd.Index([levels[k] for k in order], dtype=object)
@@ -97,7 +96,9 @@ def _as_written(cell: object) -> str:
     )
 
 
-def _are_distinct(cells: Cells, group: Sequence[int], alone: bool, named: Sequence[object]) -> bool:
+def _are_distinct(
+    cells: Cells, group: Sequence[int], named: Sequence[object], *, alone: bool
+) -> bool:
     """Whether spellings that read alike are different levels. It is an error if none can tell."""
     written = {(cells.study[i], _spelling(cells.values[i])) for i in group}
     spellings = sorted({spelling for _, spelling in written})

@@ -1,11 +1,17 @@
-"""What a part of a formula is worth on the pooled rows."""
+"""The kinds of value that a part of a formula takes on the pooled rows."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
+
+T = TypeVar("T")
+Option: TypeAlias = float | bool | str | tuple[float | bool | str, ...]  # a constant argument
+# What a function learns from the studies, such as a mean or knots, and reuses for new data.
+Memory: TypeAlias = dict[str, T]
 
 
 class Logical(NamedTuple):
@@ -13,12 +19,20 @@ class Logical(NamedTuple):
 
     values: np.ndarray  # floats, so that NaN can say "unknown"
 
+    @classmethod
+    def of(cls, true: np.ndarray, *sources: "Value") -> "Logical":
+        """A condition, which is unknown wherever one of its sources is."""
+        values = np.array(true, float)
+        for x in sources:
+            values[x.labels.codes < 0 if isinstance(x, Factor) else np.isnan(numbers(x))] = np.nan
+        return cls(values)
+
 
 class Contrast(NamedTuple):
     """How levels become columns, such as "Treatment", with its options."""
 
     name: str = "Treatment"
-    options: tuple[tuple[str, Any], ...] = ()
+    options: Mapping[str, Option] = {}
 
 
 class Factor(NamedTuple):
@@ -37,8 +51,6 @@ class Basis(NamedTuple):
 
 
 Value: TypeAlias = np.ndarray | Logical | Factor | Basis
-# What a function learns from the studies, such as a mean or knots, and reuses for new data.
-Memory: TypeAlias = dict[str, Any]
 
 
 def numbers(value: Value) -> np.ndarray:
@@ -46,14 +58,3 @@ def numbers(value: Value) -> np.ndarray:
         what = "categories" if isinstance(value, Factor) else "several columns"
         raise JaxpostError(f"one column of numbers is needed, not {what}.")
     return value.values if isinstance(value, Logical) else value
-
-
-def logical(true: np.ndarray, *sources: Value) -> Logical:
-    """A condition, which is unknown wherever one of its sources is."""
-    values = np.array(true, float)
-    for source in sources:
-        unknown = (
-            source.labels.codes < 0 if isinstance(source, Factor) else np.isnan(numbers(source))
-        )
-        values[unknown] = np.nan
-    return Logical(values)

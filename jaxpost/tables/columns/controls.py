@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.gaps import GAPS
-from jaxpost.tables.grammar import quoted
-from jaxpost.tables.labels import positions, truth
+from jaxpost.tables.columns.gaps import GAPS
+from jaxpost.tables.columns.labels import positions, truth
 from jaxpost.tables.pool import Study, declared_order
-from jaxpost.tables.spelling import closest, fold, key, listing, show, suggest, tidy
+from jaxpost.tables.spelling import closest, fold, key, listing, quoted, show, suggest, tidy
 
 _TREATMENT = re.compile(
     r"((study|trial|is|on|randomi[sz]ed|assigned)[ _.]?)?"
@@ -25,7 +24,7 @@ _CONTROLS |= {"standard", "standard care", "standard of care", "soc", "usual car
 
 def is_treatment(column: str, control: Iterable[str]) -> bool:
     """Whether the user gave the column a control value, or its name says what it is."""
-    return fold(column) in map(fold, control) or bool(_TREATMENT.fullmatch(fold(column)))
+    return fold(column) in map(fold, control) or _means_treatment(column)
 
 
 def is_control(label: object) -> bool:
@@ -36,16 +35,15 @@ def fill_controls(
     studies: Sequence[Study], column: str, given: object
 ) -> tuple[list[pd.Series], object, list[str]]:
     """Each study's cells, the reference level if it is known, and a note for each filled study."""
-    current = studies[0].require(column)
-    parts = [current, *(study.get(column) for study in studies[1:])]
-    cells = current if len(current) else next((p for p in parts if p is not None and len(p)), None)
+    parts = [studies[0].require(column), *(study.get(column) for study in studies[1:])]
+    present = [part for part in parts if part is not None and len(part)]
     lacking = [study for study, part in zip(studies, parts, strict=True) if part is None]
     value = given
     if given is not None:
-        seen = [cell for part in parts if part is not None for cell in part.dropna().unique()]
+        seen = [cell for part in present for cell in part.dropna().unique()]
         value = _spelt_as_in(seen, column, given, fills=bool(lacking))
     elif lacking:
-        value = _plain_control(column, [] if cells is None else cells.dropna().unique().tolist())
+        value = _plain_control(column, present[0].dropna().unique().tolist() if present else [])
     for study in lacking:
         other = _arms_under_another_name(study, studies[0], column)
         if other and (given is None or truth(given) in map(truth, study.require(other).unique())):
@@ -77,10 +75,10 @@ def fill_controls(
 def codes_arms(column: str, values: np.ndarray, control: object) -> bool:
     """Whether numbers must be categories, for the control value to be their reference."""
     distinct = np.unique(values[np.isfinite(values)])
-    if truth(control) == 0:  # A slope starts there already, but 0, 1 and 2 are no amounts.
+    if truth(control) == 0:  # A slope starts at 0 already, but arms 0, 1 and 2 are not amounts.
         counted = len(distinct) > 2 and np.array_equal(distinct, np.arange(len(distinct)))
-        return counted and bool(_TREATMENT.fullmatch(fold(column)))
-    if len(distinct) > 2 and not _TREATMENT.fullmatch(fold(column)):
+        return counted and _means_treatment(column)
+    if len(distinct) > 2 and not _means_treatment(column):
         name = quoted(column)
         raise JaxpostError(
             f"{show(column)} holds the numbers {listing(distinct.tolist(), 5)}, which may be arms "
@@ -90,20 +88,28 @@ def codes_arms(column: str, values: np.ndarray, control: object) -> bool:
     return True
 
 
+def _means_treatment(column: str) -> bool:
+    return bool(_TREATMENT.fullmatch(fold(column)))
+
+
+def _stated(cells: Iterable[object]) -> list[object]:
+    return [cell for cell in cells if fold(cell) and fold(cell) not in GAPS]
+
+
 def _default_reference(column: str, parts: Sequence[pd.Series]) -> object:
     """A plain control label, whether or not history spells it out, unless an order is declared."""
-    if not _TREATMENT.fullmatch(fold(column)) or any(map(declared_order, parts)):
+    if not _means_treatment(column) or any(map(declared_order, parts)):
         return None
     # The current study's label comes first. Sorting already puts 0, false and no first.
     found = (_plain_control(column, part.dropna().unique().tolist()) for part in parts)
     return next((cell for cell in found if cell is not None and is_control(cell)), None)
 
 
-def _spelt_as_in(cells: Sequence[object], column: str, value: object, fills: bool) -> object:
+def _spelt_as_in(cells: Sequence[object], column: str, value: object, *, fills: bool) -> object:
     """The control value as the data spell it. In a single-arm trial they may not hold it."""
     if alike := [cell for cell in cells if truth(cell) == truth(value)]:
         return alike[max(positions([value], alike)[0], 0)]
-    labels = {key(cell): cell for cell in cells if fold(cell) and fold(cell) not in GAPS}
+    labels = {key(cell): cell for cell in _stated(cells)}
     worded = any(isinstance(k, str) for k in (*labels, key(value)))
     misspelt = worded and closest(value, labels.values()) is not None
     # History's controls may have had a dose that no current subject has.
@@ -125,9 +131,9 @@ def _arms_under_another_name(study: Study, current: Study, column: str) -> str |
 
 def _plain_control(column: str, cells: Sequence[object]) -> object:
     """The control value, where the column's name and values leave no doubt about it."""
-    if not _TREATMENT.fullmatch(fold(column)):
+    if not _means_treatment(column):
         return None
-    values = {truth(cell): cell for cell in cells if fold(cell) and fold(cell) not in GAPS}
+    values = {truth(cell): cell for cell in _stated(cells)}
     if values.keys() <= {0.0, 1.0}:
         return values.get(0.0, "no" if isinstance(key(values.get(1.0, 1)), str) else 0)
     controls = [cell for label, cell in values.items() if label in _CONTROLS]

@@ -1,7 +1,10 @@
 """What the readers of every format share: the size limit, optional libraries and encodings."""
 
+import gzip
 import importlib
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
@@ -22,6 +25,16 @@ def check_size(size: int, *, decompressed: bool = False) -> None:
         )
 
 
+def read_bytes(path: Path, *, zipped: bool) -> bytes:
+    try:
+        with gzip.open(path) if zipped else path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)  # neither gzip nor a pipe tells its size beforehand
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise _damaged(error) from None
+    check_size(len(content), decompressed=zipped)
+    return content
+
+
 def with_library(module: str, extra: str, read: Callable[[ModuleType], T]) -> T:
     """What `read` gets from a library that comes with one of jaxpost's extras."""
     try:
@@ -33,10 +46,10 @@ def with_library(module: str, extra: str, read: Callable[[ModuleType], T]) -> T:
     except JaxpostError:
         raise
     except Exception as error:  # each library has its own exceptions for a damaged file
-        raise damaged(error) from None
+        raise _damaged(error) from None
 
 
-def damaged(cause: Exception) -> JaxpostError:
+def _damaged(cause: Exception) -> JaxpostError:
     return JaxpostError(f"the file is damaged, or is not what its extension says ({tidy(cause)}).")
 
 

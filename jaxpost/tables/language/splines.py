@@ -1,18 +1,21 @@
 """Polynomials and splines: `poly`, `bs` and `ns` as in R, and `cr` and `cc` as in mgcv."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.values import Basis, Memory
+from jaxpost.tables.language.values import Basis, Memory
 
-Knots = Sequence[float] | float | None
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
+
+Knots = Sequence[float] | None
 
 
-def poly(x: np.ndarray, degree: int = 1, raw: bool = False, *, memory: Memory) -> Basis:
+def poly(x: np.ndarray, degree: int = 1, raw: bool = False, *, memory: Memory[object]) -> Basis:
     from formulaic.transforms import poly as orthogonal
 
     if degree < 1:
@@ -33,7 +36,7 @@ def bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     extrapolation: str = "extend",
-    memory: Memory,
+    memory: Memory[np.ndarray],
 ) -> Basis:
     if not memory:
         ends = _ends(x, boundary_knots, lower_bound, upper_bound)
@@ -61,7 +64,7 @@ def ns(
     intercept: bool = False,
     boundary_knots: Knots = None,
     *,
-    memory: Memory,
+    memory: Memory[np.ndarray],
 ) -> Basis:
     if not memory:
         memory["knots"] = _knots(x, df, knots, 1 + intercept, _ends(x, boundary_knots))
@@ -85,26 +88,20 @@ def cubic(
     constraints: str | None = None,
     *,
     extrapolation: str = "extend",
-    memory: Memory,
+    memory: Memory[object],
 ) -> Basis:
     from formulaic.transforms import cyclic_cubic_spline, natural_cubic_spline
 
     if not memory:
         _ends(x, None, lower_bound, upper_bound)
-    inner = None if knots is None else np.atleast_1d(knots)
+    inner = None if knots is None else np.array(knots)
     limits.CELLS.check(len(x) * (df or (1 if inner is None else len(inner))), "the spline")
-    spline: Any = cyclic_cubic_spline if cyclic else natural_cubic_spline
+    spline: Callable[..., Mapping[int, np.ndarray]]
+    spline = cyclic_cubic_spline if cyclic else natural_cubic_spline
     bounds = {"lower_bound": lower_bound, "upper_bound": upper_bound}
+    options = {"constraints": constraints, "extrapolation": extrapolation}
     try:
-        columns = spline(
-            x,
-            df,
-            inner,
-            **bounds,
-            constraints=constraints,
-            extrapolation=extrapolation,
-            _state=memory,
-        )
+        columns = spline(x, df, inner, **bounds, **options, _state=memory)
     except ValueError as error:
         raise JaxpostError(str(error)) from None
     whole = constraints is None and extrapolation != "zero"
@@ -116,7 +113,7 @@ def _ends(
     x: np.ndarray, both: Knots, low: float | None = None, high: float | None = None
 ) -> tuple[float, float]:
     if both is not None:
-        if np.size(both) != 2 or (low, high) != (None, None):
+        if len(both) != 2 or (low, high) != (None, None):
             raise JaxpostError("give the bounds once, as in Boundary.knots=c(0, 10).")
         low, high = np.sort(both)
     low = x.min(initial=np.inf) if low is None else low
@@ -133,7 +130,7 @@ def _knots(
 ) -> np.ndarray:
     """The ends with the inner knots between them, which are quantiles unless they are given."""
     low, high = ends
-    inner = np.sort(np.atleast_1d(() if knots is None else knots))
+    inner = np.sort(knots or ())
     if knots is not None and df not in (None, fewest + len(inner)):
         raise JaxpostError(f"these knots give df={fewest + len(inner)}. Leave df out.")
     if knots is None and df is not None:
@@ -153,7 +150,7 @@ def _knots(
     return np.array([low, *inner, high])
 
 
-def _spline(knots: np.ndarray, degree: int, rows: int) -> Any:
+def _spline(knots: np.ndarray, degree: int, rows: int) -> "BSpline":
     """A function from points to the value there of each B-spline."""
     from scipy.interpolate import BSpline
 

@@ -1,38 +1,76 @@
 """The columns that a formula names, read from the studies or from new data, with no row missing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.agreement import check_comparison, check_levels
-from jaxpost.tables.columns import Column, Kind, Reading, is_missing, read, read_column, recode
-from jaxpost.tables.controls import codes_arms, fill_controls, is_treatment
-from jaxpost.tables.expressions import Variable
-from jaxpost.tables.grammar import quoted
-from jaxpost.tables.pool import Pool
-from jaxpost.tables.spelling import fold, show, suggest
+from jaxpost.tables.columns.agreement import check_comparison, check_levels
+from jaxpost.tables.columns.controls import codes_arms, fill_controls, is_treatment
+from jaxpost.tables.columns.reading import (
+    Column,
+    Kind,
+    Reading,
+    is_missing,
+    read,
+    read_column,
+    recode,
+)
+from jaxpost.tables.expressions import Expression, Variable, compute
+from jaxpost.tables.language.values import Basis, Factor, Logical, Memory, Value, numbers
+from jaxpost.tables.pool import Pool, Study
+from jaxpost.tables.rows import Outcome
+from jaxpost.tables.spelling import fold, quoted, show, suggest
 from jaxpost.tables.syntax import Syntax
-from jaxpost.tables.values import Factor, Logical, Value
+
+
+class Recipe(NamedTuple):
+    """All that was given or learnt, which new data must follow."""
+
+    syntax: Syntax
+    outcome: Outcome
+    event: object
+    weights: str | None
+    dropna: bool
+    readings: dict[Variable, Reading]
+    memory: dict[str, Memory[object]]
 
 
 class Variables(NamedTuple):
+    """The columns of the pooled rows, from which a formula's parts are computed."""
+
+    pool: Pool
     columns: dict[Variable, Column]
     readings: dict[Variable, Reading]
     weight: np.ndarray
     notes: list[str]
     controls: Mapping[str, object]  # by the column's folded name
+    memory: dict[str, Memory[object]]  # what each call learnt from the studies, by its text
 
-    @property
-    def values(self) -> dict[Variable, Value]:
-        def value(variable: Variable, column: Column) -> Value:
-            if isinstance(column, pd.Categorical):
-                return Factor(column, variable.column, self.controls.get(fold(variable.column)))
-            return Logical(column) if self.readings[variable].logical else column
+    def evaluate(self, parts: Iterable[tuple[str, Expression]]) -> Iterator[tuple[str, Value]]:
+        """Each named expression's value in turn, which must be finite on every row."""
+        values = {variable: self._value(variable) for variable in self.columns}
+        for name, expression in parts:
+            value = compute(expression, values, len(self.weight), self.memory)
+            if isinstance(value, Factor):
+                self.require_finite(name, value.labels.codes >= 0)
+            elif isinstance(value, Basis):
+                self.require_finite(name, np.isfinite(value.columns).all(axis=1))
+            else:
+                self.require_finite(name, np.isfinite(numbers(value)))
+            yield name, value
 
-        return {variable: value(variable, column) for variable, column in self.columns.items()}
+    def require_finite(self, name: str, finite: np.ndarray) -> None:
+        self.pool.refuse(
+            ~finite, lambda _: f"{name} is not finite. Correct the value, or change the transform."
+        )
+
+    def _value(self, variable: Variable) -> Value:
+        if isinstance(column := self.columns[variable], pd.Categorical):
+            return Factor(column, variable.column, self.controls.get(fold(variable.column)))
+        return Logical(column) if self.readings[variable].logical else column
 
     def settled(self, right: Sequence[Variable]) -> dict[Variable, Reading]:
         """How to read new data, so that no decision is made again on fewer rows."""
@@ -52,13 +90,14 @@ class Variables(NamedTuple):
 def read_studies(
     pool: Pool,
     syntax: Syntax,
+    *,
     flag: Kind,
     event: object,
     control: Mapping[str, object],
     weights: str | None,
     dropna: bool,
 ) -> Variables:
-    """`flag` is how this family reads an outcome that could be two labels."""
+    """Read the studies together. `flag` is the kind of an outcome that could be two labels."""
     covariates = [variable.column for variable in syntax.right]
     for name in control:
         if fold(name) not in map(fold, covariates):
@@ -93,21 +132,22 @@ def read_studies(
             notes.append(f"{name} is one slope. To compare its values as arms, write C({name}).")
         columns[variable], readings[variable] = column, found
     weight, unweighted = _read_weights(pool, weights)
-    data = Variables(columns, readings, weight, notes + unweighted, controls)
+    data = Variables(pool, columns, readings, weight, notes + unweighted, controls, {})
     advice = "Fill it in, or drop such rows with dropna=True (--dropna)."
-    return _complete(pool, data, weights, dropna, advice)
+    return _complete(data, weights=weights, dropna=dropna, advice=advice)
 
 
-def read_new(
-    pool: Pool, readings: Mapping[Variable, Reading], weights: str | None, dropna: bool
-) -> Variables:
-    (study,) = pool.studies
-    columns = {
-        v: read(pool, v.column, [study.require(v.column)], how)[0] for v, how in readings.items()
-    }
+def read_new(table: object, recipe: Recipe) -> Variables:
+    """Read new data as the studies were read."""
+    study, readings, weights = Study("new data", table), recipe.readings, recipe.weights
+    pool, columns = Pool([study]), {}
+    for variable, how in readings.items():
+        columns[variable], _ = read(pool, variable.column, [study.require(variable.column)], how)
     weights = None if weights is None or study.get(weights) is None else weights
-    data = Variables(columns, dict(readings), _read_weights(pool, weights)[0], [], {})
-    data = _complete(pool, data, weights, dropna, "Fill it in, or remove the row.")
+    weight, _ = _read_weights(pool, weights)
+    data = Variables(pool, columns, readings, weight, [], {}, recipe.memory)
+    advice = "Fill it in, or remove the row."
+    data = _complete(data, weights=weights, dropna=recipe.dropna, advice=advice)
     for variable, column in data.columns.items():
         if (levels := readings[variable].levels) is not None and isinstance(column, pd.Categorical):
             data.columns[variable] = recode(pool, variable.column, column, levels)
@@ -133,10 +173,9 @@ def _read_weights(pool: Pool, name: str | None) -> tuple[np.ndarray, list[str]]:
     ]
 
 
-def _complete(
-    pool: Pool, data: Variables, weights: str | None, dropna: bool, advice: str
-) -> Variables:
+def _complete(data: Variables, *, weights: str | None, dropna: bool, advice: str) -> Variables:
     """Refuse the rows with a missing value, or drop them from the pool."""
+    pool = data.pool
 
     def check(name: str, column: Column, markers: Sequence[object] = ()) -> np.ndarray:
         gaps = is_missing(column)

@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.categories import contrast_matrix
+from jaxpost.tables.language.categories import contrast_matrix
+from jaxpost.tables.language.values import Basis, Factor, Logical, Value
 from jaxpost.tables.powers import Powers, powers_of
 from jaxpost.tables.spelling import listing, show
 from jaxpost.tables.syntax import Syntax
-from jaxpost.tables.values import Basis, Factor, Logical, Value
 
 # For each factor of a term, whether it has a column for every level, or only for its contrasts.
 _Term = dict[str, bool]
@@ -27,8 +27,8 @@ class Matrix(NamedTuple):
     notes: list[str]
 
 
-class _Block(NamedTuple):
-    """One factor's share of a term."""
+class _FactorColumns(NamedTuple):
+    """The columns that one factor brings to a term."""
 
     columns: np.ndarray
     names: list[str]
@@ -38,14 +38,14 @@ def model_matrix(syntax: Syntax, values: Mapping[str, Value], rows: int) -> Matr
     # The columns that any coding makes are counted first, since planning many terms is slow.
     _count([{}] * syntax.intercept + [dict.fromkeys(t, False) for t in syntax.terms], values, rows)
     terms = _plan(syntax, values)
-    block = functools.cache(lambda name, full: _block(name, values[name], full))
+    coded = functools.cache(lambda name, full: _columns(name, values[name], full=full))
     x: np.ndarray = np.ones((rows, _count(terms, values, rows)), order="F")
     names: list[str] = []
     rank = {name: k for k, name in enumerate(syntax.factors)}
     picks = [_picks(term, values, rank) for term in terms]
     for term, chosen in zip(terms, picks, strict=True):
         for pick in chosen:
-            parts = [(block(name, term[name]), pick[name]) for name in term]
+            parts = [(coded(name, term[name]), pick[name]) for name in term]
             for part, j in parts:
                 x[:, len(names)] *= part.columns[:, j]
             names.append(":".join(part.names[j] for part, j in parts) or "Intercept")
@@ -61,7 +61,7 @@ def model_matrix(syntax: Syntax, values: Mapping[str, Value], rows: int) -> Matr
     return Matrix(x, names, powers, notes)
 
 
-def width(value: Value, full: bool = False) -> int:
+def width(value: Value, *, full: bool = False) -> int:
     if isinstance(value, Factor):
         return max(len(value.labels.categories) - (not full), 0)
     if isinstance(value, Basis):
@@ -77,7 +77,7 @@ def check_size(columns: int, rows: int, widest: str) -> None:
 
 def _count(terms: Sequence[_Term], values: Mapping[str, Value], rows: int) -> int:
     """The number of columns, if it is within the limits."""
-    widths = [math.prod(width(values[name], full) for name, full in t.items()) for t in terms]
+    widths = [math.prod(width(values[name], full=full) for name, full in t.items()) for t in terms]
     check_size(sum(widths), rows, ":".join(terms[widths.index(max(widths))]) or "the intercept")
     return sum(widths)
 
@@ -111,11 +111,11 @@ def _picks(
 ) -> list[dict[str, int]]:
     """Each column of a term, as one column of each factor. The formula's first varies fastest."""
     names = sorted(term, key=rank.__getitem__, reverse=True)
-    ranges = (range(width(values[name], term[name])) for name in names)
+    ranges = (range(width(values[name], full=term[name])) for name in names)
     return [dict(zip(names, pick, strict=True)) for pick in itertools.product(*ranges)]
 
 
-def _coding(value: Factor | Logical, full: bool) -> tuple[np.ndarray, list[str]]:
+def _coding(value: Factor | Logical, *, full: bool) -> tuple[np.ndarray, list[str]]:
     """A row for each level and a column for each coefficient, with the ends of their names."""
     levels = list(value.labels.categories) if isinstance(value, Factor) else [False, True]
     if full:
@@ -123,17 +123,19 @@ def _coding(value: Factor | Logical, full: bool) -> tuple[np.ndarray, list[str]]
     return contrast_matrix(value) if isinstance(value, Factor) else (np.eye(2)[:, 1:], [""])
 
 
-def _block(name: str, value: Value, full: bool) -> _Block:
+def _columns(name: str, value: Value, *, full: bool) -> _FactorColumns:
     if isinstance(value, np.ndarray):
-        return _Block(value[:, None], [name])
+        return _FactorColumns(value[:, None], [name])
     if isinstance(value, Basis):
-        return _Block(value.columns, [f"{name}[{value.first + j}]" for j in range(width(value))])
-    coding, ends = _coding(value, full)
+        return _FactorColumns(
+            value.columns, [f"{name}[{value.first + j}]" for j in range(width(value))]
+        )
+    coding, ends = _coding(value, full=full)
     if isinstance(value, Factor):
         columns = coding[value.labels.codes]
     else:
         columns = np.column_stack([1 - value.values, value.values]) @ coding
-    return _Block(columns, [name + end for end in ends])
+    return _FactorColumns(columns, [name + end for end in ends])
 
 
 def _references(terms: Sequence[_Term], values: Mapping[str, Value]) -> Iterator[str]:
@@ -151,10 +153,9 @@ def _aliased(
 ) -> list[int]:
     """The columns that earlier ones span whatever the data, to which R's fits give NA."""
 
-    def spans_one(name: str, full: bool) -> bool:
-        return full or getattr(values[name], "constant", None) is not None
-
-    cores = [{name for name, full in term.items() if not spans_one(name, full)} for term in terms]
+    # Terms can overlap only through factors whose columns span the constant. The rest are cores.
+    whole = {name for name, x in values.items() if isinstance(x, Basis) and x.constant is not None}
+    cores = [{name for name, full in term.items() if not full} - whole for term in terms]
     involved = {
         k
         for i, term in enumerate(terms)
@@ -192,7 +193,7 @@ def _aliased(
 def _coordinates(value: Value) -> tuple[np.ndarray, dict[bool, np.ndarray]]:
     """The constant 1 and a factor's columns, as vectors in a space that holds them all."""
     if isinstance(value, Factor | Logical):
-        codings = {full: _coding(value, full)[0] for full in (False, True)}
+        codings = {full: _coding(value, full=full)[0] for full in (False, True)}
         return np.ones(max(len(codings[True]), 1)), codings
     if isinstance(value, Basis) and value.constant is not None:
         return value.constant, {False: np.eye(width(value))}

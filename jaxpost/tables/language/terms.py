@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.grammar import Node
+from jaxpost.tables.language.grammar import Node
 
 # A term is a set of factors. It maps to their texts in the order written, which is its name.
 _Terms = dict[frozenset[str], tuple[str, ...]]
@@ -26,14 +26,14 @@ def expand(node: Node) -> Expansion:
     if node.kind not in ("+", "-", "(", "{", "name", "call", "constant", *_PRODUCTS):
         _refuse_groups(node)
         raise JaxpostError(f"write {node} inside I(...), around just the part that is one term.")
-    walk = _Walk()
-    terms = sorted(walk.terms(node, 1).values(), key=len)
+    expander = _Expander()
+    terms = sorted(expander.terms(node, 1).values(), key=len)
     used = {text for term in terms for text in term}
-    factors = {text: factor for text, factor in walk.factors.items() if text in used}
-    return Expansion(walk.intercept, terms, factors, list(walk.offsets.values()))
+    factors = {text: factor for text, factor in expander.factors.items() if text in used}
+    return Expansion(expander.intercept, terms, factors, list(expander.offsets.values()))
 
 
-class _Walk:
+class _Expander:
     def __init__(self) -> None:
         self.intercept = True
         self.factors: dict[str, Node] = {}
@@ -54,7 +54,7 @@ class _Walk:
                 )
             self.intercept = (node.value == 1) == (sign > 0)
             return {}
-        if node.kind == "call" and node.value == "offset":
+        if node.calls("offset"):
             if sign != 1:
                 raise JaxpostError(
                     f"{node} can only be added. Write any sign or product inside it."
@@ -104,15 +104,11 @@ class _Walk:
                 raise arithmetic from None
             raise
         if node.kind == "**":
-            if (
-                len(left) < 2
-                or isinstance(second.value, str)
-                or second.value % 1
-                or second.value < 1
-            ):
+            order = second.value
+            if len(left) < 2 or isinstance(order, str) or order % 1 or order < 1:
                 raise arithmetic
             found = left
-            for _ in range(min(int(second.value), len(left)) - 1):
+            for _ in range(min(int(order), len(left)) - 1):
                 found = _cross(left.values(), list(found.values()))
             return found
         right = self.terms(second, 0)

@@ -2,44 +2,44 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpost import limits
-from jaxpost.tables import categories, splines
-from jaxpost.tables.columns import Kind
-from jaxpost.tables.values import Logical, Memory, Value, logical, numbers
+from jaxpost.tables.columns.reading import Kind
+from jaxpost.tables.language import categories, splines
+from jaxpost.tables.language.values import Logical, Memory, Option, Value, numbers
+
+_Binary = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-class Function(NamedTuple):
-    compute: Callable[..., Any]
+class Builtin(NamedTuple):
+    """A function or an operator of formulas. If it takes `memory`, new data reuse what it keeps."""
+
+    compute: Callable[..., Value]
     takes: Kind = "number"  # how a column is read when it is an argument
 
 
-def _of_one(function: Callable[[np.ndarray], np.ndarray]) -> Function:
-    return Function(lambda x: function(x))  # NumPy's own second argument is where to write
+def _of_one(function: Callable[[np.ndarray], np.ndarray]) -> Builtin:
+    return Builtin(lambda x: function(x))  # NumPy's own second argument is where to write
 
 
-def _of_two(function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Function:
-    return Function(lambda x, y: function(x, y))
+def _of_several(function: _Binary) -> Builtin:
+    return Builtin(lambda x, y, *more: functools.reduce(function, (x, y, *more)))
 
 
-def _of_several(function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Function:
-    return Function(lambda x, y, *more: functools.reduce(function, (x, y, *more)))
+def _condition(function: _Binary) -> Builtin:
+    return Builtin(lambda x, y: Logical.of(function(x, y), x, y))
 
 
-def _condition(function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Function:
-    return Function(lambda x, y: logical(function(x, y), x, y))
-
-
-def _statistic(function: Callable[[np.ndarray], Any]) -> Function:
-    def compute(x: np.ndarray, *, memory: Memory) -> np.ndarray:
+def _statistic(function: Callable[[np.ndarray], float]) -> Builtin:
+    def compute(x: np.ndarray, *, memory: Memory[float]) -> np.ndarray:
         if not memory:
             memory["value"] = function(x) if len(x) else np.nan
         return np.full(len(x), memory["value"])
 
-    return Function(compute)
+    return Builtin(compute)
 
 
 def _log(x: np.ndarray, base: np.ndarray | None = None) -> np.ndarray:
@@ -57,7 +57,12 @@ def _spread(x: np.ndarray, ddof: float = 1) -> float:
 
 
 def _scale(
-    x: np.ndarray, center: float = True, scale: float = True, ddof: float = 1, *, memory: Memory
+    x: np.ndarray,
+    center: float = True,
+    scale: float = True,
+    ddof: float = 1,
+    *,
+    memory: Memory[float],
 ) -> np.ndarray:
     if not memory:
         memory["center"] = x.sum() / len(x) if center is True else float(center)
@@ -67,7 +72,12 @@ def _scale(
 
 
 def _standardize(
-    x: np.ndarray, center: bool = True, rescale: bool = True, ddof: float = 0, *, memory: Memory
+    x: np.ndarray,
+    center: bool = True,
+    rescale: bool = True,
+    ddof: float = 0,
+    *,
+    memory: Memory[float],
 ) -> np.ndarray:
     return _scale(x, center, rescale, ddof, memory=memory)
 
@@ -75,56 +85,53 @@ def _standardize(
 _ELEMENTWISE = "log2 log10 log1p exp expm1 sqrt abs sin cos tanh floor ceil"
 _MATH = {name: _of_one(getattr(np, name)) for name in _ELEMENTWISE.split()}
 _MATH |= {"minimum": _of_several(np.minimum), "maximum": _of_several(np.maximum)}
-_MATH |= {"log": Function(_log)}
+_MATH |= {"log": Builtin(_log)}
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, Builtin] = {
     **_MATH,
     **{f"np.{name}": function for name, function in _MATH.items()},
     **{"ceiling": _MATH["ceil"], "pmin": _MATH["minimum"], "pmax": _MATH["maximum"]},
-    "I": Function(lambda x: x, "either"),
-    "as.numeric": Function(lambda x: x),
-    "ifelse": Function(_ifelse),
+    "I": Builtin(lambda x: x, "either"),
+    "as.numeric": Builtin(lambda x: x),
+    "ifelse": Builtin(_ifelse),
     "mean": _statistic(np.mean),
     "median": _statistic(np.median),
     "sd": _statistic(lambda x: _spread(x - x.mean())),
-    "center": Function(lambda x, *, memory: _scale(x, scale=False, memory=memory)),
-    "scale": Function(_scale),
-    "standardize": Function(_standardize),
-    "poly": Function(splines.poly),
-    "bs": Function(splines.bs),
-    "ns": Function(splines.ns),
-    "cr": Function(functools.partial(splines.cubic, False)),
-    "cc": Function(functools.partial(splines.cubic, True)),
-    "C": Function(categories.coded, "category"),
-    "factor": Function(categories.factor, "category"),
-    "as.factor": Function(lambda x, *, memory: categories.factor(x, memory=memory), "category"),
-    "relevel": Function(categories.relevel, "category"),
+    "center": Builtin(lambda x, *, memory: _scale(x, scale=False, memory=memory)),
+    "scale": Builtin(_scale),
+    "standardize": Builtin(_standardize),
+    "poly": Builtin(splines.poly),
+    "bs": Builtin(splines.bs),
+    "ns": Builtin(splines.ns),
+    "cr": Builtin(functools.partial(splines.cubic, False)),
+    "cc": Builtin(functools.partial(splines.cubic, True)),
+    "C": Builtin(categories.coded, "category"),
+    "factor": Builtin(categories.factor, "category"),
+    "as.factor": Builtin(lambda x, *, memory: categories.factor(x, memory=memory), "category"),
+    "relevel": Builtin(categories.relevel, "category"),
 }
 
-# By the sign, and the number of operands.
-OPERATORS: dict[tuple[str, int], Function] = {
-    ("+", 1): _of_one(np.positive),
-    ("-", 1): _of_one(np.negative),
-    ("!", 1): Function(lambda x: logical(x == 0, x)),
-    ("+", 2): _of_two(np.add),
-    ("-", 2): _of_two(np.subtract),
-    ("*", 2): _of_two(np.multiply),
-    ("/", 2): _of_two(np.divide),
-    ("**", 2): _of_two(np.power),
-    **dict.fromkeys([("%%", 2), ("%", 2)], _of_two(np.mod)),
-    **dict.fromkeys([("%/%", 2), ("//", 2)], _of_two(np.floor_divide)),
-    ("<", 2): _condition(np.less),
-    ("<=", 2): _condition(np.less_equal),
-    (">", 2): _condition(np.greater),
-    (">=", 2): _condition(np.greater_equal),
-    ("&", 2): _condition(np.logical_and),
-    ("|", 2): _condition(np.logical_or),
-    ("==", 2): Function(categories.equal, "compared"),
-    ("%in%", 2): Function(categories.among, "compared"),
+_ARITHMETIC: dict[str, _Binary]
+_CONDITIONS: dict[str, _Binary]
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
+_ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
+_CONDITIONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_CONDITIONS |= {"&": np.logical_and, "|": np.logical_or}
+OPERATORS: dict[str, Builtin] = {
+    **{sign: _of_several(function) for sign, function in _ARITHMETIC.items()},
+    **{sign: _condition(function) for sign, function in _CONDITIONS.items()},
+    "unary +": _of_one(np.positive),
+    "unary -": _of_one(np.negative),
+    "unary !": Builtin(lambda x: Logical.of(x == 0, x)),
+    "==": Builtin(categories.equal, "compared"),
+    "%in%": Builtin(categories.among, "compared"),
 }
+BUILTINS = FUNCTIONS | OPERATORS
 
 # The arguments that hold a value for each row. Every other one is a constant, under a rule below.
 DATA = frozenset({"x", "y", "more", "base", "test", "yes", "no"})
+# The constants that list values. One value by itself is passed as a list of one.
+LISTS = frozenset({"table", "levels", "labels", "knots", "boundary_knots"})
 SYNONYMS = {
     "Boundary.knots": "boundary_knots",
     "include_intercept": "intercept",
@@ -139,7 +146,8 @@ CONTRASTS = {
     "Diff": ("backward",),
 }
 
-_Rule = tuple[Callable[[Any], bool], str]
+# A test of a constant, and what a message says that the constant must be.
+_Rule = tuple[Callable[[Option], bool], str]
 
 
 def _whole(most: int) -> _Rule:
@@ -153,14 +161,14 @@ def _one_of(*words: str) -> _Rule:
     return lambda v: v in words, f"one of {', '.join(map(repr, words))}"
 
 
-def _are_numbers(value: Any) -> bool:
+def _are_numbers(value: Option) -> bool:
     return isinstance(value, tuple) and all(isinstance(v, float) for v in value)
 
 
 _TRUTH: _Rule = (lambda v: isinstance(v, bool), "TRUE or FALSE")
 _NUMBER: _Rule = (lambda v: isinstance(v, float), "a number")
 _KNOTS: _Rule = (
-    lambda v: isinstance(v, float) or (_are_numbers(v) and len(v) <= limits.COLUMNS.most),
+    lambda v: isinstance(v, tuple) and len(v) <= limits.COLUMNS.most and _are_numbers(v),
     "numbers, as in c(1, 2)",
 )
 RULES: dict[str, _Rule] = {

@@ -1,11 +1,11 @@
 """Which cells are missing, and when a blank or an NA is a value after all."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.cells import Cells
-from jaxpost.tables.labels import YES_NO
+from jaxpost.tables.columns.cells import Cells
+from jaxpost.tables.columns.labels import YES_NO
 from jaxpost.tables.pool import Pool
 from jaxpost.tables.spelling import Key, fold, show, tidy
 
@@ -16,19 +16,17 @@ GAPS = MARKERS | {"none", "-", "–", "—"}
 _REGIONS = frozenset({"eu", "europe", "apac", "asia", "emea", "latam", "row"})
 
 
-def blanks_that_say_no(
-    pool: Pool, cells: Cells, keys: Sequence[Key], known: bool | None
-) -> list[int]:
+def blanks_that_say_no(pool: Pool, cells: Cells, *, known: bool | None) -> list[int]:
     """The blank cells of a flag that is Y or nothing, as CDISC ADaM writes them.
 
     For new data, `known` says whether the studies' column was such a flag.
     """
-    if "" not in keys:
+    if "" not in (keys := cells.keys):
         return []
     # Controls that were filled in for a study without the column are no evidence.
     given = [any(fold(name) == fold(cells.name) for name in s.names) for s in pool.studies]
     said = {k for k, study in zip(keys, cells.study, strict=True) if given[study]} - GAPS - {""}
-    yes = {word for word in said if YES_NO.get(word)}
+    yes = {word for word in said if word is not None and YES_NO.get(word)}
     if not (yes if known is None else known) or not said <= {*YES_NO, 0, 1}:
         return []
     blanks = []
@@ -47,21 +45,22 @@ def blanks_that_say_no(
     return blanks
 
 
-def missing(
-    cells: Cells, keys: Sequence[Key], declared: Collection[int], as_labels: bool, compared: bool
-) -> list[bool]:
-    """Whether each cell is missing.
+def mark_missing(cells: Cells, named: Collection[Key], *, as_labels: bool, compared: bool) -> Cells:
+    """The cells with None as the key of each that is missing.
 
     Args:
-        declared: the studies in which the column has a categorical type.
+        cells: one column of all studies.
+        named: the keys of labels that the formula names, which are never missing.
         as_labels: whether the column is read as labels, even if it holds numbers.
         compared: whether labels are put on two sides, where a marker would pass for a non-event.
     """
-    words = {k for k in keys if isinstance(k, str)} - GAPS - {""}
-    has_numbers = any(isinstance(k, float) and math.isfinite(k) for k in keys)
+    words, declared = cells.words - GAPS - {""}, cells.declared
+    has_numbers = any(map(math.isfinite, cells.numbers))
     regions = bool(words & _REGIONS) and "north america" not in words
 
-    def is_missing(cell: object, k: Key, study: int) -> bool:
+    def is_missing(cell: object, k: Key | None, study: int) -> bool:
+        if k in named:
+            return False
         if isinstance(k, float):  # Among words, INF is one too.
             return not (math.isfinite(k) or (words and isinstance(cell, str | bytes)))
         if k not in GAPS:
@@ -72,4 +71,7 @@ def missing(
             return False
         return k in MARKERS if compared else tidy(cell) == "NA"
 
-    return list(map(is_missing, cells.values, keys, cells.study))
+    lost = map(is_missing, cells.values, cells.keys, cells.study)
+    return cells._replace(
+        keys=[None if gap else k for k, gap in zip(cells.keys, lost, strict=True)]
+    )
