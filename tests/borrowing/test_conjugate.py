@@ -196,8 +196,8 @@ def test_calibrations():
         (models.Binomial(), {"events": 9, "n": 5}, NEW, rules.Fixed(0.5), "more events than n"),
         (models.Binomial(), [0, 1, 2], NEW, rules.Fixed(0.5), "0 or 1"),
         (models.Binomial(), {"r": 1, "n": 5}, NEW, rules.Fixed(0.5), "needs"),
-        (models.Binomial(), OLD, NEW, rules.Fixed(1.5), "a0 = 1.5"),
-        (models.Binomial(), OLD, NEW, rules.Radius(-1), "r = -1"),
+        (models.Binomial(), OLD, NEW, rules.Fixed(1.5), "a0 must be from 0 to 1, not 1.5"),
+        (models.Binomial(), OLD, NEW, rules.Radius(-1), "r must be at least 0, not -1"),
         (
             models.Binomial(),
             [OLD, SECOND],
