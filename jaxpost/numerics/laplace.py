@@ -71,11 +71,18 @@ def slope_and_curvature(fn: LogDensity, center: Array, scale: Array) -> tuple[Ar
 class _Ascent(NamedTuple):
     peak: Peak
     stretch: Array
+    """What the scale is multiplied by before the next step."""
     stalls: Array
+    """How many steps in a row have gained too little."""
 
     @property
     def moving(self) -> Array:
         return ~self.peak.found & (self.stalls < _MAX_STALLS)
+
+
+class _Climb(NamedTuple):
+    ascent: _Ascent
+    steps: int
 
 
 def climb(
@@ -86,6 +93,8 @@ def climb(
     If the surface is known to be `smooth`, a curvature that never settles means that there is no
     peak. Otherwise it may mean a kink or a flat top, and the scale is measured instead. A step
     that gains less than `gain` is the last.
+
+    Heights cost far less than a Hessian, so each step tries many lengths and takes the best.
     """
     count, size = starts.shape
     scales = xp.broadcast_to(scale, (count, size, size))
@@ -94,19 +103,21 @@ def climb(
         Peak(starts, scales, heights, xp.zeros(count, bool)), xp.ones(count), xp.zeros(count, int)
     )
 
-    def advance(state: tuple[_Ascent, int]) -> tuple[_Ascent, int]:
-        ascent, steps = state
-        return select(ascent.moving, _step(surface, ascent, smooth, gain), ascent), steps + 1
+    def unfinished(state: _Climb) -> Array:
+        return state.ascent.moving.any() & (state.steps < _MAX_STEPS)
 
-    ascent, _ = while_loop(lambda s: s[0].moving.any() & (s[1] < _MAX_STEPS), advance, (first, 0))
-    peak = ascent.peak
+    def advance(state: _Climb) -> _Climb:
+        new = _step(surface, state.ascent, smooth=smooth, least_gain=gain)
+        return _Climb(select(state.ascent.moving, new, state.ascent), state.steps + 1)
+
+    peak = while_loop(unfinished, advance, _Climb(first, 0)).ascent.peak
     peak = peak._replace(found=peak.found & xp.isfinite(peak.height))
     return _reject_plateau(surface, peak) if smooth else _measure_scale(surface, peak)
 
 
-def _step(surface: Surface, ascent: _Ascent, smooth: bool, least_gain: float) -> _Ascent:
-    peak, stretch, stalls = ascent
-    scale = peak.scale * stretch[:, None, None]
+def _step(surface: Surface, ascent: _Ascent, *, smooth: bool, least_gain: float) -> _Ascent:
+    peak, stalls = ascent.peak, ascent.stalls
+    scale = peak.scale * ascent.stretch[:, None, None]
     slope, curvature = surface.expand(peak.center, scale)
     slope = xp.where(xp.isfinite(slope), slope, 0.0)
     usable = xp.isfinite(curvature).all((1, 2), keepdims=True)
@@ -131,7 +142,7 @@ def _step(surface: Surface, ascent: _Ascent, smooth: bool, least_gain: float) ->
 
 
 def _reject_plateau(surface: Surface, peak: Peak) -> Peak:
-    """Under separation the climb can stop where gains round to 0, a hair from a cliff in sds."""
+    """A flat stretch beside a cliff, as under separation, stops the climb but is no peak."""
     offsets = 1e-4 * xp.concatenate([peak.scale.mT, -peak.scale.mT], 1)
     level = surface.heights(peak.center[:, None] + offsets).min(1) > peak.height - 1
     return peak._replace(found=peak.found & level)
@@ -169,10 +180,10 @@ def explore(surface: Surface, starts: Array) -> Peak:
     offsets = np.concatenate([0 * offsets[:1], offsets, -offsets])
 
     def scout(state: _Scouting) -> _Scouting:
-        center, scale, height, _ = state.best
-        peaks = climb(surface, center + offsets @ scale.T, scale, smooth=False)
+        old = state.best
+        peaks = climb(surface, old.center + offsets @ old.scale.T, old.scale, smooth=False)
         best = _highest(peaks)
-        return _Scouting(peaks, best, state.rounds + 1, best.height > height + 1e-3)
+        return _Scouting(peaks, best, state.rounds + 1, best.height > old.height + 1e-3)
 
     given = climb(surface, starts, xp.eye(size), smooth=False)
     best = _highest(given)
@@ -193,6 +204,12 @@ class Modes(NamedTuple):
     """Whether there were more than would fit."""
 
 
+class _Sifting(NamedTuple):
+    modes: Modes
+    rank: Array
+    """Each peak's height, or -inf once it is ruled out."""
+
+
 def distinct(surface: Surface, peaks: Peak, most: int, negligible: float) -> Modes:
     """The separate peaks that hold more than a `negligible` share of the mass."""
     best = _highest(peaks)
@@ -200,32 +217,39 @@ def distinct(surface: Surface, peaks: Peak, most: int, negligible: float) -> Mod
     rank = xp.where(mass > mass.max() + np.log(negligible), peaks.height, -np.inf)
     whiteners = inverse(peaks.scale)
 
-    def keep(state: tuple[Modes, Array]) -> tuple[Modes, Array]:
-        modes, rank = state
+    def unfinished(state: _Sifting) -> Array:
+        return state.modes.missed & (state.modes.used < most)
+
+    def keep(state: _Sifting) -> _Sifting:
+        modes, rank = state.modes, state.rank
         peak = take(peaks, xp.argmax(rank))
         gaps = (peak.center - peaks.center)[:, None]
         along = peaks.center[:, None] + np.array([0.02, 0.2, 0.5, 0.8])[:, None] * gaps
         valley = surface.heights(along).min(1) < peaks.height - 0.01
         rank = xp.where(valley & (((gaps @ whiteners.mT) ** 2).sum((1, 2)) > 9), rank, -np.inf)
-        return Modes(
-            put(modes.peaks, modes.used, peak), modes.used + 1, xp.any(rank > -np.inf)
-        ), rank
+        kept = put(modes.peaks, modes.used, peak)
+        return _Sifting(Modes(kept, modes.used + 1, xp.any(rank > -np.inf)), rank)
 
     none = Modes(broadcast_batch(best, (), (most,)), xp.array(0), xp.any(rank > -np.inf))
-    modes = while_loop(lambda s: s[0].missed & (s[0].used < most), keep, (none, rank))[0]
+    modes = while_loop(unfinished, keep, _Sifting(none, rank)).modes
     return modes._replace(used=xp.maximum(modes.used, 1))
 
 
-def polish(surface: Surface, peak: Peak) -> tuple[Array, Array]:
-    """One mode to rounding error, differentiable in the surface, and the inverse Hessian."""
+class Polished(NamedTuple):
+    mode: Array
+    covariance: Array
+    """The inverse of the negative Hessian."""
 
-    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        center = state[0]
-        slope, curvature = take(surface.expand(center[None], peak.scale[None]), 0)
+
+def polish(surface: Surface, peak: Peak) -> Polished:
+    """One mode to rounding error, differentiable in the surface."""
+
+    def step(_: object, state: Polished) -> Polished:
+        slope, curvature = take(surface.expand(state.mode[None], peak.scale[None]), 0)
         covariance = inverse(curvature)
         move = covariance @ slope
         # At a kink or a bound, Newton has nothing to add.
-        center = xp.where(xp.abs(move).max() < 0.1, center + peak.scale @ move, center)
-        return center, peak.scale @ covariance @ peak.scale.T
+        mode = xp.where(xp.abs(move).max() < 0.1, state.mode + peak.scale @ move, state.mode)
+        return Polished(mode, peak.scale @ covariance @ peak.scale.T)
 
-    return fori_loop(0, 3, step, (peak.center, peak.scale))
+    return fori_loop(0, 3, step, Polished(peak.center, peak.scale))
