@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxpost as jp
 from jaxpost import zellner
-from jaxpost.zellner.laplace import log_mixture
+from jaxpost.zellner.method_of_moments.laplace import log_mixture
 
 FORMULA = "share ~ price + discount + promotion"
 OLD, NEW = jp.datasets.market_share()

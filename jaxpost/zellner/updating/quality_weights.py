@@ -1,7 +1,7 @@
 """Bayes' rule, the likelihood alone, and the quality-adjusted rule: g ∝ π^w₁ l^w₂."""
 
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Self
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,11 +10,10 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import PowerFamily
 from jaxpost.errors import JaxpostError
-from jaxpost.runtime.arrays import xp
-from jaxpost.runtime.boundary import broadcast_reals, common_shape, derived, namespace
-from jaxpost.status import first, void
-from jaxpost.zellner.inputs import VANISHING, Input, read, usable
-from jaxpost.zellner.integral import Integral, integrate
+from jaxpost.runtime.boundary import Values, broadcast_reals, common_shape, derived, namespace
+from jaxpost.status import void
+from jaxpost.zellner.inputs import VANISHING, Input, read_inputs, remedies
+from jaxpost.zellner.normalizers import integrate
 from jaxpost.zellner.output import Output
 
 
@@ -29,7 +28,8 @@ class Update(Output):
     def of(
         cls,
         inputs: tuple[Input, Input],
-        weights: Any,
+        weights: Values,
+        *,
         accuracy: Accuracy,
         throw: bool,
         arguments: Collection[str],
@@ -41,8 +41,17 @@ class Update(Output):
         """
         prior, likelihood = (given.shape for given in inputs)
         common_shape(prior=prior, likelihood=likelihood, weights=weights.shape[:-1])
-        report, parts = integrate(inputs, weights, accuracy, _align, status)
-        out = cls(*report, accuracy, throw, *parts)  # type: ignore[call-arg, arg-type]
+        found = integrate(inputs, weights, accuracy, status)
+        out = cls(
+            status=found.measure.status,
+            error=found.measure.error,
+            _log_integral=found.measure.log_normalizer,
+            _accuracy=accuracy,
+            _throw=throw,
+            _given=found.inputs,
+            _qualities=found.weights,
+            _family=found.family,
+        )
         out._check(out.status, arguments)
         return out
 
@@ -63,13 +72,13 @@ class Update(Output):
 
 
 def update(
-    prior: Any,
-    log_likelihood: Any,
+    prior: object,
+    log_likelihood: object,
     weights: tuple[ArrayLike, ArrayLike] = (1, 1),
-    args: Any = (),
+    args: object = (),
     *,
-    init: Any = None,
-    support: tuple[Any, Any] | None = None,
+    init: object = None,
+    support: tuple[object, object] | None = None,
     tol: float | None = None,
     level: int | None = None,
     throw: bool = True,
@@ -87,7 +96,17 @@ def update(
         init: a point where the function is finite. Without a prior, θ has its shape, and is a
             scalar by default.
         support: `(low, high)`, where the function is defined, if the prior does not say.
-        tol, level, throw: as for `jaxpost.path`.
+        tol: the quadrature's tolerance, as for `jaxpost.path`.
+        level: from 0 to 4, how many nodes it starts with and has room for.
+        throw: whether an eager call raises if a member fails, or leaves it NaN with a status.
+
+    Returns:
+        The `Output`, whose `posterior` is proportional to π^w₁ l^w₂.
+
+    Example:
+        >>> out = jp.zellner.update(jp.Normal(0, 1), jp.Normal(2, 1), weights=(1, [1, 0.25]))
+        >>> print(out.posterior.mean.round(3))
+        [1.  0.4]
     """
     try:
         w1, w2 = weights
@@ -98,16 +117,6 @@ def update(
     w1, w2 = broadcast_reals(w1=w1, w2=w2).values()
     xp = namespace(w1, w2)
     qualities = xp.stack([w1 + xp.where(w1 == 0, VANISHING, 0.0), w2], -1)
-    inputs = read(prior, log_likelihood, args, None, init, support)
-    return Update.of(
-        inputs, qualities, Accuracy.of(tol, level), throw, usable(prior, log_likelihood)
-    )
-
-
-def _align(integral: Integral, status: Any) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
-    """The report and the parts of an output, with the batch axes of all in line."""
-    status = first(status, integral.status)
-    inputs = tuple(given.padded(status.ndim) for given in integral.inputs)
-    weights = xp.broadcast_to(integral.weights, (*status.shape, len(inputs)))
-    report = status, integral.error, void(integral.log_value, status)
-    return report, (inputs, weights, integral.family)
+    inputs = read_inputs(prior, log_likelihood, args=args, init=init, support=support)
+    accuracy, arguments = Accuracy.of(tol, level), remedies(prior, log_likelihood)
+    return Update.of(inputs, qualities, accuracy=accuracy, throw=throw, arguments=arguments)

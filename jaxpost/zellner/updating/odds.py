@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +16,20 @@ from jaxpost.runtime.boundary import common_shape, computed, entry, is_traced, r
 from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.output import Output, is_endless
-from jaxpost.zellner.product import Update
+from jaxpost.zellner.updating.quality_weights import Update
 
 
 class Odds(Module):
-    """Hypotheses weighed against the data. They run along the last axis, or the last two."""
+    """Hypotheses weighed against the data. They run along the last axis, or the last two.
+
+    Attributes:
+        log_marginals: the log density of the data under each hypothesis.
+        log_priors: their log prior probabilities.
+        status: a `Status` code. Where it is not 0, values and gradients are NaN.
+        exhaustive: whether one of the hypotheses must be true.
+    """
 
     log_marginals: Array
-    """The log density of the data under each hypothesis."""
     log_priors: Array
     status: Array
     exhaustive: bool = static()
@@ -59,13 +65,31 @@ class Odds(Module):
 
 
 def log_bayes_factor(
-    one: Output, other: Output, log_likelihood: Any = None, args: Any = (), *, throw: bool = True
+    one: Output,
+    other: Output,
+    log_likelihood: object = None,
+    args: object = (),
+    *,
+    throw: bool = True,
 ) -> Array:
     """The log Bayes factor in favor of one rule against another.
 
-    With `log_likelihood(θ, *args)` of new data, it is the ratio of their predictive densities,
-    which every rule has. Without, it is the ratio for the data that the rules took in. That needs
-    proper priors, and one weight for both likelihoods.
+    Args:
+        one: the result of `update`, `maxent` or `sequential`.
+        other: another such result.
+        log_likelihood: `log_likelihood(θ, *args)` of new data, or a density of θ that equals it.
+            Without it, the data are those that the rules took in, which needs proper priors and
+            one weight for both likelihoods.
+        args: data or parameters of the function.
+        throw: whether an eager call raises if a member fails, or leaves it NaN.
+
+    Returns:
+        The log of the density that `one` gives the data, less that which `other` does.
+
+    Example:
+        >>> one, other = (jp.zellner.update(jp.Normal(0, sd), jp.Normal(2, 1)) for sd in (2, 1))
+        >>> print(jp.zellner.log_bayes_factor(one, other).round(3))
+        0.142
     """
     if not (isinstance(one, Output) and isinstance(other, Output)):
         raise JaxpostError("Give two results of update, maxent or sequential.")
@@ -93,7 +117,14 @@ def posterior_odds(
         probabilities: their prior probabilities, along the last axis. By default they are equal.
         exhaustive: whether one of them must be true. If not, the probabilities may sum to less
             than 1, and only odds follow.
-        throw: as for `jaxpost.path`.
+        throw: whether an eager call raises if a member fails, or leaves it NaN with a status.
+
+    Returns:
+        The `Odds` of every pair, and the `probabilities` of exhaustive hypotheses.
+
+    Example:
+        >>> print(jp.zellner.posterior_odds(np.log([0.3, 0.1])).probabilities.round(3))
+        [0.75 0.25]
     """
     count = len(hypotheses) if hasattr(hypotheses, "__len__") else 0
     priors = real(
@@ -102,7 +133,7 @@ def posterior_odds(
     if count < 2 or priors.shape[-1:] != (count,):
         raise JaxpostError("Give a list of 2 or more hypotheses, and a prior probability for each.")
     marginals = [_marginal(hypothesis) for hypothesis in hypotheses]
-    shapes = {f"hypothesis {k}": np.shape(marginal[0]) for k, marginal in enumerate(marginals)}
+    shapes = {f"hypothesis {k}": np.shape(x.log_density) for k, x in enumerate(marginals)}
     common_shape(**shapes, probabilities=priors.shape[:-1])
     odds = _odds(marginals, priors, exhaustive)
     if throw and not is_traced():
@@ -111,12 +142,12 @@ def posterior_odds(
 
 
 class _Marginal(NamedTuple):
-    log_density: Any
-    weight: Any = 1.0
-    """That the likelihood had."""
-    own_status: Any = 0
-    prior_status: Any = 0
-    drawn: Any = False
+    log_density: ArrayLike
+    weight: ArrayLike = 1.0
+    """The power to which the likelihood was raised."""
+    own_status: ArrayLike = 0
+    prior_status: ArrayLike = 0
+    drawn: ArrayLike = False
     """Whether the likelihood is known only by draws."""
 
     def status(self) -> Array:
@@ -124,7 +155,7 @@ class _Marginal(NamedTuple):
         return first(self.own_status, unless(known, Status.ARBITRARY_CONSTANT), self.prior_status)
 
 
-def _marginal(hypothesis: Any) -> _Marginal:
+def _marginal(hypothesis: Output | ArrayLike) -> _Marginal:
     if not isinstance(hypothesis, Output):
         return _Marginal(real(hypothesis, "A hypothesis"))
     if not isinstance(hypothesis, Update):
@@ -141,8 +172,8 @@ def _marginal(hypothesis: Any) -> _Marginal:
 
 @functools.partial(entry, static_argnums=2)
 def _odds(marginals: Sequence[_Marginal], priors: Array, exhaustive: bool) -> Odds:
-    values, weights, *_ = zip(*marginals, strict=True)
-    value, weight = (jnp.stack(jnp.broadcast_arrays(*x), -1) for x in (values, weights))
+    value = jnp.stack(jnp.broadcast_arrays(*(x.log_density for x in marginals)), -1)
+    weight = jnp.stack(jnp.broadcast_arrays(*(x.weight for x in marginals)), -1)
     log_priors, shortfall = jnp.log(priors), 1 - priors.sum(-1)
     sound = (shortfall > -1e-6) & ((shortfall < 1e-6) | (not exhaustive))
     sound &= jnp.isfinite(jax.nn.logsumexp(log_priors + value, -1))

@@ -1,7 +1,6 @@
-"""Means of log heights under a density, which the balance and the heights both need."""
+"""Means of log heights under a density, in closed form or by quadrature."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +13,13 @@ from jaxpost.densities.foreign import translate
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.inputs import as_term
 from jaxpost.densities.normal import Normal, NormalKernel
-from jaxpost.densities.term import Term
+from jaxpost.densities.term import Conjugate, Term
 from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.module import Module, static
 from jaxpost.zellner.inputs import Input
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.product import update
+from jaxpost.zellner.updating.quality_weights import update
 
 # Less mass than this where a term is zero is rounding, as when a node lands on a bound.
 _STRAY_MASS = 1e-12
@@ -28,15 +27,17 @@ MEMBER_COST = 2**15
 _KERNELS: dict[type, type] = {Normal: NormalKernel, Beta: BetaKernel, Gamma: GammaKernel}
 
 
-class _Function(Module):
-    fn: Callable[[Array], Any] = static()
+class _Integrand(Module):
+    """Stands for a `Staged` function, in code that is already being traced."""
+
+    fn: Callable[[Array], tuple[Array, ...]] = static()
     cost: int = static()
 
-    def __call__(self, x: Array) -> Any:
+    def __call__(self, x: Array) -> tuple[Array, ...]:
         return self.fn(x)
 
 
-def as_distribution(density: Any, name: str) -> Distribution:
+def as_distribution(density: object, name: str) -> Distribution:
     """Anything that stands for a density, normalized."""
     density = density.posterior if isinstance(density, Output) else translate(density)
     if not isinstance(density, Distribution):
@@ -68,24 +69,27 @@ def cumulant_function(
     """log E exp(w @ heights), of the density and then the terms, if it has a closed form."""
     if not _share_a_family(density, terms):
         return None
-    factors: list[Any] = [density._term(), *terms]
+    factors = [term for term in (density._term(), *terms) if isinstance(term, Conjugate)]
     own, mask = np.eye(len(factors))[0], density._mask()
     return lambda w: factors[0].product(factors, list(own + w)).log_integral() * mask
 
 
-class Heights:
-    """The log height of one density, followed by those of other functions, under that density."""
+def expect_heights(
+    fn: Callable[[Array], Array],
+    density: Distribution,
+    others: Callable[[Array], Array],
+    terms: Sequence[Term],
+) -> tuple[Array, Array]:
+    """The mean of `fn(heights)` under the density, and which heights are -inf where it has mass.
 
-    def __init__(self, density: Distribution, others: Callable[[Array], Array], cost: int) -> None:
-        self.density, self.others, self.cost = density, others, cost
+    The heights are the density's own log, and then `others`, which evaluates the `terms`.
+    """
 
-    def expect(self, fn: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """The mean of `fn(heights)`, and which functions are 0 where the density has mass."""
+    def integrand(x: Array) -> tuple[Array, Array, Array]:
+        heights = jnp.append(density._log_prob(x), others(x))
+        counts, finite = jnp.isfinite(heights[0]), jnp.isfinite(heights)
+        return counts * fn(jnp.where(finite, heights, 0.0)), counts & ~finite, counts
 
-        def integrand(x: Array) -> tuple[Array, Array, Array]:
-            heights = jnp.append(self.density._log_prob(x), self.others(x))
-            counts, finite = jnp.isfinite(heights[0]), jnp.isfinite(heights)
-            return counts * fn(jnp.where(finite, heights, 0.0)), counts & ~finite, counts
-
-        total, stray, mass = self.density._expect(_Function(integrand, self.cost))  # type: ignore[arg-type]
-        return total / mass * self.density._mask(), stray > _STRAY_MASS
+    cost = density.layout.size + sum(term.cost for term in terms)
+    total, stray, mass = density._expect(_Integrand(integrand, cost))  # type: ignore[arg-type]
+    return total / mass * density._mask(), stray > _STRAY_MASS

@@ -1,7 +1,7 @@
 """The information balance: what a rule takes in, against what a density puts out."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,23 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.term import Term
 from jaxpost.engines.closed_form import ClosedFormPath
+from jaxpost.engines.family import FamilyPath
+from jaxpost.engines.node_path import NodePath
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.batching import map_batch
 from jaxpost.runtime.boundary import common_shape, entry
 from jaxpost.solver.solution import Solution
 from jaxpost.status import void
-from jaxpost.zellner.inputs import Input, map_inputs
-from jaxpost.zellner.output import Output
-from jaxpost.zellner.scoring import (
+from jaxpost.zellner.information.expectations import (
     MEMBER_COST,
-    Heights,
     as_distribution,
     cumulant_function,
+    expect_heights,
     member_cost,
     terms_behind,
 )
+from jaxpost.zellner.inputs import Input, map_inputs
+from jaxpost.zellner.output import Output
 
 
 class Balance(NamedTuple):
@@ -43,7 +45,7 @@ class Balance(NamedTuple):
     delta: Array
 
 
-def balance(rule: Output | Solution, candidate: Any = None) -> Balance:
+def balance(rule: Output | Solution, candidate: object = None) -> Balance:
     """Score a density against a rule, by integration under that density.
 
     Args:
@@ -51,6 +53,14 @@ def balance(rule: Output | Solution, candidate: Any = None) -> Balance:
             inputs are g and h with the weights 1 - η and η.
         candidate: any density, such as a Laplace or variational approximation. Its batch
             broadcasts against the rule's. The default is the rule's own posterior.
+
+    Returns:
+        The `Balance`, whose `delta` is the divergence from the candidate to the rule's posterior.
+
+    Example:
+        >>> rule = jp.zellner.update(jp.Normal(0, 1), jp.Normal(2, 1))
+        >>> print(jp.zellner.balance(rule, jp.Normal(1, 1)).delta.round(3))
+        0.153
     """
     if not isinstance(rule, Output | Solution):
         raise JaxpostError(
@@ -91,7 +101,7 @@ def _of_output(
 
 @entry
 def _of_solution(solution: Solution, density: Distribution) -> Balance:
-    def one(path: Any, point: tuple[Array, Array], density: Distribution) -> Balance:
+    def one(path: FamilyPath, point: tuple[Array, Array], density: Distribution) -> Balance:
         (t, eta), (logs, terms) = point, _ends(path)
         overlap = path.overlap(t, eta).log_normalizer
         return _weigh(density, logs, jnp.stack([eta, t]), overlap, terms)
@@ -102,16 +112,19 @@ def _of_solution(solution: Solution, density: Distribution) -> Balance:
     return jax.tree.map(lambda x: void(x, solution.status), found)
 
 
-def _ends(path: Any) -> tuple[list[Callable[[Array], Array]], Sequence[Term]]:
+def _ends(path: FamilyPath) -> tuple[list[Callable[[Array], Array]], Sequence[Term]]:
     """ln h and ln g, and any terms behind them."""
     if isinstance(path, ClosedFormPath):
         return [end.distribution()._log_prob for end in (path.center, path.target)], ()
 
-    def log_density(weights: Array, end: Any, outside: Array) -> Callable[[Array], Array]:
-        return lambda x: path.family.log_kernel(weights, x) - (end.level + end.offset + outside)
-
-    ends, outside = (path.near, path.far), (path.ends.r_min, path.lost)
-    return list(map(log_density, path.line, ends, outside)), path.family.terms
+    assert isinstance(path, NodePath)
+    family, near, far = path.family, path.near, path.far
+    return [
+        lambda x: (
+            family.log_kernel(path.line.start, x) - (near.level + near.offset + path.ends.r_min)
+        ),
+        lambda x: family.log_kernel(path.line.end, x) - (far.level + far.offset + path.lost),
+    ], family.terms
 
 
 def _weigh(
@@ -124,8 +137,7 @@ def _weigh(
     def present(x: Array) -> Array:
         return jnp.where(weights == 0, 0.0, jnp.stack([log(x) for log in logs]))
 
-    cost = density.layout.size + sum(term.cost for term in terms)
-    means, strays = Heights(density, present, cost).expect(lambda heights: heights)
+    means, strays = expect_heights(lambda heights: heights, density, present, terms)
     # Probabilities of points and densities between them are not on one scale.
     apart = strays.any() | (_is_discrete(terms_behind(density)) != _is_discrete(terms))
     return _balance(jnp.where(apart, -jnp.inf, weights @ means[1:]), means[0] + log_evidence)

@@ -3,14 +3,17 @@
 The dual is log Σ exp(log_base - λ @ gaps), where a gap is a moment function less its target.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-_MAX_STEPS, _MAX_UNROLLED = 500, 6
+from jaxpost.numerics.damped_newton import Iterate, descend
+from jaxpost.numerics.linalg import solve
+
+_MAX_STEPS = 500
 _CONVERGED = 1e-12
 _ROUNDING = 1e-13
 _NEGLIGIBLE = 1e-10
@@ -35,25 +38,9 @@ class Minimum(NamedTuple):
     """Whether they seem to be on its boundary."""
 
 
-def eliminate(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    """Solve a positive definite system, and give its pivots.
-
-    Unlike LAPACK, which takes a batch of tiny systems one by one, this vectorizes over it.
-    """
-    index = jnp.arange(len(vector))
-
-    def sweep(rows: Array, k: Any) -> tuple[Array, Array]:
-        row = rows[k] / rows[k, k]
-        return jnp.where(index[:, None] == k, row, rows - rows[:, k, None] * row), rows[k, k]
-
-    rows, pivots = jnp.column_stack([matrix, vector]), []
-    if len(vector) > _MAX_UNROLLED:
-        rows, stacked = jax.lax.scan(sweep, rows, index)
-        return rows[:, -1], stacked
-    for k in range(len(vector)):
-        rows, pivot = sweep(rows, k)
-        pivots.append(pivot)
-    return rows[:, -1], jnp.stack(pivots)
+class _Orthogonalization(NamedTuple):
+    rows: Array
+    basis: Array
 
 
 def _orthonormalize(gaps: Array, mass: Array) -> Array:
@@ -61,32 +48,20 @@ def _orthonormalize(gaps: Array, mass: Array) -> Array:
     rows = (gaps - (gaps @ mass)[:, None]) * jnp.sqrt(mass)
     index = jnp.arange(len(gaps))
 
-    def project(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, basis = state
-        products = rows @ rows[k]
+    def project(k: Array, state: _Orthogonalization) -> _Orthogonalization:
+        products = state.rows @ state.rows[k]
         shares = jnp.where(index > k, products / products[k], 0.0)[:, None]
         unit = jax.lax.rsqrt(products[k])
-        return tuple(  # type: ignore[return-value]
-            jnp.where(index[:, None] == k, x[k] * unit, x - shares * x[k]) for x in (rows, basis)
+        return jax.tree.map(
+            lambda x: jnp.where(index[:, None] == k, x[k] * unit, x - shares * x[k]), state
         )
 
-    return jax.lax.fori_loop(0, len(gaps), project, (rows, jnp.eye(len(gaps))))[1]
+    start = _Orthogonalization(rows, jnp.eye(len(gaps)))
+    return jax.lax.fori_loop(0, len(gaps), project, start).basis
 
 
-class _Search(NamedTuple):
-    point: Array
-    value: Array
-    step: Array
-    decrement: Array
-    """Squared: the slope of the dual along the step, negated."""
-    remainder: Array
-    """About how far from their targets a whole step would leave the moments."""
-    length: Array
-    taken: Array
-
-
-def _newton(features: Array, log_base: Array, start: Array) -> tuple[_Search, Array]:
-    """The last state, and whether the dual fell so far that it can have no minimum."""
+def _newton(features: Array, log_base: Array, start: Array) -> tuple[Iterate, Array]:
+    """The last iterate, and whether the dual fell so far that it can have no minimum."""
     live = log_base > -jnp.inf
     features = jnp.where(live, features, 0.0)
     size = 1 + (features**2).sum(0)
@@ -97,41 +72,49 @@ def _newton(features: Array, log_base: Array, start: Array) -> tuple[_Search, Ar
     def dual(point: Array) -> Array:
         return jax.nn.logsumexp(log_base - point @ features)
 
-    def unfinished(state: _Search) -> Array:
-        moving = (state.remainder > _CONVERGED) & (state.length > 1e-100)
-        return moving & (state.value > floor) & (state.taken < _MAX_STEPS)
+    def unfinished(best: Iterate) -> Array:
+        return (best.error > _CONVERGED) & (best.length > 1e-100) & (best.value > floor)
 
-    def advance(state: _Search) -> _Search:
-        point = state.point + state.length * state.step
+    def expand(point: Array) -> Iterate:
         (value, slope), along = jax.linearize(jax.value_and_grad(dual), point)
         curvature = jax.vmap(along)(jnp.eye(len(point)))[1]
         # The ridge matters only where the mass has collapsed on to a few nodes.
         ridge = (jnp.abs(jnp.diag(curvature)) + slope**2) * _ROUNDING + 1e-30
-        step = -eliminate(curvature + jnp.diag(ridge), slope)[0]
+        step = -solve(curvature + jnp.diag(ridge), slope)
         # The Hessian is blind to nodes without mass, so stop before one of them takes over.
         log_mass, rise = log_base - point @ features - value, -step @ features
         room = jnp.maximum(ceiling - log_mass, 0.0) + _HEADROOM
-        length = 1 / jnp.maximum((rise / room).max(), 1.0)
-        remainder = (jnp.exp(log_mass) * size * rise**2).sum()
-        goal = state.value - 0.1 * state.length * state.decrement
-        noise = _ROUNDING * (1 + jnp.abs(value) + jnp.abs(point).sum())
-        return jax.tree.map(
-            lambda taken, refused: jnp.where(value <= goal + noise, taken, refused),
-            _Search(point, value, step, jnp.abs(slope @ step), remainder, length, state.taken + 1),
-            state._replace(length=state.length / 3, taken=state.taken + 1),
+        return Iterate(
+            point=point,
+            value=value,
+            noise=_ROUNDING * (1 + jnp.abs(value) + jnp.abs(point).sum()),
+            step=step,
+            length=1 / jnp.maximum((rise / room).max(), 1.0),
+            least_gain=0.1 * jnp.abs(slope @ step),
+            # About how far from their targets a whole step would leave the moments.
+            error=(jnp.exp(log_mass) * size * rise**2).sum(),
         )
 
-    end = jax.lax.while_loop(unfinished, advance, _begin(start))
+    end = descend(expand, start, unfinished=unfinished, shrink=1 / 3, max_steps=_MAX_STEPS)
     return end, end.value <= floor
 
 
-def _begin(start: Array) -> _Search:
-    one = jnp.ones(())
-    return _Search(start, one * jnp.inf, jnp.zeros_like(start), one, one, one, jnp.int32(0))
+class _Widening(NamedTuple):
+    window: Array
+    """The largest size of a node's features that Newton has seen."""
+    too_narrow: Array
+    end: Iterate
+    separated: Array
 
 
 def minimize(
-    gaps: Array, log_base: Array, log_guide: Array, limit: float, rounding: Array, free: Array
+    gaps: Array,
+    log_base: Array,
+    log_guide: Array,
+    *,
+    limit: float,
+    rounding: Array,
+    free: ArrayLike,
 ) -> Minimum:
     """Find the multipliers.
 
@@ -140,7 +123,7 @@ def minimize(
         log_base: the log mass of each node under the prior.
         log_guide: that under a rough guess of the answer, which gives the basis and the start.
         limit: nodes with an orthonormal function larger than this are left out.
-        rounding: how far it has left each target uncertain.
+        rounding: the rounding error of each target.
         free: how many of the multipliers are sought. The later ones stay 0.
     """
     live = jnp.isfinite(log_base) & jnp.all(jnp.abs(gaps) < 1e100, 0)
@@ -157,28 +140,31 @@ def minimize(
     def within(window: ArrayLike) -> Array:
         return jnp.where(live & (size <= jnp.minimum(window, limit)), log_base, -jnp.inf)
 
-    # Newton parks a stray mode at the outermost node and is slow to walk it back. So it sees the
+    # A spurious mode at the outermost node would take Newton many steps to remove. So it sees the
     # far nodes only once the answer without them has put mass there.
-    def widen(state: tuple[Array, Array, _Search, Array]) -> tuple[Array, Array, _Search, Array]:
-        window = state[0] * _WIDENING
+    def widen(state: _Widening) -> _Widening:
+        window = state.window * _WIDENING
         end, separated = _newton(features, within(window), start)
         log_mass = jnp.where(size > window, within(limit) - end.point @ features, -jnp.inf)
         spills = (size * jnp.exp(log_mass - end.value)).max() > 1e-16
-        return window, (log_mass.max() > -jnp.inf) & (spills | separated), end, separated
+        too_narrow = (log_mass.max() > -jnp.inf) & (spills | separated)
+        return _Widening(window, too_narrow, end, separated)
 
-    state = (jnp.array(_FIRST_WINDOW / _WIDENING), jnp.array(True), _begin(start), jnp.array(False))
-    window, _, end, separated = jax.lax.while_loop(lambda state: state[1], widen, state)
-    mass = jax.nn.softmax(within(window) - end.point @ features)
+    window = jnp.array(_FIRST_WINDOW / _WIDENING)
+    state = _Widening(window, jnp.array(True), Iterate.blank(start), jnp.array(False))
+    state = jax.lax.while_loop(lambda state: state.too_narrow, widen, state)
+    end = state.end
+    mass = jax.nn.softmax(within(state.window) - end.point @ features)
     # At a boundary the dual flattens out, but the steps that drain the other nodes do not shrink.
     change = jnp.where(mass > 0, jnp.abs(end.step @ features), 0.0)
-    flat = end.remainder <= _CONVERGED
+    flat = end.error <= _CONVERGED
     draining = flat & (mass @ change**3 > 0.1 * (mass @ change**2) + 1e-60)
-    multipliers = (end.point + jnp.where(flat, end.length * end.step, 0.0)) @ basis
+    multipliers = (end.point + jnp.where(flat, end.move, 0.0)) @ basis
     noise = (jnp.abs(basis) @ rounding).max()
     if limit < jnp.inf:  # Otherwise there are no tails beyond the nodes.
         doubt = _NEGLIGIBLE / spreads + (noise + _CONVERGED) * jnp.abs(basis).sum(0)
         multipliers = _snap(multipliers, jnp.abs(multipliers) < doubt, gaps, mass)
-    separated &= independent
+    separated = state.separated & independent
     return Minimum(multipliers, end.value, mass, basis, noise, independent, separated, draining)
 
 
@@ -189,5 +175,5 @@ def _snap(multipliers: Array, idle: Array, gaps: Array, mass: Array) -> Array:
     """
     covariance = gaps * mass @ gaps.T
     free = jnp.where(idle[:, None] | idle, jnp.eye(len(idle)), covariance)
-    change = eliminate(free, jnp.where(idle, 0.0, covariance @ (idle * multipliers)))[0]
+    change = solve(free, jnp.where(idle, 0.0, covariance @ (idle * multipliers)))
     return jnp.where(idle, 0.0, multipliers + jnp.where(jnp.isfinite(change), change, 0.0))

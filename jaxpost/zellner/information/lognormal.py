@@ -1,12 +1,13 @@
 """The log-normal distribution."""
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.densities.gamma import POSITIVE
 from jaxpost.densities.normal import Normal
 from jaxpost.densities.parametric import Parametric
 from jaxpost.numerics.bounds import Box
+from jaxpost.runtime.arrays import xp
 
 
 class LogNormal(Parametric):
@@ -27,26 +28,26 @@ class LogNormal(Parametric):
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         center, sd = self._log._mean_and_sd()
-        mean = jnp.exp(center + sd**2 / 2)
-        return mean, mean * jnp.sqrt(jnp.expm1(sd**2))
+        mean = xp.exp(center + sd**2 / 2)
+        return mean, mean * xp.sqrt(xp.expm1(sd**2))
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
         center, sd = self._log._mean_and_sd()
-        mode = jnp.exp(center - sd**2)
+        mode = xp.exp(center - sd**2)
         return mode, mode * sd
 
     def _cdf(self, x: Array) -> Array:
         return self._log._cdf(POSITIVE.release(x))
 
     def _quantile(self, q: Array) -> Array:
-        return jnp.exp(self._log._quantile(q))
+        return xp.exp(self._log._quantile(q))
 
     def _log_prob(self, x: Array) -> Array:
         z = POSITIVE.release(x)
-        return jnp.where(x[..., 0] <= 0, -jnp.inf, self._log._log_prob(z) - z[..., 0])
+        return xp.where(x[..., 0] <= 0, -np.inf, self._log._log_prob(z) - z[..., 0])
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        return jnp.exp(self._log._sample(key, shape))
+        return xp.exp(self._log._sample(key, shape))
 
     def _from_standard(self, z: Array) -> tuple[Array, Array]:
         points, log_density = self._log._from_standard(z)

@@ -1,7 +1,7 @@
 """The log height of a density, as a random variable under that density."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,15 @@ from jaxpost.errors import JaxpostError
 from jaxpost.runtime.autodiff import derivative, hold, value_and_slope
 from jaxpost.runtime.boundary import computed, entry
 from jaxpost.runtime.module import Module
-from jaxpost.zellner.inputs import Input, map_inputs
-from jaxpost.zellner.lognormal import LogNormal
-from jaxpost.zellner.output import Output
-from jaxpost.zellner.scoring import (
-    Heights,
+from jaxpost.zellner.information.expectations import (
     as_distribution,
     cumulant_function,
+    expect_heights,
     member_cost,
 )
+from jaxpost.zellner.information.lognormal import LogNormal
+from jaxpost.zellner.inputs import Input, map_inputs
+from jaxpost.zellner.output import Output
 
 
 class LogHeights(Module):
@@ -90,8 +90,20 @@ class LogHeights(Module):
         return values[(..., *index)][()]
 
 
-def log_heights(density: Any) -> LogHeights:
-    """The moments of the log height of a rule's output, or of any density."""
+def log_heights(density: object) -> LogHeights:
+    """The moments of the log density, taken as a random variable under that density.
+
+    Args:
+        density: any density, or the result of `update`, `maxent` or `sequential`.
+
+    Returns:
+        The `LogHeights`. For a rule's result, they include those of its prior and likelihood.
+
+    Example:
+        >>> heights = jp.zellner.log_heights(jp.Normal(0, 1))
+        >>> print(heights.mean.round(3), heights.variance.round(3))
+        -1.419 0.5
+    """
     own = as_distribution(density, "The density")
     if not isinstance(density, Output):
         return _log_heights(own, (), None)
@@ -100,16 +112,29 @@ def log_heights(density: Any) -> LogHeights:
     return _log_heights(own, density._inputs, constants)
 
 
+class _CentralMoments(NamedTuple):
+    """Of ln g and then of each term, under g."""
+
+    means: Array
+    covariances: Array
+    third: Array
+    """Of ln g alone, as is the fourth."""
+    fourth: Array
+    strays: Array
+    """Which terms vanish where g has mass."""
+
+
 @entry
 def _log_heights(
     density: Distribution, inputs: Sequence[Input], constants: Array | None
 ) -> LogHeights:
     def one(terms: Sequence[Term], density: Distribution, constants: Array) -> LogHeights:
-        if cumulants := cumulant_function(density, terms):
-            means, covariances, third, fourth = _by_derivatives(cumulants, 1 + len(terms))
-            strays = jnp.zeros(len(means), bool)
-        else:
-            means, covariances, third, fourth, strays = _by_quadrature(density, terms)
+        cumulants = cumulant_function(density, terms)
+        means, covariances, third, fourth, strays = (
+            _by_derivatives(cumulants, 1 + len(terms))
+            if cumulants
+            else _by_quadrature(density, terms)
+        )
         # A constant height has only rounding error for its variance.
         varies = hold(~(jnp.diag(covariances) <= (1e-14 * (1 + jnp.abs(means))) ** 2))
         scale = jnp.where(strays, jnp.nan, varies)
@@ -129,25 +154,25 @@ def _log_heights(
     return map_inputs(one, inputs, *others, cost=member_cost(density, inputs))
 
 
-def _by_derivatives(cumulants: Callable[[Array], Array], count: int) -> tuple[Array, ...]:
-    """As `_by_quadrature`, but within one family no term vanishes."""
+def _by_derivatives(cumulants: Callable[[Array], Array], count: int) -> _CentralMoments:
     origin, slope = jnp.zeros(count), jax.jacfwd(cumulants)
     means, covariances = slope(origin), jax.jacfwd(slope)(origin)
     third_at = derivative(derivative(derivative(lambda w: cumulants(w * jnp.eye(count)[0]))))
     third, fourth = value_and_slope(third_at, origin[0])
-    return means, covariances, third, fourth + 3 * covariances[0, 0] ** 2
+    fourth = fourth + 3 * covariances[0, 0] ** 2
+    return _CentralMoments(means, covariances, third, fourth, jnp.zeros(count, bool))
 
 
-def _by_quadrature(density: Distribution, terms: Sequence[Term]) -> tuple[Array, ...]:
-    """The means, the covariances, two more central moments of ln g, and which terms vanish."""
-    cost = density.layout.size + sum(term.cost for term in terms)
-    heights = Heights(density, lambda x: jnp.array([term.log_value(x) for term in terms]), cost)
-    means, strays = heights.expect(lambda values: values)
+def _by_quadrature(density: Distribution, terms: Sequence[Term]) -> _CentralMoments:
+    def others(x: Array) -> Array:
+        return jnp.array([term.log_value(x) for term in terms])
+
+    means, strays = expect_heights(lambda values: values, density, others, terms)
 
     def central(values: Array) -> Array:
         offsets = values - means
         higher = jnp.stack([offsets[0] ** 3, offsets[0] ** 4])
         return jnp.append(jnp.outer(offsets, offsets), higher)
 
-    found = heights.expect(central)[0]
-    return means, found[:-2].reshape(len(means), -1), found[-2], found[-1], strays
+    found = expect_heights(central, density, others, terms)[0]
+    return _CentralMoments(means, found[:-2].reshape(len(means), -1), found[-2], found[-1], strays)

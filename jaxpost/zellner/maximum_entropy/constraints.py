@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.linalg import pivots
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.module import Module
 from jaxpost.runtime.staging import Staged
 from jaxpost.status import Status, first, unless
-from jaxpost.zellner.dual import eliminate
 
 _EPSILON = 2.0**-52
 MAX_NOISE = 1e-3
@@ -33,12 +33,12 @@ class Constraints(Module, abc.ABC):
         return multipliers.reshape(self.moments.shape)
 
     def check(self, box: Box) -> Array:
-        """What can be said against the moments without solving for them."""
+        """The failures that can be seen without solving."""
         return unless(jnp.isfinite(self.moments).all(), Status.INVALID_MOMENTS)
 
     @property
     def rounding(self) -> Array:
-        """How far it has left each gap uncertain."""
+        """The rounding error of each gap."""
         return _EPSILON * jnp.abs(self.moments).ravel()
 
     @property
@@ -88,7 +88,7 @@ class Powers(Constraints):
         lag = np.maximum(np.subtract.outer(orders, orders), 0)
         return choose * shift[:, lag] * _powers(1 / sd, self.count).T[:, None]
 
-    def _expand(self, absolute: bool = False) -> Array:
+    def _expand(self, *, absolute: bool = False) -> Array:
         """The standardized moments, from the 0th."""
         terms = (
             self._expansion() * jnp.pad(self._table, ((0, 0), (1, 0)), constant_values=1)[:, None]
@@ -136,7 +136,7 @@ def _is_possible(moments: Array, low: Array, high: Array) -> Array:
         """Given the means of z^k w(z)."""
         index = np.arange((len(means) + 1) // 2)
         hankel = means[np.add.outer(index, index)]
-        return jnp.all(eliminate(hankel, means[index])[1] > 1e-13 * jnp.abs(jnp.diag(hankel)))
+        return jnp.all(pivots(hankel) > 1e-13 * jnp.abs(jnp.diag(hankel)))
 
     def times_room(means: Array, bound: Array, side: int) -> Array:
         return jnp.where(jnp.isinf(bound), means[:-1], side * (means[1:] - bound * means[:-1]))

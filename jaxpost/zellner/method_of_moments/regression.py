@@ -6,10 +6,10 @@ Least squares gives E β, Var(β | σ²) and E σ². Maximum entropy then makes 
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 from scipy import special
 
 from jaxpost.densities.gamma import Gamma
@@ -17,24 +17,24 @@ from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import LOG_2PI, Normal
 from jaxpost.densities.student import StudentT
 from jaxpost.errors import JaxpostError
-from jaxpost.runtime.boundary import Values, checked, entry, namespace
+from jaxpost.runtime.boundary import Values, always, checked, entry, namespace
 from jaxpost.runtime.module import Module, static
 from jaxpost.tables.formula import Coding, encode
 from jaxpost.tables.identification import explain
 from jaxpost.tables.rows import Rows
-from jaxpost.zellner.laplace import Laplace, log_mixture
+from jaxpost.zellner.method_of_moments.laplace import Laplace, log_mixture
 
-_log_mixture = entry(log_mixture, static_argnums=1)
+_log_mixture = entry(log_mixture, static_argnums=1, host=always)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Arrays:
+class _MatrixCoding:
     """Stands where a formula has its `Coding`, for data that are numbers already."""
 
     names: tuple[str, ...]
     assumptions: tuple[str, ...] = ()
 
-    def matrix(self, new: Any) -> tuple[Values, float]:
+    def matrix(self, new: object) -> tuple[Values, float]:
         x = _finite(new, "The design matrix")
         if x.ndim != 2 or x.shape[1] != len(self.names) or not self.names:
             raise JaxpostError(
@@ -43,7 +43,7 @@ class _Arrays:
             )
         return x, 0.0
 
-    def rows(self, new: Any) -> Rows:
+    def rows(self, new: object) -> Rows:
         if not isinstance(new, tuple | list) or len(new) != 2:
             raise JaxpostError("This fit had no formula, so give the new data as a pair (x, y).")
         x, y = self.matrix(new[0])[0], _finite(new[1], "The response")
@@ -53,7 +53,7 @@ class _Arrays:
         return Rows(x, y, ones, ones, 0 * ones, ones)
 
 
-def _finite(value: Any, name: str) -> Values:
+def _finite(value: object, name: str) -> Values:
     return checked(value, name, -1e300, 1e300)
 
 
@@ -63,6 +63,15 @@ class BMOM(Module):
     Attributes:
         s2: E σ², the residual variance.
         dof: its degrees of freedom, n - k.
+
+    Example:
+        >>> x = np.vander([0.0, 1.0, 2.0, 3.0], 2)
+        >>> fit = jp.zellner.bmom(x, [0.1, 0.9, 2.2, 2.8])
+        >>> print(fit.summary()["mean"].round(2).tolist(), fit.forecast([[4, 1]]).mean.round(2))
+        [0.94, 0.09] [3.85]
+        >>> new = [[4, 1]], [4.0]
+        >>> print(fit.log_predictive(new).round(2), fit.log_predictive_odds(new).round(2))
+        0.13 0.19
     """
 
     s2: Values
@@ -70,7 +79,7 @@ class BMOM(Module):
     _coefficients: Values
     _root: Values
     """R such that (X′X)⁻¹ is `R @ R.T`."""
-    _coding: Coding | _Arrays = static()
+    _coding: Coding | _MatrixCoding = static()
     _formula: str = static()
 
     @property
@@ -105,7 +114,14 @@ class BMOM(Module):
         return StudentT(Gamma(self.dof / 2, self.dof * self.s2 / 2), normal, normal.layout)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Each coefficient's mean, sd and equal-tailed interval, and the ordinary Bayesian one."""
+        """Tabulate the coefficients.
+
+        Args:
+            level: the probability in each equal-tailed interval.
+
+        Returns:
+            A row for each, with its mean, sd and interval, and the ordinary Bayesian interval.
+        """
         posterior = self.posterior
         columns = (
             posterior.mean,
@@ -116,19 +132,40 @@ class BMOM(Module):
         labels = "mean", "sd", "lower", "upper", "bayes_lower", "bayes_upper"
         return pd.DataFrame(dict(zip(labels, columns, strict=True)), index=list(self.names))
 
-    def forecast(self, new: Any) -> Laplace:
-        """The response of each row of `new`, which needs only the covariates."""
+    def forecast(self, new: object) -> Laplace:
+        """Predict the response.
+
+        Args:
+            new: a table of covariates or, for a fit without a formula, a design matrix.
+
+        Returns:
+            The distribution of each row's response.
+        """
         x, offset = self._coding.matrix(new)
         variance = self.s2 * (1 + ((x @ self._root) ** 2).sum(1))
         return Laplace(Normal(x @ self._coefficients + offset, variance**0.5))
 
-    def log_predictive(self, new: Any) -> Values:
-        """The joint log density of the responses in `new`."""
+    def log_predictive(self, new: object) -> Values:
+        """Score the fit on new data.
+
+        Args:
+            new: a table with the responses or, for a fit without a formula, a pair `(x, y)`.
+
+        Returns:
+            The joint log predictive density of the responses.
+        """
         log_scale, squared_error, count = self._surprise(new)
         return log_scale + _log_mixture(squared_error, count)
 
-    def log_predictive_odds(self, new: Any) -> Values:
-        """The log Bayes factor from `new`, in favor of BMOM against the ordinary Bayesian fit."""
+    def log_predictive_odds(self, new: object) -> Values:
+        """Compare the fit with the ordinary Bayesian one on new data.
+
+        Args:
+            new: a table with the responses or, for a fit without a formula, a pair `(x, y)`.
+
+        Returns:
+            The log Bayes factor in favor of BMOM.
+        """
         _, squared_error, count = self._surprise(new)
         half = self.dof / 2
         student = (
@@ -139,7 +176,7 @@ class BMOM(Module):
         )
         return _log_mixture(squared_error, count) - student
 
-    def _surprise(self, new: Any) -> tuple[Values, Values, int]:
+    def _surprise(self, new: object) -> tuple[Values, Values, int]:
         """The log height at the peak, and the squared distance from it, if σ² were s²."""
         rows = self._coding.rows(new)
         x, y = rows.x, rows.y - rows.offset
@@ -157,7 +194,7 @@ class BMOM(Module):
         return f"BMOM fit of {self._formula}\n{self.summary()}"
 
 
-def bmom(formula: Any, data: Any, *, dropna: bool = False) -> BMOM:
+def bmom(formula: str | ArrayLike, data: object, *, dropna: bool = False) -> BMOM:
     """Fit a linear regression from two assumptions on its realized errors.
 
     Args:
@@ -165,10 +202,18 @@ def bmom(formula: Any, data: Any, *, dropna: bool = False) -> BMOM:
             then a matrix too, or with their responses a pair.
         data: a data frame, or a dict of columns. With a matrix, the response.
         dropna: whether to drop a table's rows with missing values rather than refuse them.
+
+    Returns:
+        The `BMOM` fit, whose `posterior` is the Laplace distribution of the coefficients.
+
+    Example:
+        >>> fit = jp.zellner.bmom("y ~ x", {"x": [0, 1, 2, 3], "y": [0.1, 0.9, 2.2, 2.8]})
+        >>> print(fit.posterior.mean.round(2))
+        [0.09 0.94]
     """
-    coding: Coding | _Arrays
+    coding: Coding | _MatrixCoding
     if np.ndim(formula):
-        coding = _Arrays(tuple(f"x{k}" for k in range(np.shape(formula)[-1])))
+        coding = _MatrixCoding(tuple(f"x{k}" for k in range(np.shape(formula)[-1])))
         rows, formula = coding.rows((formula, data)), "a design matrix"
     else:
         coding, (rows,) = encode(formula, {"the data": data}, outcome="real", dropna=dropna)

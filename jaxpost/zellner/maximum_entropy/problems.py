@@ -1,12 +1,13 @@
 """A batch of maximum-entropy problems, read from the user's arguments."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.custom import Function, as_box
 from jaxpost.densities.grid import Grid
@@ -16,72 +17,93 @@ from jaxpost.errors import JaxpostError
 from jaxpost.limits import COORDINATES, Limit
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
-from jaxpost.runtime.batching import Shape
-from jaxpost.runtime.boundary import is_traced, namespace, real
+from jaxpost.runtime.batching import Shape, broadcast_batch, take
+from jaxpost.runtime.boundary import Values, is_traced, namespace, real
 from jaxpost.runtime.staging import Staged, stage
-from jaxpost.zellner.inputs import Input, map_inputs, read_starts
-from jaxpost.zellner.matching import Problem
-from jaxpost.zellner.moments import Functions, Powers, Tilt
+from jaxpost.zellner.inputs import Batched, Input, map_inputs, read_starts
+from jaxpost.zellner.maximum_entropy.constraints import Functions, Powers, Tilt
+from jaxpost.zellner.maximum_entropy.matching import Problem
+
+T = TypeVar("T")
 
 # Higher powers than these are too nearly combinations of the lower ones for float64.
 POWERS = Limit(32, "powers", "Give fewer. One problem's moments lie along the last axis.")
 FUNCTIONS = Limit(256, "moment functions", "Give fewer.")
 
 
+class Specification(NamedTuple):
+    """What the moments are of."""
+
+    domain: Function
+    functions: Staged | None
+    """The user's functions, if they are not powers."""
+    about: Array
+    """The origin of the powers."""
+
+
 class Problems(NamedTuple):
     """A batch of problems, in three parts whose batches broadcast."""
 
     prior: Input
-    moments: Input
-    setting: Input
-    """The domain, the user's functions if any, and the origin of the powers."""
+    moments: Batched[Array]
+    specification: Batched[Specification]
 
     @property
     def event_shape(self) -> Shape:
         """That of one problem's moments."""
-        return self.moments.term.shape[len(self.moments.shape) :]
+        return self.moments.tree.shape[len(self.moments.shape) :]
+
+    @property
+    def size(self) -> int:
+        """How many coordinates the parameter has."""
+        return self.prior.term.layout.size
 
     @property
     def of_powers(self) -> bool:
-        return self.setting.term[1] is None
+        return self.specification.tree.functions is None
 
-    def padded(self, ndim: int) -> "Problems":
-        return Problems(*(part.padded(ndim) for part in self))
+    def padded(self, ndim: int) -> Self:
+        return self._make(part.padded(ndim) for part in self)
 
     def by_coordinate(self) -> "Problems":
         """Powers without a prior, as scalar problems along a last batch axis."""
-        domain, _, about = self.setting.term
-        size, xp = len(about), namespace(domain)
-        box = domain.box and Box(*(xp.broadcast_to(x, (size,))[:, None] for x in domain.box))
-        each = Function(Tilt(), np.zeros((size, 0, 1)), box, SCALAR)  # type: ignore[arg-type]
+        size, given = self.size, self.specification.tree
+        box, xp = given.domain.box, namespace(given.domain)
+        box = box and Box(*(xp.broadcast_to(x, (size,))[:, None] for x in box))
+        domain = _domain(np.zeros((size, 0, 1)), box, SCALAR)
         return Problems(
-            self.prior.replace(term=Flat(SCALAR)),
+            self.prior.replace(tree=Flat(SCALAR)),
             self.moments.replace(mark=np.zeros((*self.moments.shape, size))),
-            Input((each, None, about[:, None]), np.zeros(size)),
+            Batched(Specification(domain, None, given.about[:, None]), np.zeros(size)),
         )
 
-    def map(self, fn: Callable[..., Any], *others: tuple[Any, Shape], cost: int = 0) -> Any:
+    def map(self, fn: Callable[..., T], *others: tuple[object, Shape], cost: int = 0) -> T:
         """`fn(problem, *others)` for each member."""
 
-        def one(parts: tuple[Any, ...], *others: Any) -> Any:
-            prior, moments, (domain, functions, about) = parts
+        def one(priors: Sequence[Term], moments: Array, given: Specification, *others: object) -> T:
+            domain, functions, about = given
             stated = Powers(moments, about) if functions is None else Functions(moments, functions)
-            return fn(Problem(prior, domain, stated), *others)
+            return fn(Problem(priors[0], domain, stated), *others)
 
-        return map_inputs(one, self, *others, cost=cost)
+        parts = [(part.tree, part.shape) for part in (self.moments, self.specification)]
+        return map_inputs(one, [self.prior], *parts, *others, cost=cost)
 
-    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> "Problems":
+    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> Self:
         """Some members of a concrete batch of this shape."""
-
-        def pick(part: Input) -> Input:
-            lead = len(part.shape)
-            return jax.tree.map(lambda x: np.broadcast_to(x, shape + x.shape[lead:])[members], part)
-
-        return Problems(*(pick(part) if part.shape else part for part in self))
+        return self._make(
+            take(broadcast_batch(part, part.shape, shape), members) if part.shape else part
+            for part in self
+        )
 
 
 def read_problems(
-    moments: Array, support: Any, prior: Any, functions: Any, about: Any, init: Any
+    moments: Array,
+    support: object,
+    prior: object,
+    *,
+    functions: object,
+    about: object,
+    init: object,
 ) -> Problems:
     absent = prior is None
     if isinstance(support, np.ndarray | Array) and support.shape[:1] == (2,):
@@ -117,22 +139,25 @@ def read_problems(
     origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
     if origin.ndim != 1 or not (about is None or functions is None):
         raise JaxpostError(f"about must be one parameter {layout}, and goes only with powers.")
-    domain = Function(Tilt(), starts, box, layout)  # type: ignore[arg-type]
     return Problems(
-        Input(term, np.zeros(term.batch_shape), absent),
-        Input(moments, np.zeros(moments.shape[: -len(event)])),
-        Input((domain, staged, origin), np.zeros(())),
+        Input.of(term, absent=absent),
+        Batched(moments, np.zeros(moments.shape[: -len(event)])),
+        Batched(Specification(_domain(starts, box, layout), staged, origin), np.zeros(())),
     )
 
 
-def _layout(support: Any, init: Any) -> Layout:
+def _domain(starts: Values, box: Box | None, layout: Layout) -> Function:
+    return Function(Tilt(), starts, box, layout)  # type: ignore[arg-type]
+
+
+def _layout(support: Sequence[ArrayLike] | None, init: object) -> Layout:
     if init is not None:
         return Layout.of(as_arrays(init, "init"))
     shapes = [np.shape(side) for side in support or ()]
     return Layout.array(*max(shapes, key=len)) if any(shapes) else SCALAR
 
 
-def _points(support: Any) -> Term:
+def _points(support: object) -> Term:
     """Counting measure on the points."""
     points = real(list(support) if isinstance(support, set | frozenset) else support, "support")
     if points.ndim != 1 or len(points) < 2:
@@ -144,7 +169,7 @@ def _points(support: Any) -> Term:
     return as_term(Grid(points, np.zeros(len(points)), weights=1.0), "support")
 
 
-def _stage(functions: Any, layout: Layout) -> tuple[Staged, Shape]:
+def _stage(functions: object, layout: Layout) -> tuple[Staged, Shape]:
     """The functions as one that gives a flat vector, and the shape of their moments."""
     listed = functions if isinstance(functions, list | tuple) else [functions]
     if not listed or not all(map(callable, listed)):

@@ -4,8 +4,8 @@ One scan finds every period's prior gₜ₋₁^δ. From there each period is Bay
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +28,11 @@ from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.boundary import common_shape, entry, lazy, real
 from jaxpost.status import Status, first, unless
-from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read, usable
+from jaxpost.zellner.inputs import VANISHING, Input, is_function, map_inputs, read_inputs, remedies
 from jaxpost.zellner.output import Output
-from jaxpost.zellner.product import Update
+from jaxpost.zellner.updating.quality_weights import Update
+
+T = TypeVar("T", bound=Term)
 
 HELD = Limit(
     10**8, "numbers to hold", "Take fewer at a time, with the last posterior as the next prior."
@@ -47,19 +49,19 @@ class Periods(Update):
 
     @lazy
     def _constants(self) -> tuple[Array, Array]:
-        # A later period's prior has no constant of its own to fall back on.
+        # Only the first prior is the user's, whose constant stands if it is improper.
         return self._normalizers(given=np.arange(self.status.shape[-1]) == 0)
 
 
 def sequential(
-    prior: Any,
-    log_likelihood: Any,
-    data: Any = None,
+    prior: object,
+    log_likelihood: object,
+    data: object = None,
     *,
     discount: ArrayLike = 1.0,
-    args: Any = (),
-    init: Any = None,
-    support: tuple[Any, Any] | None = None,
+    args: object = (),
+    init: object = None,
+    support: tuple[object, object] | None = None,
     tol: float | None = None,
     level: int | None = None,
     throw: bool = True,
@@ -70,17 +72,32 @@ def sequential(
     Each period costs the same in closed form and on a `Grid`. Otherwise it revisits the past.
 
     Args:
-        prior: as for `update`.
+        prior: any density or posterior, proper or not, or `None` for the likelihoods alone.
         log_likelihood: `log_likelihood(θ, datum, *args)` of one period, or densities of θ whose
             last batch axis runs over the periods, such as `Normal(estimates, errors)`.
         data: for a function, an array or a tuple or dict of arrays, with the periods first.
         discount: the power δ, from 0 to 1, to which each period raises all earlier information,
             the prior included. An array is a sweep.
-        args, init, support, tol, level, throw: as for `update`.
+        args: data or parameters of the function that all periods share.
+        init: a point where the function is finite. Without a prior, θ has its shape.
+        support: `(low, high)`, where the function is defined, if the prior does not say.
+        tol: the quadrature's tolerance, as for `jaxpost.path`.
+        level: from 0 to 4, how many nodes it starts with and has room for.
+        throw: whether an eager call raises if a member fails, or leaves it NaN with a status.
+
+    Returns:
+        An `Output` that holds what is known after each period.
+
+    Example:
+        >>> out = jp.zellner.sequential(jp.Normal(0, 1), jp.Normal([2.0, 4.0], 1))
+        >>> print(out.posterior.mean.round(3))
+        [1. 2.]
     """
     if data is None and is_function(log_likelihood):
         raise JaxpostError(_NO_PERIODS)
-    start, periods = read(prior, log_likelihood, args, data, init, support)
+    start, periods = read_inputs(
+        prior, log_likelihood, args=args, each=data, init=init, support=support
+    )
     if not periods.shape or not periods.shape[-1]:
         raise JaxpostError(_NO_PERIODS)
     if isinstance(start.term, Sampled):
@@ -92,8 +109,15 @@ def sequential(
     batch = common_shape(prior=start.shape, likelihood=periods.shape[:-1], discount=discount.shape)
     _check_size(start, periods, math.prod(batch))
     priors, status = _priors(start, periods, discount)
-    arguments = usable(prior, log_likelihood)
-    return Periods.of((priors, periods), np.ones(2), accuracy, throw, arguments, status)
+    arguments = remedies(prior, log_likelihood)
+    return Periods.of(
+        (priors, periods),
+        np.ones(2),
+        accuracy=accuracy,
+        throw=throw,
+        arguments=arguments,
+        status=status,
+    )
 
 
 def _check_size(start: Input, periods: Input, members: int) -> None:
@@ -112,7 +136,7 @@ def _check_size(start: Input, periods: Input, members: int) -> None:
 
 @entry
 def _priors(start: Input, periods: Input, discount: Array) -> tuple[Input, Array]:
-    def one(terms: tuple[Any], periods: Input, discount: Array) -> tuple[Input, Array]:
+    def one(terms: Sequence[Term], periods: Input, discount: Array) -> tuple[Input, Array]:
         valid = (discount >= 0) & (discount <= 1)
         # A period without a likelihood spoils all that follow.
         sound = jnp.cumprod(jax.vmap(lambda p: p.term.is_valid())(periods)) & terms[0].is_valid()
@@ -122,32 +146,32 @@ def _priors(start: Input, periods: Input, discount: Array) -> tuple[Input, Array
     return map_inputs(one, [start], (periods, periods.shape[:-1]), (discount, discount.shape))
 
 
-def _accumulate(prior: Any, likelihoods: Any, discount: Array) -> Term:
+def _accumulate(prior: Term, likelihoods: Term, discount: Array) -> Term:
     """The prior of every period, unnormalized."""
-    absorb: Callable[[Any, Any, Array], Any]
+
+    def scan(absorb: Callable[..., T], start: T) -> T:
+        def step(old: T, likelihood: Term) -> tuple[T, T]:
+            return absorb(old, likelihood, discount), old
+
+        return jax.lax.scan(step, absorb(start, None, discount), likelihoods)[1]
+
     closed = is_closed_form([prior, likelihoods])
     if closed and isinstance(prior, Conjugate):
         return _conjugate_priors(prior, likelihoods, discount)
-    elif closed and isinstance(prior, GaussianKernel):
-        absorb = _absorb_rows
-    elif isinstance(prior, Tabulated):
-        absorb = _absorb_on_grid
-    elif isinstance(likelihoods, Tabulated):
+    if closed and isinstance(prior, GaussianKernel):
+        return scan(_absorb_rows, prior)
+    if isinstance(prior, Tabulated):
+        return scan(_absorb_on_grid, prior)
+    if isinstance(likelihoods, Tabulated):
         grid = take(likelihoods, 0)
-        prior, absorb = grid.replace(log_values=_on_mesh(prior, grid)), _absorb_on_grid
-    else:
-        return _Past.of(prior, likelihoods, discount)
-
-    def step(old: Any, likelihood: Any) -> tuple[Any, Any]:
-        return absorb(old, likelihood, discount), old
-
-    return jax.lax.scan(step, absorb(prior, None, discount), likelihoods)[1]
+        return scan(_absorb_on_grid, grid.replace(log_values=_on_mesh(prior, grid)))
+    return _Past.of(prior, likelihoods, discount)
 
 
 def _conjugate_priors(prior: Any, likelihoods: Any, discount: Array) -> Term:
     """Constants stay out of the scan, since XLA runs a loop many times faster if it is tiny."""
 
-    def step(old: Any, new: Any) -> tuple[Any, Any]:
+    def step(old: Any, new: Any) -> tuple[Term, Term]:
         factors = [kernel.replace(log_scale=jnp.zeros(())) for kernel in (old, new)]
         return old.product(factors, [discount] * 2).replace(log_scale=None), old
 

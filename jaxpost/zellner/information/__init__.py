@@ -1,0 +1,1 @@
+"""The information in a density: its log height, and the balance of a rule."""

@@ -1,0 +1,1 @@
+"""The density of most entropy that has given moments."""

@@ -1,0 +1,1 @@
+"""Regression by the Bayesian method of moments (BMOM)."""

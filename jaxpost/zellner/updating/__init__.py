@@ -1,0 +1,1 @@
+"""Rules that have a likelihood, and the odds between them."""
