@@ -14,7 +14,7 @@ from jaxpost.densities.distribution import Distribution, draw_shape
 from jaxpost.engines import predictive
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.runtime.arrays import xp
-from jaxpost.runtime.boundary import Values, always, common_shape, host_entry, is_traced, lazy
+from jaxpost.runtime.boundary import always, common_shape, host_entry, is_traced, lazy
 from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, raise_on_failure, unless, void
 from jaxpost.zellner.inputs import Input, read_likelihood
@@ -133,9 +133,9 @@ class Output(Module, abc.ABC):
         prior, likelihood = (isinstance(one.term, Sampled) for one in self._inputs)
         # Draws give every integral up to one factor, which cancels only if the prior's weight is 1.
         known = not likelihood and (self._weights[..., 0] == 1 if prior else True)
-        return _normalize(*self._prior_total(np.ones(1)), given, known)
+        return _normalize(*self._prior_total(xp.ones(1)), given, known)
 
-    def _prior_total(self, power: Values) -> tuple[Array, Array]:
+    def _prior_total(self, power: Array) -> tuple[Array, Array]:
         """log ∫ π^power and its status."""
         prior = self._inputs[0]
         if prior.absent:

@@ -1,5 +1,6 @@
 """The information balance: what a rule takes in, against what a density puts out."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -118,13 +119,10 @@ def _ends(path: FamilyPath) -> tuple[list[Callable[[Array], Array]], Sequence[Te
         return [end.distribution()._log_prob for end in (path.center, path.target)], ()
 
     assert isinstance(path, NodePath)
-    family, near, far = path.family, path.near, path.far
-    return [
-        lambda x: (
-            family.log_kernel(path.line.start, x) - (near.level + near.offset + path.ends.r_min)
-        ),
-        lambda x: family.log_kernel(path.line.end, x) - (far.level + far.offset + path.lost),
-    ], family.terms
+    log_h, log_g = (functools.partial(path.family.log_kernel, weights) for weights in path.line)
+    h_total = path.near.level + path.near.offset + path.ends.r_min
+    g_total = path.far.level + path.far.offset + path.lost
+    return [lambda x: log_h(x) - h_total, lambda x: log_g(x) - g_total], path.family.terms
 
 
 def _weigh(

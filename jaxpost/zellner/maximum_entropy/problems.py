@@ -1,7 +1,7 @@
 """A batch of maximum-entropy problems, read from the user's arguments."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,9 @@ from jaxpost.errors import JaxpostError
 from jaxpost.limits import COORDINATES, Limit
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout, as_arrays
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, broadcast_batch, take
-from jaxpost.runtime.boundary import Values, is_traced, namespace, real
+from jaxpost.runtime.boundary import Values, is_traced, real
 from jaxpost.runtime.staging import Staged, stage
 from jaxpost.zellner.inputs import Batched, Input, map_inputs, read_starts
 from jaxpost.zellner.maximum_entropy.constraints import Functions, Powers, Tilt
@@ -62,13 +63,13 @@ class Problems(NamedTuple):
     def of_powers(self) -> bool:
         return self.specification.tree.functions is None
 
-    def padded(self, ndim: int) -> Self:
-        return self._make(part.padded(ndim) for part in self)
+    def padded(self, ndim: int) -> "Problems":
+        return Problems._make(part.padded(ndim) for part in self)
 
     def by_coordinate(self) -> "Problems":
         """Powers without a prior, as scalar problems along a last batch axis."""
         size, given = self.size, self.specification.tree
-        box, xp = given.domain.box, namespace(given.domain)
+        box = given.domain.box
         box = box and Box(*(xp.broadcast_to(x, (size,))[:, None] for x in box))
         domain = _domain(np.zeros((size, 0, 1)), box, SCALAR)
         return Problems(
@@ -88,9 +89,9 @@ class Problems(NamedTuple):
         parts = [(part.tree, part.shape) for part in (self.moments, self.specification)]
         return map_inputs(one, [self.prior], *parts, *others, cost=cost)
 
-    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> Self:
+    def take(self, shape: Shape, members: tuple[np.ndarray, ...]) -> "Problems":
         """Some members of a concrete batch of this shape."""
-        return self._make(
+        return Problems._make(
             take(broadcast_batch(part, part.shape, shape), members) if part.shape else part
             for part in self
         )
@@ -136,7 +137,7 @@ def read_problems(
         )
     COORDINATES._replace(fix="Use fewer.").check(layout.size, "The parameter")
     (POWERS if functions is None else FUNCTIONS).check(event[-1], "One problem")
-    origin = np.zeros(layout.size) if about is None else layout.ravel(about, "about")
+    origin = xp.zeros(layout.size) if about is None else layout.ravel(about, "about")
     if origin.ndim != 1 or not (about is None or functions is None):
         raise JaxpostError(f"about must be one parameter {layout}, and goes only with powers.")
     return Problems(
@@ -171,8 +172,9 @@ def _points(support: object) -> Term:
 
 def _stage(functions: object, layout: Layout) -> tuple[Staged, Shape]:
     """The functions as one that gives a flat vector, and the shape of their moments."""
-    listed = functions if isinstance(functions, list | tuple) else [functions]
-    if not listed or not all(map(callable, listed)):
+    given = functions if isinstance(functions, list | tuple) else [functions]
+    listed = [fn for fn in given if callable(fn)]
+    if not listed or len(listed) < len(given):
         raise JaxpostError(
             f"functions must be a function or a list of them, not {functions!r:.60}."
         )

@@ -12,6 +12,7 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Flat, Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import PowerFamily
+from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.runtime.boundary import common_shape, computed, entry, is_traced, lazy, real
 from jaxpost.runtime.module import static
 from jaxpost.status import Status, arguments_of, raise_on_failure, void, worst
@@ -62,7 +63,8 @@ class MaxEnt(Output):
         joint = families.posterior(self._weights)
         if self._coordinates is None:
             return joint
-        return Factored(**joint._fields(), margins=self._coordinates.posterior)
+        assert isinstance(joint, NodePosterior)
+        return Factored(joint.family, joint.weights, joint.along, self._coordinates.posterior)
 
     @lazy
     def entropy(self) -> Array:

@@ -24,6 +24,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.limits import Limit
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.boundary import common_shape, entry, lazy, real
@@ -112,7 +113,7 @@ def sequential(
     arguments = remedies(prior, log_likelihood)
     return Periods.of(
         (priors, periods),
-        np.ones(2),
+        xp.ones(2),
         accuracy=accuracy,
         throw=throw,
         arguments=arguments,

@@ -10,7 +10,7 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.family import PowerFamily
 from jaxpost.errors import JaxpostError
-from jaxpost.runtime.boundary import Values, broadcast_reals, common_shape, derived, namespace
+from jaxpost.runtime.boundary import broadcast_reals, common_shape, derived, namespace
 from jaxpost.status import void
 from jaxpost.zellner.inputs import VANISHING, Input, read_inputs, remedies
 from jaxpost.zellner.normalizers import integrate
@@ -28,7 +28,7 @@ class Update(Output):
     def of(
         cls,
         inputs: tuple[Input, Input],
-        weights: Values,
+        weights: Array,
         *,
         accuracy: Accuracy,
         throw: bool,
