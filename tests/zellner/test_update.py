@@ -91,6 +91,12 @@ def test_predictive_draws_have_the_predictive_law():
     assert_allclose(out.log_predictive(jp.Normal(3, 1))[0], stats.norm.logpdf(3, 1, 1.5**0.5))
 
 
+def test_data_that_no_parameter_can_produce_have_no_predictive_density():
+    out = zellner.update(jp.Beta(2, 3), binomial, args=(7.0, 10.0))
+    elsewhere = jp.Density(lambda theta: -theta, 3.0, support=(2, 4))
+    assert out.log_predictive(elsewhere) == -np.inf
+
+
 def test_traced_gradients_and_failures(x64):
     def evidence(w2):
         return zellner.update(jp.Normal(0, 2), jp.Normal(2, 0.2**0.5), (1, w2)).log_evidence
