@@ -13,7 +13,12 @@ from jaxpost.runtime.arrays import xp
 
 
 class Status(enum.IntEnum):
-    """Why a batch member has no answer. `Status(code).message` gives the cause and the fix."""
+    """Why a batch member has no answer. `Status(code).message` gives the cause and the fix.
+
+    Example:
+        >>> print(jp.Status.INVALID_WEIGHT.message)
+        A weight is NaN or outside [0, 1]. Give one from 0 to 1.
+    """
 
     OK = 0
     INVALID_RADIUS = enum.auto()
@@ -42,11 +47,11 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        """For a status that was returned, by any call that integrates."""
+        """The cause and the fix, in words that suit any call that integrates."""
         return self.advice({"tol", "level"})
 
     def advice(self, arguments: Collection[str]) -> str:
-        """The message for a call that takes these arguments. It speaks of no others."""
+        """The message, with hints about those of its `arguments` that the user's call has."""
         hints = _HINTS.get(self, {})
         return " ".join([_MESSAGES[self], *(hints[name] for name in hints if name in arguments)])
 

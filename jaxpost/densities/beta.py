@@ -4,8 +4,8 @@ import abc
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 from jax import Array
@@ -20,7 +20,7 @@ from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap
 from jaxpost.numerics.tails import LogitBeta
 from jaxpost.runtime.arrays import softmax, special, xp
-from jaxpost.runtime.boundary import Values, broadcast_reals, real
+from jaxpost.runtime.boundary import broadcast_reals, real
 from jaxpost.runtime.module import static
 
 UNIT = Box(0.0, 1.0)
@@ -55,9 +55,8 @@ class _Proportions(Parametric):
 
     def _cov(self) -> Array:
         mean, sd = self._mean_and_sd()
-        crossed = (
-            -mean[..., None] * mean[..., None, :] / (_total(self._shapes) + 1)[..., None, None]
-        )
+        total = _total(self._shapes)[..., None, None]
+        crossed = -mean[..., None] * mean[..., None, :] / (total + 1)
         return xp.where(xp.eye(self.layout.size, dtype=bool), sd[..., None] ** 2, crossed)
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
@@ -107,7 +106,16 @@ class _Proportions(Parametric):
 
 
 class Beta(_Proportions):
-    """A beta distribution with shapes a and b. As a prior, either may be 0."""
+    """A beta distribution. As a prior, either shape may be 0.
+
+    Args:
+        a: the first shape, like a count of events.
+        b: the second shape, like a count of non-events. Arrays broadcast to a batch.
+
+    Example:
+        >>> print(jp.Beta([1, 3], 7).mean.round(3))
+        [0.125 0.3  ]
+    """
 
     a: Array
     b: Array
@@ -121,7 +129,15 @@ class Beta(_Proportions):
 
 
 class Dirichlet(_Proportions):
-    """A Dirichlet distribution, with one concentration for each category on the last axis."""
+    """A Dirichlet distribution of proportions that sum to 1.
+
+    Args:
+        concentration: one for each category, on the last axis. Any other axes make a batch.
+
+    Example:
+        >>> print(jp.Dirichlet([2, 3, 5]).mean.round(3))
+        [0.2 0.3 0.5]
+    """
 
     concentration: Array
 
@@ -144,7 +160,7 @@ class Dirichlet(_Proportions):
 class BetaKernel(Kernel, Conjugate):
     """`exp(log_scale)` times each proportion to the power of its shape less 1."""
 
-    shapes: tuple[Values, ...]
+    shapes: tuple[Array, ...]
     event: Layout = static(default=SCALAR)
     elementwise = True
 
@@ -216,5 +232,7 @@ class BetaKernel(Kernel, Conjugate):
         return Beta(*self.shapes) if self.event == SCALAR else Dirichlet(xp.stack(self.shapes, -1))
 
 
-def _total(values: Sequence[Array], combine: Any = operator.add) -> Array:
+def _total(
+    values: Sequence[Array], combine: Callable[[Array, Array], Array] = operator.add
+) -> Array:
     return functools.reduce(combine, values)

@@ -29,13 +29,13 @@ class Control(NamedTuple):
     spreads: Array
     """The sds of those logs."""
     share: Array
-    """Of the whole mass."""
+    """How much of the whole mass it stands for."""
 
     @classmethod
     def fit(
         cls, points: Array, log_volumes: Array, mass: Array, sample: Array
     ) -> tuple["Control", Array]:
-        """One that suits the mass, and its own mass at each node.
+        """A control that suits the mass, and its own mass at each node.
 
         The nodes are on the last axis. `sample` is the mass of the first few, which choose it.
         """

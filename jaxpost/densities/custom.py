@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from jaxpost.runtime.boundary import namespace
 from jaxpost.runtime.module import Module, static
 from jaxpost.runtime.staging import Staged, stage
 
+T = TypeVar("T")
+
 MIN_DRAWS = 200
 
 
@@ -32,22 +34,27 @@ class Density(Module):
             an infinity means no bound. The density must be smooth between the bounds.
         args: data or parameters. What `log_prob` closes over works just as well.
         starts: more points like `init`, one near each further mode.
+
+    Example:
+        >>> half_normal = jp.Density(lambda x: -(x**2) / 2, 1.0, support=(0, None))
+        >>> print(jp.kl(half_normal, jp.Normal(0, 1)).round(3))
+        0.693
     """
 
     log_prob: Callable[..., Array]
-    init: Any
-    support: Any
-    args: Any
-    starts: tuple[Any, ...]
+    init: object
+    support: object
+    args: object
+    starts: tuple[object, ...]
 
     def __init__(
         self,
         log_prob: Callable[..., Array],
-        init: Any,
-        support: tuple[Any, Any] | None = None,
-        args: Any = (),
+        init: object,
+        support: tuple[object, object] | None = None,
+        args: object = (),
         *,
-        starts: Sequence[Any] = (),
+        starts: Sequence[object] = (),
     ) -> None:
         self._set(
             log_prob=_as_pytree(log_prob),
@@ -76,13 +83,19 @@ class Draws(Module):
             order in which they were made. Put chains end to end.
         log_prob: `log_prob(x, *args)`, the unnormalized log density that they were drawn from.
         args: data or parameters.
+
+    Example:
+        >>> samples = np.random.default_rng(0).normal(size=(4000, 2))
+        >>> draws = jp.Draws(samples, lambda x: -(x @ x) / 2)
+        >>> draws.samples.shape
+        (4000, 2)
     """
 
-    samples: Any
+    samples: object
     log_prob: Callable[..., Array]
-    args: Any
+    args: object
 
-    def __init__(self, samples: Any, log_prob: Callable[..., Array], args: Any = ()) -> None:
+    def __init__(self, samples: object, log_prob: Callable[..., Array], args: object = ()) -> None:
         for leaf in jax.tree.leaves(samples):
             limits.DRAWS.check(sum(np.shape(leaf)[:1]), "`samples`")
         self._set(samples=as_arrays(samples, "samples"), log_prob=_as_pytree(log_prob), args=args)
@@ -138,12 +151,12 @@ class Sampled(Function):
         return self.points[:1]
 
 
-def stage_log_density(log_prob: Callable[..., Array], args: Any, layout: Layout) -> Staged:
+def stage_log_density(log_prob: Callable[..., Array], args: object, layout: Layout) -> Staged:
     args = args if isinstance(args, tuple) else (args,)
     return stage(functools.partial(_of_vector, log_prob, args, layout), layout.size)
 
 
-def _of_vector(log_prob: Callable[..., Array], args: Any, layout: Layout, x: Array) -> Array:
+def _of_vector(log_prob: Callable[..., Array], args: object, layout: Layout, x: Array) -> Array:
     value = jnp.asarray(log_prob(layout.unravel(x), *as_jax(args)), jnp.float64)
     if value.size != 1:
         raise JaxpostError(
@@ -153,22 +166,22 @@ def _of_vector(log_prob: Callable[..., Array], args: Any, layout: Layout, x: Arr
     return value.reshape(())
 
 
-def log_one(x: Any) -> Array:
+def log_one(x: object) -> Array:
     """A flat log density."""
     return jnp.zeros(())
 
 
-def as_jax(data: Any) -> Any:
+def as_jax(data: T) -> T:
     """With JAX arrays in place of others, so that traced values can index them."""
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: object) -> object:
         numeric = hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array)
         return jnp.asarray(np.array(leaf)) if numeric else leaf
 
     return jax.tree.map(convert, data)
 
 
-def as_box(support: Any, layout: Layout) -> Box | None:
+def as_box(support: object, layout: Layout) -> Box | None:
     """The bounds in a `support` argument, as two vectors."""
     if support is None:
         return None
@@ -189,7 +202,7 @@ def as_box(support: Any, layout: Layout) -> Box | None:
     return Box(low, high)
 
 
-def _is_none(node: Any) -> bool:
+def _is_none(node: object) -> bool:
     return node is None
 
 

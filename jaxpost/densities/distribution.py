@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -21,12 +21,19 @@ from jaxpost.runtime.boundary import (
     checked,
     common_shape,
     derived,
-    entry,
     host_entry,
     lazy,
 )
 from jaxpost.runtime.module import Module
 from jaxpost.runtime.staging import Staged, stage
+
+T = TypeVar("T")
+
+
+class HasMarginals(Protocol):
+    def _cdf(self, x: Array) -> Array: ...
+
+    def _quantile(self, q: Array) -> Array: ...
 
 
 class Distribution(Module, abc.ABC):
@@ -36,15 +43,26 @@ class Distribution(Module, abc.ABC):
     that is invalid, and for a moment that does not exist (an infinite sd is `inf`).
 
     Subclasses implement the private methods, in which an event is always a trailing vector.
+
+    Example:
+        >>> f = jp.Normal(1, 2)
+        >>> print(f.cdf(3).round(3), f.quantile(0.9).round(3), f.log_prob(1).round(3))
+        0.841 3.563 -1.612
+        >>> print(np.round(f.interval(0.9), 2), np.round(f.wald_interval(0.9), 2))
+        [-2.29  4.29] [-2.29  4.29]
+        >>> print(f.expect(lambda x: x**2).round(3), f.sample(jax.random.key(0), 100).shape)
+        5.0 (100,)
     """
 
     @property
     def layout(self) -> Layout:
+        """How one parameter is shaped, and how it maps to a flat vector."""
         return SCALAR
 
     @property
     @abc.abstractmethod
-    def batch_shape(self) -> tuple[int, ...]: ...
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch; `()` for one density."""
 
     @lazy
     def mean(self) -> Any:
@@ -73,32 +91,83 @@ class Distribution(Module, abc.ABC):
         return self._laplace[1]
 
     def cdf(self, x: Any) -> Any:
-        """The probability that each coordinate is at most x."""
+        """Marginal probabilities.
+
+        Args:
+            x: like the parameter, or one number for all coordinates. It broadcasts against the
+                batch.
+
+        Returns:
+            The probability that each coordinate is at most x, shaped like the parameter.
+        """
         return _cdf(self, self._points(x))
 
     def quantile(self, q: ArrayLike) -> Any:
-        """The quantile of each coordinate. `q` broadcasts against the batch."""
+        """Marginal quantiles.
+
+        Args:
+            q: a probability from 0 to 1. It broadcasts against the batch.
+
+        Returns:
+            The quantile of each coordinate, shaped like the parameter.
+        """
         return _quantile(self, self._probabilities(q, "q"))
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The lower and upper ends of each coordinate's equal-tailed interval."""
+        """Equal-tailed credible intervals.
+
+        Args:
+            level: the probability inside each interval.
+
+        Returns:
+            The lower and the upper ends, each shaped like the parameter.
+        """
         return _interval(self, self._probabilities(level, "level"))
 
     def wald_interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The interval of a normal approximation at the mode. It is not the posterior's."""
+        """The intervals of a normal approximation at the mode. They are not the posterior's.
+
+        Args:
+            level: the probability inside each interval, under that approximation.
+
+        Returns:
+            The lower and the upper ends, each shaped like the parameter.
+        """
         mode, sd = map(self.layout.ravel, self._laplace)
         return _wald_interval(self, mode, sd, self._probabilities(level, "level"))
 
     def log_prob(self, x: Any) -> Array:
-        """The normalized joint log density."""
+        """The normalized joint log density.
+
+        Args:
+            x: a value of the parameter. Leading axes broadcast against the batch.
+
+        Returns:
+            One log density for each point.
+        """
         return _log_prob(self, self._points(x))
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
-        """Draws of shape `shape + batch + event`."""
+        """Random draws.
+
+        Args:
+            key: a JAX key, such as `jax.random.key(0)`.
+            shape: how many draws to make from each member of the batch.
+
+        Returns:
+            Draws of shape `shape + batch + event`.
+        """
         return _sample(self, key, draw_shape(key, shape))
 
-    def expect(self, fn: Callable[[Any], Any]) -> Any:
-        """The mean of a smooth `fn(x)`, by quadrature. For the chance of an event, use `cdf`."""
+    def expect(self, fn: Callable[[Any], object]) -> Any:
+        """An expectation, by quadrature. For the chance of an event, use `cdf`.
+
+        Args:
+            fn: a smooth function of the parameter, written in JAX. It may return a pytree.
+
+        Returns:
+            The mean of `fn`, with the batch axes in front.
+        """
         layout = self.layout
         return _expect(self, stage(lambda x: fn(layout.unravel(x)), layout.size))
 
@@ -128,7 +197,7 @@ class Distribution(Module, abc.ABC):
         return False
 
     def _always_on_host(self) -> bool:
-        """Whether it should also find the rest, which would otherwise compile a search."""
+        """Whether NumPy should also find modes, log densities, draws and expectations."""
         return False
 
     def _cov(self) -> Array:
@@ -140,8 +209,8 @@ class Distribution(Module, abc.ABC):
     def _box(self) -> Box | None:
         return None
 
-    def _marginals(self) -> Any:
-        """Something with the same `_cdf`, in which the work that many calls share is done."""
+    def _marginals(self) -> HasMarginals:
+        """The marginals, made ready for many calls."""
         return self
 
     def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
@@ -160,7 +229,7 @@ class Distribution(Module, abc.ABC):
     def _mask(self) -> Array:
         return xp.where(self._is_valid(), 1.0, np.nan)
 
-    def _present(self, flat: Array) -> Any:
+    def _present(self, flat: Array) -> object:
         return self.layout.unravel(flat * self._mask()[..., None])
 
     def _probabilities(self, values: ArrayLike, name: str) -> Array:
@@ -168,17 +237,17 @@ class Distribution(Module, abc.ABC):
         common_shape(**{name: array.shape, "the density": self.batch_shape})
         return array
 
-    def _points(self, x: Any) -> Array:
+    def _points(self, x: object) -> Array:
         flat = self.layout.ravel(x)
         common_shape(x=flat.shape[:-1], **{"the density": self.batch_shape})
         return flat
 
     @derived
-    def _location(self) -> tuple[Any, ...]:
+    def _location(self) -> tuple[object, ...]:
         return tuple(map(self._present, self._mean_and_sd()))
 
     @lazy
-    def _laplace(self) -> tuple[Any, ...]:
+    def _laplace(self) -> tuple[object, ...]:
         return _laplace(self)
 
 
@@ -205,7 +274,7 @@ class _LogProb(Term):
         return self.density._quantile(xp.array([0.5]))[None]
 
 
-def average(fn: Callable[[Array], Any], points: Array, mass: Array) -> Any:
+def average(fn: Callable[[Array], T], points: Array, mass: Array) -> T:
     """The weighted mean of `fn`, which may be undefined at points without mass."""
     points = where_massive(points, mass)
     return jax.tree.map(lambda y: xp.tensordot(mass, y * 1.0, 1), jax.vmap(fn)(points))
@@ -216,14 +285,14 @@ def where_massive(points: Array, mass: Array) -> Array:
     return xp.where(mass[:, None] > 1e-200, points, points[xp.argmax(mass)])
 
 
-def draw_shape(key: Array, shape: Any) -> tuple[int, ...]:
+def draw_shape(key: Array, shape: int | tuple[int, ...]) -> tuple[int, ...]:
     """The shape of a request for draws, once its key is checked."""
     if not isinstance(key, jax.Array | np.ndarray):
         raise JaxpostError(f"Draws need a JAX key first, such as jax.random.key(0), not {key!r}.")
     return tuple(map(int, np.ravel(shape)))
 
 
-def _always_on_host(density: Distribution, *_: Any) -> bool:
+def _always_on_host(density: Distribution, *_: object) -> bool:
     return density._always_on_host()
 
 
@@ -232,29 +301,31 @@ def _suits_host(density: Distribution, values: Array) -> bool:
 
 
 @host_entry(_always_on_host)
-def _laplace(density: Distribution) -> tuple[Any, ...]:
+def _laplace(density: Distribution) -> tuple[object, ...]:
     return tuple(map(density._present, density._mode_and_wald_sd()))
 
 
 @host_entry(lambda density, x: density._suits_host(x.shape[:-1]))
-def _cdf(density: Distribution, x: Array) -> Any:
+def _cdf(density: Distribution, x: Array) -> object:
     return density._present(density._cdf(x))
 
 
 @host_entry(_suits_host)
-def _quantile(density: Distribution, q: Array) -> Any:
+def _quantile(density: Distribution, q: Array) -> object:
     return density._present(density._quantile(q[..., None]))
 
 
 @host_entry(_suits_host)
-def _interval(density: Distribution, level: Array) -> tuple[Any, Any]:
+def _interval(density: Distribution, level: Array) -> tuple[object, object]:
     level = level.reshape((1,) * (len(density.batch_shape) - level.ndim) + level.shape)
     lower, upper = density._quantile(xp.stack([1 - level, 1 + level])[..., None] / 2)
     return density._present(lower), density._present(upper)
 
 
 @host_entry(always)
-def _wald_interval(density: Distribution, mode: Array, sd: Array, level: Array) -> tuple[Any, Any]:
+def _wald_interval(
+    density: Distribution, mode: Array, sd: Array, level: Array
+) -> tuple[object, object]:
     reach = special.ndtri((1 + level[..., None]) / 2) * sd
     return density._present(mode - reach), density._present(mode + reach)
 
@@ -264,16 +335,14 @@ def _log_prob(density: Distribution, x: Array) -> Array:
     return density._log_prob(x) * density._mask()
 
 
-def _draw(density: Distribution, key: Array, shape: tuple[int, ...]) -> Any:
+@host_entry(_always_on_host, static_argnums=2)
+def _sample(density: Distribution, key: Array, shape: tuple[int, ...]) -> object:
     count = math.prod((*shape, *density.batch_shape, density.layout.size))
     limits.NUMBERS.check(count, "The sample")
     return density._present(density._sample(key, shape))
 
 
-_sample = entry(_draw, static_argnums=2, host=_always_on_host)
-
-
 @host_entry(_always_on_host)
-def _expect(density: Distribution, fn: Staged) -> Any:
+def _expect(density: Distribution, fn: Staged) -> object:
     mask = xp.broadcast_to(density._mask(), density.batch_shape)
     return jax.tree.map(lambda y: (y.T * mask.T).T, density._expect(fn))

@@ -4,15 +4,18 @@ import functools
 import inspect
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.beta import Beta, Dirichlet
 from jaxpost.densities.custom import Density, log_one
+from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.normal import Normal
@@ -20,7 +23,7 @@ from jaxpost.densities.student import StudentT
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.bounds import Box
-from jaxpost.runtime.boundary import broadcast_reals
+from jaxpost.runtime.boundary import Values, broadcast_reals
 from jaxpost.runtime.module import static
 
 _DISCRETE = (
@@ -29,7 +32,7 @@ _DISCRETE = (
 )
 
 
-def translate(density: Any) -> Any:
+def translate(density: object) -> Any:
     """The jaxpost equivalent of another library's distribution; anything else as it is."""
     libraries = {cls.__module__.partition(".")[0] for cls in type(density).__mro__}
     if "numpyro" in libraries:
@@ -38,7 +41,7 @@ def translate(density: Any) -> Any:
     return _from_scipy(density) if "scipy" in libraries else density
 
 
-def _numpyro_bounds(support: Any) -> tuple[Any, Any]:
+def _numpyro_bounds(support: Any) -> tuple[ArrayLike, ArrayLike]:
     """The (low, high) of a NumPyro constraint."""
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
@@ -52,8 +55,8 @@ def _numpyro_bounds(support: Any) -> tuple[Any, Any]:
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
 
-def _from_numpyro(d: Any) -> Any:
-    closed_forms = {
+def _from_numpyro(d: Any) -> Distribution | Density | Term:
+    closed_forms: dict[str, Callable[[], Distribution]] = {
         "Normal": lambda: Normal(d.loc, d.scale),
         "Beta": lambda: Beta(d.concentration1, d.concentration0),
         "Gamma": lambda: Gamma(d.concentration, d.rate),
@@ -67,7 +70,9 @@ def _from_numpyro(d: Any) -> Any:
     arguments = set(inspect.signature(type(d)).parameters) - {"validate_args"}
     if d.event_shape == () and arguments == set(d.arg_constraints):
         # Rebuilt from its parameters, which may be batched and may have float32 copies inside.
-        return _NumPyro(broadcast_reals(**{name: getattr(d, name) for name in arguments}), type(d))
+        return _NumPyroTerm(
+            broadcast_reals(**{name: getattr(d, name) for name in arguments}), type(d)
+        )
     if d.batch_shape:
         raise JaxpostError(
             f"This {type(d).__name__} has batch shape {d.batch_shape}. Use `.to_event(1)` for one "
@@ -79,7 +84,7 @@ def _from_numpyro(d: Any) -> Any:
     return Density(d.log_prob, jnp.median(draws, 0), support)
 
 
-class _NumPyro(Term):
+class _NumPyroTerm(Term):
     parameters: dict[str, Array]
     kind: type = static()
 
@@ -116,7 +121,7 @@ class _NumPyro(Term):
         return jnp.all(jnp.array([True, *checks]))
 
 
-def _from_scipy(d: Any) -> Any:
+def _from_scipy(d: Any) -> Distribution | Term:
     kind = type(d).__name__
     if kind == "multivariate_normal_frozen":
         return MultivariateNormal(d.mean, d.cov)
@@ -147,18 +152,18 @@ def _from_scipy(d: Any) -> Any:
     # Freezing copies the generator. The original lets equal families share a compiled program.
     generator = getattr(sys.modules["scipy.stats"], d.dist.name, d.dist)
     generator = generator if type(generator) is type(d.dist) else d.dist
-    return _SciPy(
+    return _SciPyTerm(
         np.stack(list(p.values()), -1), Box(low * 1.0, high * 1.0), median, spread, generator
     )
 
 
-class _SciPy(Term):
-    """Calls SciPy from compiled code. Its slope, which only places nodes, is a difference."""
+class _SciPyTerm(Term):
+    """Calls SciPy from compiled code. Its slope only places nodes, so it is a finite difference."""
 
-    parameters: Any
+    parameters: Values
     support: Box
-    median: Any
-    spread: Any
+    median: Array
+    spread: Array
     generator: Any = static()
 
     def log_value(self, x: Array) -> Array:
@@ -180,7 +185,7 @@ class _SciPy(Term):
         return jnp.isfinite(self.median)
 
 
-def _on_host(generator: Any, words: np.ndarray) -> np.ndarray:
+def _call_scipy(generator: Any, words: np.ndarray) -> np.ndarray:
     values = np.ascontiguousarray(words).view(np.float64)[..., 0]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         log_pdf = generator.logpdf(*np.moveaxis(values, -1, 0))
@@ -188,17 +193,19 @@ def _on_host(generator: Any, words: np.ndarray) -> np.ndarray:
 
 
 @jax.custom_jvp
-def _log_pdf(term: _SciPy, x: Array) -> Array:
+def _log_pdf(term: _SciPyTerm, x: Array) -> Array:
     # Sent as pairs of words: callbacks run on a thread where JAX would round to float32.
     words = jax.lax.bitcast_convert_type(jnp.append(x, term.parameters), jnp.uint32)
     shape = jax.ShapeDtypeStruct((2,), jnp.uint32)
-    call = functools.partial(_on_host, term.generator)
+    call = functools.partial(_call_scipy, term.generator)
     result = jax.pure_callback(call, shape, words, vmap_method="expand_dims")
     return jax.lax.bitcast_convert_type(result, jnp.float64)
 
 
 @_log_pdf.defjvp
-def _log_pdf_jvp(primals: tuple[_SciPy, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+def _log_pdf_jvp(
+    primals: tuple[_SciPyTerm, Array], tangents: tuple[object, Array]
+) -> tuple[Array, Array]:
     term, x = primals
     room = jnp.minimum(x - term.support.low, term.support.high - x)
     step = jax.lax.stop_gradient(1e-4 * jnp.minimum(term.spread + jnp.abs(x - term.median), room))

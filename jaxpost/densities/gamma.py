@@ -20,7 +20,17 @@ POSITIVE = Box(0.0, np.inf)
 
 
 class Gamma(Parametric):
-    """A gamma distribution with a shape and a rate. As a prior, either may be 0."""
+    """A gamma distribution. As a prior, either parameter may be 0.
+
+    Args:
+        shape: like a count of events.
+        rate: one over the scale, like a time at risk. Arrays broadcast to a batch.
+
+    Example:
+        >>> rate = jp.Gamma(9, 2)
+        >>> print(rate.mean, rate.sd)
+        4.5 1.5
+    """
 
     shape: Array
     rate: Array

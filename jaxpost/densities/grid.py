@@ -2,12 +2,13 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
+from jax.typing import ArrayLike
 
 from jaxpost import limits
 from jaxpost.densities.custom import as_box
@@ -32,36 +33,33 @@ class Grid(Module):
         support: `(low, high)`, the true bounds, with `None` or an infinity where there is none.
             At any other end the density must be negligible. By default a discrete distribution
             ends where its grid does, and a continuous one has no bounds.
+
+    Example:
+        >>> x = np.linspace(-8, 8, 161)
+        >>> print(jp.kl(jp.Grid(x, -(x**2) / 2), jp.Normal(0.5, 1)).round(3))
+        0.125
     """
 
-    x: Any
+    x: Array | tuple[Array, ...]
     log_density: Array
-    weights: Any
+    weights: Array | None
     support: Box | None
 
-    def __init__(self, x: Any, log_density: Any, weights: Any = None, support: Any = None) -> None:
-        several = isinstance(x, tuple | list) and len(x) > 0 and np.ndim(x[0]) > 0
-        axes = tuple(real(axis, "x") for axis in (x if several else (x,)))
-        for axis in axes:
-            if axis.ndim != 1 or len(axis) < 2:
-                raise JaxpostError(
-                    f"A grid's axis must be a vector of 2 or more nodes, not shape {axis.shape}. "
-                    "For several axes, give a tuple of vectors."
-                )
-            if not has_tracers(axis) and not np.all(np.diff(axis) > 0) & np.isfinite(axis).all():
-                raise JaxpostError(
-                    "A grid's nodes must be finite and strictly increasing. Sort them."
-                )
+    def __init__(
+        self,
+        x: ArrayLike | Sequence[ArrayLike],
+        log_density: ArrayLike,
+        weights: ArrayLike | Sequence[ArrayLike] | None = None,
+        support: tuple[object, object] | None = None,
+    ) -> None:
+        several = _arrays_in(x)
+        axes = tuple(map(_axis, several or [x]))
         shape = tuple(map(len, axes))
         limits.NODES.check(math.prod(shape), "The grid")
         values = real(log_density, "log_density")
-        if (
-            isinstance(weights, tuple | list)
-            and several
-            and np.ndim(weights[0]) == 1
-            and len(weights) == len(axes)
-        ):
-            weights = _outer([real(weight, "weights") for weight in weights])
+        factors = _arrays_in(weights)
+        if len(factors) == len(several) > 0 and np.ndim(factors[0]) == 1:
+            weights = _outer([real(factor, "weights") for factor in factors])
         weights = None if weights is None else real(weights, "weights")
         for name, given in (
             ("log_density", values.shape[-len(shape) :]),
@@ -75,14 +73,11 @@ class Grid(Module):
         self._set(x=axes if several else axes[0], log_density=values, weights=weights, support=box)
 
     def _term(self) -> "Tabulated":
-        several = isinstance(self.x, tuple)
-        axes = self.x if several else (self.x,)
+        axes = self.x if isinstance(self.x, tuple) else (self.x,)
         shape = self.log_density.shape[-len(axes) :]
         if self.weights is None:
-            weights, discrete = (
-                _outer([jnp.diff(cell_edges(axis)) for axis in axes]),
-                jnp.array(False),
-            )
+            weights = _outer([jnp.diff(cell_edges(axis)) for axis in axes])
+            discrete = jnp.array(False)
         else:
             weights, discrete = jnp.broadcast_to(self.weights, shape), jnp.all(self.weights == 1)
         ends = Box(*(jnp.stack([axis[i] for axis in axes]) for i in (0, -1)))
@@ -92,9 +87,25 @@ class Grid(Module):
         mesh = Mesh(axes, weights, discrete)
         batch = self.log_density.shape[: -len(axes)]
         mesh, box = broadcast_batch((mesh, box), (), batch)
-        return Tabulated(
-            self.log_density, mesh, box, Layout.array(len(axes)) if several else SCALAR
+        layout = Layout.array(len(axes)) if isinstance(self.x, tuple) else SCALAR
+        return Tabulated(self.log_density, mesh, box, layout)
+
+
+def _arrays_in(given: object) -> Sequence[ArrayLike]:
+    """The items of a tuple or list of arrays. Anything else has none."""
+    return given if isinstance(given, tuple | list) and given and np.ndim(given[0]) > 0 else ()
+
+
+def _axis(nodes: object) -> Array:
+    axis = real(nodes, "x")
+    if axis.ndim != 1 or len(axis) < 2:
+        raise JaxpostError(
+            f"A grid's axis must be a vector of 2 or more nodes, not shape {axis.shape}. "
+            "For several axes, give a tuple of vectors."
         )
+    if isinstance(axis, np.ndarray) and not (np.all(np.diff(axis) > 0) & np.isfinite(axis).all()):
+        raise JaxpostError("A grid's nodes must be finite and strictly increasing. Sort them.")
+    return axis
 
 
 class Mesh(Module):
@@ -151,11 +162,11 @@ class Tabulated(Term):
         return 1
 
 
-def without_floor(log_values: Any) -> Any:
+def without_floor(log_values: Array) -> Array:
     """With -inf for a very low number that stands for a density of zero, along the last axis.
 
-    Sums would lose every other digit to it. A floor lies far below all else, where a steep tail
-    falls by degrees, and is kept as long as its square is in range.
+    Such a floor would swamp every sum. It lies far below all other values, whereas a steep tail
+    falls by degrees. A tail is kept as long as its square is in range.
     """
     xp = namespace(log_values)
     depths = log_values.max(-1, keepdims=True) - log_values
@@ -164,7 +175,7 @@ def without_floor(log_values: Any) -> Any:
     return xp.where(vanishes & (log_values.max(-1, keepdims=True) < np.inf), -np.inf, log_values)
 
 
-def _refuse_mass_outside(axes: tuple[Any, ...], box: Box, log_density: Any) -> None:
+def _refuse_mass_outside(axes: tuple[Array, ...], box: Box, log_density: Array) -> None:
     slack = [1e-6 * np.diff(axis).min() for axis in axes]
     inside = [
         (low - s <= a) & (a <= high + s) for a, s, low, high in zip(axes, slack, *box, strict=True)
@@ -186,5 +197,5 @@ def cell_edges(axis: Array) -> Array:
     return jnp.concatenate([axis[:1], (axis[1:] + axis[:-1]) / 2, axis[-1:]])
 
 
-def _outer(vectors: list[Any]) -> Any:
+def _outer(vectors: Sequence[Array]) -> Array:
     return functools.reduce(lambda a, b: a[..., None] * b, vectors)

@@ -61,9 +61,8 @@ class Curve(Module):
         cell = self._cell(self.knots, x, "right")
         left, width = self.knots[cell], jnp.diff(self.knots)[cell]
         below, above = x < self.knots[0], x >= self.knots[-1]
-        u = jnp.where(below | above | self.discrete, 0.0, x - left) / jnp.where(
-            width > 0, width, 1.0
-        )
+        offset = jnp.where(below | above | self.discrete, 0.0, x - left)
+        u = offset / jnp.where(width > 0, width, 1.0)
         return jnp.where(below, 0.0, jnp.where(above, self.cumulative[-1], self._cubic(cell, u)))
 
     def quantile(self, q: Array) -> Array:

@@ -1,16 +1,16 @@
 """Finite mixtures, which are the posteriors of rules that average over weights."""
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.distribution import Distribution, HasMarginals
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Term
-from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.bounds import Box, with_extreme_quantiles
 from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.newton import implicit, invert
@@ -21,6 +21,8 @@ from jaxpost.runtime.batching import Shape, broadcast_batch, map_batch, pad_batc
 from jaxpost.runtime.elementwise import ELEMENT_COST
 from jaxpost.runtime.module import static
 from jaxpost.runtime.staging import Staged
+
+T = TypeVar("T")
 
 _FEW = 4
 
@@ -87,7 +89,7 @@ class Mixture(Distribution):
         narrowest = extremes(xp.where(self.probabilities[..., None] > 0, spreads, np.nan), -2)[0]
         unit = xp.where(inside & (narrowest > 0), narrowest, 1e-9 * (1 + xp.abs(start)))
 
-        def excess(given: tuple[Mixture, Any, Array], u: Array) -> Array:
+        def excess(given: tuple[Mixture, HasMarginals, Array], u: Array) -> Array:
             mixture, marginals, q = given
             value = mixture._mix(marginals._cdf((start + unit * u)[..., None, :])) - q
             return xp.where(inside, value, u)
@@ -123,7 +125,7 @@ class Mixture(Distribution):
         )
         return self.components._sample_picks(draw_key, shape, picks)
 
-    def _expect(self, fn: Staged) -> Any:
+    def _expect(self, fn: Staged) -> object:
         ndim = len(self.components.batch_shape)
         return jax.tree.map(lambda y: self._mix(y, y.ndim - ndim), self.components._expect(fn))
 
@@ -135,7 +137,7 @@ class Mixture(Distribution):
 
 class _MixtureTerm(Term):
     probabilities: Array
-    parts: Any
+    parts: Term
     event: Layout = static()
 
     def log_value(self, x: Array) -> Array:
@@ -160,7 +162,8 @@ class _MixtureTerm(Term):
     @property
     def starts(self) -> Array:
         heaviest = xp.argsort(-self.probabilities)[:2]
-        return xp.concatenate([take(self.parts, index).starts for index in heaviest])
+        starts = (take(self.parts, index).starts for index in heaviest)
+        return xp.concatenate([points for points in starts if points is not None])
 
     @property
     def cost(self) -> int:
@@ -168,10 +171,10 @@ class _MixtureTerm(Term):
 
 
 def _quantile_from_moments(probabilities: Array, components: Parametric, q: Array) -> Array:
-    """Smooth components need only their cdfs, from where a normal would have its quantile."""
+    """For smooth components: search their cdfs, starting from a normal with the same moments."""
     ndim = max(probabilities.ndim, len(components.batch_shape), q.ndim)
 
-    def components_first(tree: Any, shape: Shape) -> Any:
+    def components_first(tree: T, shape: Shape) -> T:
         return jax.tree.map(lambda x: xp.moveaxis(x, ndim - 1, 0), pad_batch(tree, shape, ndim))
 
     shares = components_first(probabilities, probabilities.shape)[..., None]
@@ -188,7 +191,6 @@ def _quantile_from_moments(probabilities: Array, components: Parametric, q: Arra
     narrowest = _reduce(xp.minimum, xp.where(shares > 1e-12, hold(widths), np.inf), 0)
     # Beside a bound, the density turns within a few units however wide it is.
     unit = width if box is None else xp.minimum(width, 1.0)
-
     step = xp.minimum(narrowest, unit)
 
     def describe(z: Array) -> LogCdf:
@@ -199,10 +201,9 @@ def _quantile_from_moments(probabilities: Array, components: Parametric, q: Arra
         return LogCdf(*logs, slope / density, 1 / width**2)
 
     start = center + width * rough_score(hold(level))
-    root = search(describe, hold(level), start, unit, xp.minimum(narrowest / unit, 1.0))
+    root = search(describe, hold(level), start, unit, finest=xp.minimum(narrowest / unit, 1.0))
     x = constrain(implicit(lambda z: _mix(shares, parts._cdf(constrain(z)), 0) - level, root))
-    low, high = box or (-np.inf, np.inf)
-    return xp.where(inside, x, xp.where(q > 0, high, xp.where(q == 0, low, np.nan)))
+    return with_extreme_quantiles(x, q, box)
 
 
 def _mix(shares: Array, values: Array, axis: int) -> Array:

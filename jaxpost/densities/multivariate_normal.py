@@ -7,19 +7,28 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.densities.normal import LOG_2PI, Normal
+from jaxpost.densities.normal import LOG_2PI, GaussianForm, Normal
 from jaxpost.densities.parametric import Parametric
-from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
+from jaxpost.densities.term import Kernel, weighted_sum
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.special import log_gap
 from jaxpost.runtime.arrays import cholesky, inverse, on_host, xp
 from jaxpost.runtime.autodiff import hold
-from jaxpost.runtime.boundary import Values, common_shape, namespace, real
+from jaxpost.runtime.boundary import common_shape, namespace, real
 
 
 class MultivariateNormal(Parametric):
-    """A normal distribution with a mean vector and a covariance matrix."""
+    """A normal distribution of a vector.
+
+    Args:
+        mean: of shape (..., d).
+        cov: the covariance matrix, of shape (..., d, d). Leading axes broadcast to a batch.
+
+    Example:
+        >>> print(jp.MultivariateNormal([0, 1], [[4, 1], [1, 9]]).sd)
+        [2. 3.]
+    """
 
     mean: Array
     cov: Array
@@ -78,8 +87,8 @@ class MultivariateNormal(Parametric):
 class GaussianKernel(Kernel):
     """`exp(log_scale - |rows @ x - targets|² / 2)`, which is flat where the rows say nothing."""
 
-    rows: Values
-    targets: Values
+    rows: Array
+    targets: Array
 
     def squared_error(self, x: Array) -> Array:
         return ((apply(self.rows, x) - self.targets) ** 2).sum(-1)
@@ -145,7 +154,7 @@ class _Frame(NamedTuple):
         return cls(basis @ xp.where(idle, 0.0, targets), basis)
 
 
-class Quadratic(Conjugate):
+class Quadratic(GaussianForm):
     """`exp(height + slope @ u - u @ precision @ u / 2)` in the coordinates u of a frame."""
 
     height: Array
@@ -173,13 +182,18 @@ class Quadratic(Conjugate):
         whitened = apply(root, self.slope)
         return apply(root.mT, whitened), self.height + (whitened**2).sum(-1) / 2, root
 
+    def log_peak(self) -> Array:
+        return self.peak()[1]
+
+    def peak_rounding(self) -> Array:
+        size = xp.sum((inverse(self.frame.basis) @ self.frame.origin) ** 2)
+        return 1e-14 * xp.abs(self.height) + 1e-29 * size
+
     def height_at(self, member: Self) -> Array:
-        """The log value at the mode of another kernel."""
         mode = member.peak()[0]
         return self.height + (mode * (self.slope - apply(self.precision, mode) / 2)).sum(-1)
 
     def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
-        """The shares of the divergence that come from the covariances and from the means."""
         center, _, own_root = self.peak()
         # Whitened by self, the precision is the identity plus a step that does not cancel.
         precision = own_root @ other.precision @ own_root.T
@@ -192,26 +206,18 @@ class Quadratic(Conjugate):
         return spread / 2, (shift**2).sum(-1) / 2
 
     def variance_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
-        """The shares of `variance` that come from the covariances and from the means."""
         center, _, root = self.between(other, t, eta).peak()
         step = other.precision - self.precision
         pace = apply(root, other.slope - self.slope - apply(step, center))
         return ((root @ step @ root.mT) ** 2).sum((-2, -1)) / 2, (pace**2).sum(-1)
 
-    def variance(self, other: Self, t: Array, eta: Array) -> Array:
-        return xp.add(*self.variance_parts(other, t, eta))
-
-    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
-        spread, shift = self.divergence_parts(other, t, eta)
-        return spread + shift
-
     def log_volume(self) -> Array:
-        """The log of the integral over x, divided by the height at the mode."""
         log_determinant = _log_diagonal(self.peak()[2]) + _log_diagonal(self.frame.basis)
         return self.slope.shape[-1] * LOG_2PI / 2 + log_determinant
 
-    def log_integral(self) -> Array:
-        return self.peak()[1] + self.log_volume()
+    def scaled(self, variance: Array) -> MultivariateNormal:
+        normal = self.distribution()
+        return normal.replace(cov=normal.cov * variance[..., None, None])
 
     def is_proper(self) -> Array:
         pivots = _diagonal(cholesky(self.precision)) ** 2

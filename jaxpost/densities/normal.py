@@ -1,5 +1,6 @@
 """The normal distribution of a scalar."""
 
+import abc
 import math
 from collections.abc import Sequence
 from typing import Self
@@ -20,7 +21,16 @@ LOG_2PI = math.log(2 * math.pi)
 
 
 class Normal(Parametric):
-    """A normal distribution with a mean and a standard deviation."""
+    """A normal distribution.
+
+    Args:
+        mean: its center.
+        sd: its standard deviation. Arrays broadcast to a batch.
+
+    Example:
+        >>> print(jp.Normal(0, [1, 2]).quantile(0.975).round(2))
+        [1.96 3.92]
+    """
 
     mean: Array
     sd: Array
@@ -56,7 +66,48 @@ class Normal(Parametric):
         return NormalKernel(-xp.log(self.sd) - LOG_2PI / 2, self.mean, precision)
 
 
-class NormalKernel(Kernel, Conjugate):
+class GaussianForm(Conjugate):
+    """A Gaussian kernel, in the pieces that are needed once its scale is unknown too."""
+
+    @abc.abstractmethod
+    def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The shares of `divergence` that come from the covariances and from the means."""
+
+    @abc.abstractmethod
+    def variance_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
+        """The same shares of `variance`."""
+
+    @abc.abstractmethod
+    def log_peak(self) -> Array:
+        """The log value at the mode."""
+
+    @abc.abstractmethod
+    def peak_rounding(self) -> Array:
+        """How far from 0 rounding alone can leave `log_peak` of a perfect fit."""
+
+    @abc.abstractmethod
+    def height_at(self, member: Self) -> Array:
+        """The log value at the mode of another kernel."""
+
+    @abc.abstractmethod
+    def log_volume(self) -> Array:
+        """The log of the integral, divided by the height at the mode."""
+
+    @abc.abstractmethod
+    def scaled(self, variance: Array) -> Parametric:
+        """The normal distribution, with its covariance multiplied by `variance`."""
+
+    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
+        return xp.add(*self.divergence_parts(other, t, eta))
+
+    def variance(self, other: Self, t: Array, eta: Array) -> Array:
+        return xp.add(*self.variance_parts(other, t, eta))
+
+    def log_integral(self) -> Array:
+        return self.log_peak() + self.log_volume()
+
+
+class NormalKernel(Kernel, GaussianForm):
     """`exp(log_scale - precision (x - mean)² / 2)`."""
 
     mean: Array
@@ -88,34 +139,30 @@ class NormalKernel(Kernel, Conjugate):
         )
 
     def divergence_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
-        """The shares of the divergence that come from the variances and from the means."""
         variance = 1 / (eta * self.precision + t * other.precision)
         excess = t * (self.precision - other.precision) * variance
         shift = t * other.precision * variance * (other.mean - self.mean)
         return log_gap(excess, self.precision * variance) / 2, self.precision * shift**2 / 2
 
-    def divergence(self, other: Self, t: Array, eta: Array) -> Array:
-        return xp.add(*self.divergence_parts(other, t, eta))
-
     def variance_parts(self, other: Self, t: Array, eta: Array) -> tuple[Array, Array]:
-        """The shares of `variance` that come from the variances and from the means."""
         variance = 1 / (eta * self.precision + t * other.precision)
         pace = self.precision * other.precision * variance * (other.mean - self.mean)
         return ((other.precision - self.precision) * variance) ** 2 / 2, variance * pace**2
 
-    def variance(self, other: Self, t: Array, eta: Array) -> Array:
-        return xp.add(*self.variance_parts(other, t, eta))
+    def log_peak(self) -> Array:
+        return self.log_scale
+
+    def peak_rounding(self) -> Array:
+        return 1e-29 * self.precision * self.mean**2
 
     def height_at(self, member: Self) -> Array:
-        """The log value at the mode of another kernel."""
         return self.log_value(member.mean[None])
 
     def log_volume(self) -> Array:
-        """The log of the integral, divided by the height at the mode."""
         return (LOG_2PI - xp.log(self.precision)) / 2
 
-    def log_integral(self) -> Array:
-        return self.log_scale + self.log_volume()
+    def scaled(self, variance: Array) -> Normal:
+        return Normal(self.mean, xp.sqrt(variance / self.precision))
 
     def is_proper(self) -> Array:
         return self.precision > 0

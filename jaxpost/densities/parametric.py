@@ -60,16 +60,16 @@ class Parametric(Distribution):
         means, settled = self._integrate(fn, fine.replace(counts=(_FEW_NODES,)))
         return cond(settled.all(), lambda: means, lambda: self._integrate(fn, fine)[0])
 
-    def _integrate(self, fn: Staged, rule: Quadrature) -> tuple[Any, Array]:
+    def _integrate(self, fn: Staged, rule: Quadrature) -> tuple[object, Array]:
         """The means of `fn`, and whether every other node alone gives nearly the same."""
 
-        def sums(row: Array) -> Any:
+        def sums(row: Array) -> tuple[object, list[tuple[Array, Array, Array]]]:
             point, on_rim, sign = row[:-2], row[-2], row[-1]
             values = fn(point)
             sizes = [(xp.abs(y), y) for y in jax.tree.leaves(hold(values))]
             return values, [(size, size * on_rim, y * sign) for size, y in sizes]
 
-        def one(member: Parametric) -> tuple[Any, Array]:
+        def one(member: Parametric) -> tuple[object, Array]:
             z, log_weights = rule.nodes()
             points, log_density = member._from_standard(z)
             rows = xp.column_stack([points, rule.rim(), (-1.0) ** np.arange(rule.count)])
@@ -84,7 +84,7 @@ class Parametric(Distribution):
 
 
 def spread_over(line: LogConcave, z: Array) -> tuple[Array, Array]:
-    """Standard points moved to where a density on the line lies, and its log there."""
+    """Standard points, moved to the mean and sd of `line`, and its log density there."""
     mean, sd = hold(line.mean_and_sd())
     points = mean + sd * z
     return points, line.log_prob(points)[..., 0]

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.control import Control
-from jaxpost.numerics.bounds import Box
+from jaxpost.numerics.bounds import Box, with_extreme_quantiles
 from jaxpost.numerics.newton import implicit, newton
 from jaxpost.numerics.quadrature import PARTS
 from jaxpost.numerics.sequences import Stretch
@@ -80,7 +80,7 @@ class Bins(NamedTuple):
     charts: Array
     """The chart of each run of nodes."""
     parts: Array
-    """And its part of the rule."""
+    """The part of the rule that each run belongs to."""
     per_axis: Array | float
     """The nodes along one axis of a lattice."""
     leading: Array | int
@@ -108,23 +108,21 @@ class Bins(NamedTuple):
         in_tail = 1 * (np.minimum(levels, 1 - levels) < _TAIL)
 
         def areas_in(chart: Array) -> Array:
-            v, parts = (
-                take(self.axes, chart).v(quantiles)[..., None] + 1,
-                _spectra(binned[:, chart]),
-            )
-            # Products of a few exponentials give them all.
+            v = take(self.axes, chart).v(quantiles)[..., None] + 1
+            parts = _spectra(binned[:, chart])
+            # Products of 32 exponentials give all 256.
             coarse, fine = (xp.exp(1j * np.pi * step * v * np.arange(16)) for step in (16, 1))
             turns = (coarse[..., None] * fine[..., None, :]).reshape(*v.shape[:-1], -1)[..., 1:]
             rises = xp.concatenate([v / 2, (turns - 1) * (1 / (1j * np.pi * _WAVES))], -1)
             areas = xp.moveaxis(rises * kept[in_tail, chart], 1, 0) @ parts.mT
-            # Each part's own total would be divided out.
+            # A cdf is a ratio, so the error of each part's own total cancels.
             return areas.real.swapaxes(0, 1) - levels[:, None, None] * parts[0, :, 0].real
 
         areas = each_in_use(areas_in, len(self.axes.center), self.charts.max() + 1).sum(0)
         return PARTS**0.5 * areas.std(-1, ddof=1)
 
     def control(self, mass: Array) -> tuple[Control, Array]:
-        """See `Control.fit`."""
+        """A control that suits the mass, and its own mass at each node."""
         sample = in_use(mass[: MOST_CHARTS * enough_to_control(len(self.points))], self.leading)
         sample = xp.where(xp.arange(len(sample)) < self.leading, sample, 0.0)
         control, own = Control.fit(self.points, self.log_volumes, mass, sample)
@@ -136,10 +134,8 @@ class Bins(NamedTuple):
     def _binned(self, mass: Array, parts: int) -> Array:
         """Shape (coordinate, chart, part, bin)."""
         bins, count = self.axes.bins, len(self.axes.center)
-        rows, length = (
-            (self.charts * parts + self.parts % parts)[:, None] * bins,
-            parts * count * bins,
-        )
+        rows = (self.charts * parts + self.parts % parts)[:, None] * bins
+        length = parts * count * bins
 
         def histogram(given: tuple[Array, Array | None]) -> Array:
             cells, shares = given
@@ -178,7 +174,7 @@ def _spectra(binned: Array) -> Array:
 
 
 def enough_to_control(size: int) -> int:
-    """How many of a chart's nodes."""
+    """How many of a chart's nodes it takes to choose a control in `size` dimensions."""
     return max(2048, 2 ** math.ceil(math.log2(48 * size**2)))
 
 
@@ -208,7 +204,7 @@ class SmoothMarginals(Module):
     """In mass for a step."""
     box: Box | None = None
     missed: tuple[Array, Array] | None = None
-    """See `Control.missed`."""
+    """What the nodes miss of the control's mean and covariance."""
 
     @classmethod
     def of(cls, axes: Axes, home: Axes, spectra: Array) -> "SmoothMarginals":
@@ -239,10 +235,8 @@ class SmoothMarginals(Module):
         v = axes.v(y[..., None, None, :])
         position = (v + 1) * ((knots - 1) / 2)
         cell = xp.clip(xp.nan_to_num(hold(position)).astype(int), 0, knots - 2)
-        u, index = (
-            position - cell,
-            cell + knots * np.arange(filters * count * size).reshape(filters, count, size),
-        )
+        u = position - cell
+        index = cell + knots * np.arange(filters * count * size).reshape(filters, count, size)
         low, high = (self.cumulative.ravel()[index + k] for k in (0, 1))
         first, last = (self.density.ravel()[index + k] for k in (0, 1))
         second, third = 3 * (high - low) - 2 * first - last, first + last - 2 * (high - low)
@@ -278,8 +272,7 @@ class SmoothMarginals(Module):
 
     def quantile(self, q: Array) -> Array:
         q = xp.broadcast_to(q, (*q.shape[:-1], self.density.shape[2]))
-        inside = (q > 0) & (q < 1)
-        level = xp.where(inside, q, 0.5)
+        level = xp.where((q > 0) & (q < 1), q, 0.5)
         fixed, goal = hold((self, level))
         start, step = fixed.guess(goal)[0], 2 / (len(_GUESSES) - 1)
 
@@ -294,5 +287,4 @@ class SmoothMarginals(Module):
         y = fixed._from_home(root * step)[0]
         y = implicit(lambda y: self._cdf_and_density(y)[0] - level, y)
         x = y if self.box is None else self.box.constrain(y)
-        low, high = self.box or (-np.inf, np.inf)
-        return xp.where(inside, x, xp.where(q > 0, high, xp.where(q == 0, low, np.nan)))
+        return with_extreme_quantiles(x, q, self.box)

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxpost.densities.gamma import Gamma, GammaKernel
-from jaxpost.densities.multivariate_normal import GaussianKernel, MultivariateNormal
-from jaxpost.densities.normal import Normal, NormalKernel
+from jaxpost.densities.multivariate_normal import GaussianKernel
+from jaxpost.densities.normal import GaussianForm, NormalKernel
 from jaxpost.densities.parametric import Parametric
 from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.bounds import Box
@@ -18,7 +18,7 @@ from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.quadrature import FINE_DOF
 from jaxpost.numerics.special import log_gamma
 from jaxpost.numerics.tails import LogitBeta
-from jaxpost.runtime.arrays import inverse, xp
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.module import static
 
@@ -31,7 +31,7 @@ class StudentT(Parametric):
     """
 
     precision: Gamma
-    normal: MultivariateNormal | Normal
+    normal: Parametric
     """The coefficients given that 1/σ² equals its mean: the t's location and scale."""
     event: Layout = static()
 
@@ -143,17 +143,17 @@ class NormalGammaKernel(Kernel):
     def conjugates(cls, kernels: Sequence["NormalGammaKernel"]) -> Sequence["_NormalGamma"]:
         gaussians = [kernel.gaussian for kernel in kernels]
         scalar = kernels[0].event == SCALAR
+        # One mean needs no factorizations, which a batch would pay for one member at a time.
         quadratics = map(_parabola, gaussians) if scalar else GaussianKernel.conjugates(gaussians)
-        kind = _ScalarNormalGamma if scalar else _NormalGamma
         return [
-            kind(kernel.log_scale, quadratic, kernel.power, kernel.event)
+            _NormalGamma(kernel.log_scale, quadratic, kernel.power, kernel.event)
             for kernel, quadratic in zip(kernels, quadratics, strict=True)
         ]
 
 
 class _NormalGamma(Conjugate):
     log_scale: Array
-    quadratic: Any
+    quadratic: GaussianForm
     """The coefficients' kernel at σ = 1."""
     power: Array
     event: Layout = static()
@@ -171,26 +171,11 @@ class _NormalGamma(Conjugate):
     def cost(self) -> int:
         return self.quadratic.cost
 
-    def _height(self) -> Array:
-        """The log of `quadratic` at its mode: minus half the residual sum of squares."""
-        return self.quadratic.peak()[1]
-
-    def _noise(self) -> Array:
-        """What a perfect fit leaves of that, from rounding in the sums and in the origin."""
-        form = self.quadratic
-        size = xp.sum((inverse(form.frame.basis) @ form.frame.origin) ** 2)
-        return 1e-14 * xp.abs(form.height) + 1e-29 * size
-
-    def _normal(self, variance: Array) -> MultivariateNormal | Normal:
-        """The coefficients, given σ²."""
-        normal = self.quadratic.distribution()
-        return normal.replace(cov=normal.cov * variance[..., None, None])
-
     def _precision(self) -> GammaKernel:
         """What is left, as a function of 1/σ², once x is integrated out."""
         log_scale = self.log_scale + self.quadratic.log_volume() - math.log(2)
         shape = (self.power - 1 - self.event.size) / 2
-        return GammaKernel(log_scale, shape, -self._height())
+        return GammaKernel(log_scale, shape, -self.quadratic.log_peak())
 
     def divergence(self, other: Self, t: Array, eta: Array) -> Array:
         mixed = self.between(other, t, eta)._precision()
@@ -199,7 +184,7 @@ class _NormalGamma(Conjugate):
         return precisions + spread + shift * mixed.shape / mixed.rate
 
     def variance(self, other: Self, t: Array, eta: Array) -> Array:
-        # That within each σ, plus that of the mean given σ, which is linear in 1/σ² and its log.
+        # The variance given σ, plus that of the mean given σ, which is linear in 1/σ² and its log.
         mixed = self.between(other, t, eta)
         precision = mixed._precision()
         spread, shift = self.quadratic.variance_parts(other.quadratic, t, eta)
@@ -215,26 +200,13 @@ class _NormalGamma(Conjugate):
         return (
             self.quadratic.is_proper()
             & (precision.shape > 1e-12)
-            & (precision.rate > self._noise())
+            & (precision.rate > self.quadratic.peak_rounding())
         )
 
     def distribution(self) -> StudentT:
         precision = self._precision()
-        normal = self._normal(precision.rate / precision.shape)
+        normal = self.quadratic.scaled(precision.rate / precision.shape)
         return StudentT(precision.distribution(), normal, self.event)
-
-
-class _ScalarNormalGamma(_NormalGamma):
-    """One mean needs no factorizations, which a batch would pay for one member at a time."""
-
-    def _height(self) -> Array:
-        return self.quadratic.log_scale
-
-    def _noise(self) -> Array:
-        return 1e-29 * self.quadratic.precision * self.quadratic.mean**2
-
-    def _normal(self, variance: Array) -> Normal:
-        return Normal(self.quadratic.mean, xp.sqrt(variance / self.quadratic.precision))
 
 
 def _parabola(kernel: GaussianKernel) -> NormalKernel:

@@ -12,12 +12,21 @@ from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import blocked_map
-from jaxpost.runtime.boundary import Values
 from jaxpost.runtime.module import Module, static
+from jaxpost.runtime.staging import Staged
 
 if TYPE_CHECKING:
     from jaxpost.densities.distribution import Distribution
-    from jaxpost.densities.warp import Warp
+
+
+class Warp(Module):
+    """A smooth map from all of R^d onto a support in which one parameter bounds another."""
+
+    constrain: Staged
+    """Gives the point, and the log of the Jacobian's determinant."""
+    release: Staged
+    moved: Array
+    """The coordinates whose bounds vary. Each of the others is `Box.constrain` of its own z."""
 
 
 class Term(Module, abc.ABC):
@@ -34,7 +43,7 @@ class Term(Module, abc.ABC):
         return blocked_map(self.log_value, points, self.cost)
 
     def roughened(self, near: Array) -> "Term":
-        """One whose `held_values` around a point may be off by 1e-5, to be much quicker."""
+        """A much quicker term whose `held_values` near this point may be off by 1e-5."""
         return self
 
     @property
@@ -78,7 +87,7 @@ class Term(Module, abc.ABC):
         return None
 
     @property
-    def warp(self) -> "Warp | None":
+    def warp(self) -> Warp | None:
         """The map onto the support, if that is only a part of the box."""
         return None
 
@@ -141,7 +150,7 @@ class Conjugate(Module, abc.ABC):
 class Kernel(Term):
     """A term whose products with others of its class have integrals in closed form."""
 
-    log_scale: Values
+    log_scale: Array
     """The log of a constant factor."""
 
     elementwise: ClassVar[bool] = False
@@ -236,7 +245,7 @@ def shear_of(terms: Sequence[Term]) -> Array | None:
     return next((term.shear for term in terms if term.shear is not None), None)
 
 
-def warp_of(terms: Sequence[Term]) -> "Warp | None":
+def warp_of(terms: Sequence[Term]) -> Warp | None:
     return next((term.warp for term in terms if term.warp is not None), None)
 
 

@@ -5,7 +5,7 @@ Either shape may be all but infinite, so a gamma's two tails are cases of this o
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -19,6 +19,14 @@ REACH = 3.0
 _FRACTION_TERMS, _TERMS_IN_A_PASS = 30, 10
 # The series serves from this a b / (a + b), and down to this drop in the log density.
 _LARGE, _NEAR, _SERIES_TERMS = 24.0, -7.0, 16
+
+
+class _PartialSum(NamedTuple):
+    """Horner's rule from the last term of the series, with the two coefficients after this one."""
+
+    total: Array
+    following: Array
+    next_but_one: Array
 
 
 class BetaTail(NamedTuple):
@@ -65,7 +73,7 @@ class BetaTail(NamedTuple):
         def spare(n: Array) -> Array:
             return n * (bx - n * x)
 
-        def descend(above: Array, top: Any) -> Array:
+        def descend(above: Array, top: Array | np.ndarray) -> Array:
             # Divisions would wait for one another, so a pass keeps a ratio and divides once.
             below = xp.ones(())
             for k in range(1, stride + 1):
@@ -95,14 +103,15 @@ class BetaTail(NamedTuple):
         ratio = xp.where(close, ratio, -2 * drop * inverse / xp.where(close, 1.0, shift) ** 2)
         root = -shift * xp.sqrt(ratio)
 
-        def add(state: Any, row: Any) -> Any:
-            (total, following, next_but_one), (power, polynomial) = state, row
+        def add(state: _PartialSum, row: tuple[np.ndarray, np.ndarray]) -> _PartialSum:
+            power, polynomial = row
             own = horner(polynomial[::-1], self.skew**2) * xp.where(power % 2, self.skew, 1.0)
-            own = own + (power + 1) * inverse * next_but_one
-            return total * root + own, own, following
+            own = own + (power + 1) * inverse * state.next_but_one
+            return _PartialSum(state.total * root + own, own, state.following)
 
         rows = np.arange(_SERIES_TERMS, 0, -1), _coefficients()[::-1]
-        total = fold(add, (0 * root,) * 3, rows, unroll=unrolled)[0]
+        zero = 0 * root
+        total = fold(add, _PartialSum(zero, zero, zero), rows, unroll=unrolled).total
         return normal_cdf(root * xp.sqrt(self.size)) - xp.exp(drop + log_peak) * inverse * total
 
 

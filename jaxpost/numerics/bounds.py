@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.numerics.special import softplus
 from jaxpost.runtime.arrays import special, xp
 
 
 class Box(NamedTuple):
-    """Elementwise bounds, infinite where there is none."""
+    """Elementwise bounds, infinite where there is none. Each is a number or an array."""
 
     low: Any
     high: Any
@@ -20,13 +21,14 @@ class Box(NamedTuple):
         below, above = xp.isfinite(self.low), xp.isfinite(self.high)
         return below, above, xp.where(below, self.low, 0.0), xp.where(above, self.high, 0.0)
 
-    def _choose(self, both: Any, lower: Any, upper: Any, neither: Any) -> Array:
-        below, above, _, _ = self._finite()
+    def _choose(self, both: ArrayLike, lower: Array, upper: Array, neither: ArrayLike) -> Array:
+        """The value that suits the bounds that each coordinate has."""
+        below, above = xp.isfinite(self.low), xp.isfinite(self.high)
         return xp.where(below, xp.where(above, both, lower), xp.where(above, upper, neither))
 
     def constrain(self, z: Array) -> Array:
         """An increasing map from the line: logistic, exponential or the identity."""
-        _, _, low, high = self._finite()
+        low, high = self._finite()[2:]
         width = high - low
         between = xp.where(z < 0, low + width * special.expit(z), high - width * special.expit(-z))
         grown = xp.exp(xp.minimum(self._choose(0.0, z, -z, 0.0), 700.0))
@@ -62,3 +64,9 @@ class Box(NamedTuple):
             | (above & (high - x <= tiny + relative * xp.abs(high)))
             | ((below | above) & (xp.abs(x) > 10.0 ** (300 - 200 * margin)))
         )
+
+
+def with_extreme_quantiles(x: Array, q: Array, box: Box | None) -> Array:
+    """The quantiles x where 0 < q < 1, the bounds where q is 0 or 1, and NaN where q is NaN."""
+    low, high = box or (-np.inf, np.inf)
+    return xp.where((q > 0) & (q < 1), x, xp.where(q > 0, high, xp.where(q == 0, low, np.nan)))

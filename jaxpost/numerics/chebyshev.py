@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -24,6 +24,9 @@ from jaxpost.runtime.autodiff import graft, hold
 from jaxpost.runtime.batching import blocked_map, broadcast_batch, reshape_batch
 from jaxpost.status import worst
 
+X = TypeVar("X")
+Y = TypeVar("Y")
+
 _MAX_PANELS = 64
 _NARROWEST = 1e-13
 _PIECES = 32
@@ -38,7 +41,7 @@ class Sample(NamedTuple):
     """The absolute accuracy that each value needs."""
     noise: Array
     """How rough each value is anyway, which no table can undercut."""
-    extra: tuple[Any, Any] = (0.0, 0)
+    extra: tuple[Array | float, Array | int] = (0.0, 0)
     """An error and a status, which are handed on to the points nearby."""
 
 
@@ -89,17 +92,16 @@ class Table(NamedTuple):
     panels: Panel
     used: Array
 
-    def map(self, fn: Callable[[Panel, Any], Any], edges: Array, keys: Array, xs: Any) -> Any:
+    def map(self, fn: Callable[[Panel, X], Y], edges: Array, keys: Array, xs: X) -> Y:
         """`fn(panel, x)` for many x, each on the first panel whose edge reaches its key."""
         edges = xp.where(xp.arange(len(edges)) < self.used - 1, hold(edges), np.inf)
 
-        def one(given: tuple[Array, Any]) -> Any:
+        def one(given: tuple[Array, X]) -> Y:
             key, x = given
             index = xp.zeros(xp.shape(key), xp.int32)
             for bit in reversed(range(len(edges).bit_length() - 1)):
-                index = index + 2**bit * (_gather(edges, index + (2**bit - 1)) < key).astype(
-                    xp.int32
-                )
+                beyond = _gather(edges, index + (2**bit - 1)) < key
+                index = index + 2**bit * beyond.astype(xp.int32)
             return fn(jax.tree.map(lambda y: _gather(y, index), self.panels), x)
 
         # Small blocks keep the gathered coefficients in the cache.
@@ -157,9 +159,19 @@ def _lobatto(degree: int) -> tuple[np.ndarray, np.ndarray]:
     return (points + 1) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(points, degree))
 
 
+class _Splitting(NamedTuple):
+    table: Table
+    left: Array
+    """Where the accepted panels end."""
+    pending: Array
+    """A stack of the right ends of the panels that are yet to be fitted."""
+    depth: Array
+    """The top of that stack."""
+
+
 def tabulate(
-    fn: Callable[[Any, Array], Sample],
-    parameters: Any,
+    fn: Callable[[X, Array], Sample],
+    parameters: X,
     low: Array,
     high: Array,
     *,
@@ -175,7 +187,7 @@ def tabulate(
     unit, transform = _lobatto(degree)
 
     @traced_once
-    def fit(parameters: Any, left: Array, right: Array) -> tuple[Panel, Array]:
+    def fit(parameters: X, left: Array, right: Array) -> tuple[Panel, Array]:
         """A panel, and whether splitting it would gain nothing."""
         points = left * (1 - unit) + right * unit
         values, wanted, noise, (errors, statuses) = blocked_map(
@@ -184,7 +196,7 @@ def tabulate(
         finite, failed = xp.isfinite(values), statuses != 0
         coefficients = transform @ xp.where(finite, values, 0.0)
         tail = xp.abs(coefficients[-2:]).max(0)
-        # Splitting will never mend a jump that is a little above the stated noise.
+        # No split mends a jump just above the stated noise, so narrow panels get more slack.
         patience = xp.clip(xp.minimum(right - low, high - left) / (right - left) / 4, 1.0, 10.0)
         least, most = extremes(wanted, 0)[0], extremes(noise, 0)[1]
         allowed = xp.maximum(least, patience * most)
@@ -209,23 +221,23 @@ def tabulate(
         )
         return panel, narrow | xp.all(resolved | ~finite.any(0))
 
-    def visit(state: tuple[Table, Array, Array, Array]) -> tuple[Table, Array, Array, Array]:
+    def visit(state: _Splitting) -> _Splitting:
         (panels, count), left, pending, depth = state
         right = pending[depth]
         panel, done = fit(fixed, left, right)
         accept = done | (count + depth + 1 >= _MAX_PANELS)
-        # Trouble lies at the ends, and a geometric mesh reaches it in fewer panels.
+        # Singularities lie at the ends, which uneven splits reach in fewer panels.
         share = 0.5 - 0.25 * (left == low) + 0.25 * (right == high)
-        return (
-            Table(put(panels or _unused(panel), count, panel), count + accept),
-            xp.where(accept, right, left),
-            put(pending, depth + 1, left + share * (right - left)),
-            xp.where(accept, depth - 1, depth + 1),
+        return _Splitting(
+            table=Table(put(panels or _unused(panel), count, panel), count + accept),
+            left=xp.where(accept, right, left),
+            pending=put(pending, depth + 1, left + share * (right - left)),
+            depth=xp.where(accept, depth - 1, depth + 1),
         )
 
     empty = _unused(blank(lambda: fit(fixed, low, high)[0]))
-    start = (Table(empty, xp.int32(0)), low, xp.full(_MAX_PANELS + 1, high), xp.int32(0))
-    panels, count = while_loop(lambda state: state[3] >= 0, visit, start)[0]
+    start = _Splitting(Table(empty, xp.int32(0)), low, xp.full(_MAX_PANELS + 1, high), xp.int32(0))
+    panels, count = while_loop(lambda state: state.depth >= 0, visit, start).table
 
     # A while loop has no reverse derivative, so derivatives revisit the panels that it chose.
     # Each skipped step still costs reverse mode a copy of the parameters, so skip by groups.

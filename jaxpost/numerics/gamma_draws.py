@@ -1,5 +1,7 @@
 """Gamma variates for a whole array at once. On a CPU, JAX's own are drawn one at a time."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +13,12 @@ from jaxpost.runtime.autodiff import hold
 _GROUP = 16
 
 
+class _Proposals(NamedTuple):
+    attempt: Array
+    draws: Array
+    """Infinite where the last proposal was rejected."""
+
+
 def log_gamma_draws(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     """The logs of Gamma(shape, 1) draws, differentiable in the shape."""
     flat = jnp.broadcast_to(hold(shape), size).ravel()
@@ -18,15 +26,16 @@ def log_gamma_draws(key: Array, shape: Array, size: tuple[int, ...]) -> Array:
     shapes = jnp.pad(flat, (0, -len(flat) % group), constant_values=1.0).reshape(group, -1)
     rows, columns = jnp.arange(group)[:, None], jnp.arange(shapes.shape[1])
 
-    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def retry(state: _Proposals) -> _Proposals:
         attempt, draws = state
         # A column with no rejection points past its end, and is left alone.
         chosen = jnp.where(draws == jnp.inf, rows, group).min(0), columns
         proposals = _propose(jax.random.fold_in(key, attempt), shapes.at[chosen].get(mode="clip"))
-        return attempt + 1, draws.at[chosen].set(proposals, mode="drop", unique_indices=True)
+        draws = draws.at[chosen].set(proposals, mode="drop", unique_indices=True)
+        return _Proposals(attempt + 1, draws)
 
-    first = jnp.array(1), _propose(jax.random.fold_in(key, 0), shapes)
-    draws = jax.lax.while_loop(lambda state: jnp.any(state[1] == jnp.inf), retry, first)[1]
+    first = _Proposals(jnp.array(1), _propose(jax.random.fold_in(key, 0), shapes))
+    draws = jax.lax.while_loop(lambda state: jnp.any(state.draws == jnp.inf), retry, first).draws
     return LogGamma(shape).follow(draws.ravel()[: len(flat)].reshape(size))
 
 

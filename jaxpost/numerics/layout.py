@@ -8,28 +8,33 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
 
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import common_shape, namespace, real
 
 
-def as_arrays(tree: Any, name: str) -> Any:
+def as_arrays(tree: object, name: str) -> Any:
     """Float64 leaves, where a list or tuple of plain numbers is one array."""
 
-    def is_array(node: Any) -> bool:
-        return type(node) in (list, tuple) and all(np.isscalar(x) or is_array(x) for x in node)
+    def is_array(node: object) -> bool:
+        if type(node) is list or type(node) is tuple:  # A named tuple is a pytree.
+            return all(np.isscalar(x) or is_array(x) for x in node)
+        return False
 
     return jax.tree.map(lambda leaf: real(leaf, name), tree, is_leaf=is_array)
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    structure: Any
+    """The pytree structure of one parameter, and the shape of each leaf."""
+
+    structure: PyTreeDef
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, example: Any) -> "Layout":
+    def of(cls, example: object) -> "Layout":
         leaves, structure = jax.tree.flatten(example)
         return cls(structure, tuple(np.shape(leaf) for leaf in leaves))
 
@@ -41,7 +46,7 @@ class Layout:
     def size(self) -> int:
         return sum(map(math.prod, self.shapes))
 
-    def ravel(self, tree: Any, name: str = "x") -> Any:
+    def ravel(self, tree: object, name: str = "x") -> Array:
         """Shape (*batch, size). One number stands for all the coordinates below it."""
         if np.isscalar(tree) or getattr(tree, "shape", None) == ():
             tree = self.structure.unflatten([tree] * len(self.shapes))
@@ -59,6 +64,7 @@ class Layout:
         return xp.concatenate([xp.broadcast_to(p, batch + p.shape[-1:]) for p in pieces], -1)
 
     def unravel(self, flat: Array) -> Any:
+        """The parameter, with the leading axes of `flat` at the front of each leaf."""
         ends = list(itertools.accumulate(map(math.prod, self.shapes)))
         pieces = xp.split(flat, ends[:-1], axis=-1) if len(ends) > 1 else [flat]
         return self.structure.unflatten(

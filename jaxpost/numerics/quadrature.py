@@ -4,7 +4,6 @@ import abc
 import functools
 import itertools
 import math
-from typing import Any
 
 import jax
 import numpy as np
@@ -106,7 +105,7 @@ class Sobol(Quadrature):
     """Independently scrambled Sobol points, mapped to a heavy-tailed density."""
 
     points: Array
-    log_weights: Any
+    log_weights: Array
 
     @property
     def count(self) -> int:

@@ -9,7 +9,7 @@ import abc
 import dataclasses
 import functools
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -43,6 +43,13 @@ class Stretch(NamedTuple):
         return self.knee * self.pace * xp.cosh(inner) * xp.cosh(self.bend * xp.sinh(inner))
 
 
+_LATTICE_STRETCHES = {
+    1: Stretch(1.0, 6.0, 1.28),
+    2: Stretch(2.0, 3.2, 0.85),
+    3: Stretch(2.5, 2.2, 0.75),
+}
+
+
 class Block(NamedTuple):
     """Consecutive nodes, along the last axis."""
 
@@ -55,9 +62,13 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Extensible(abc.ABC):
+    """A rule in `size` dimensions that is made a block at a time."""
+
     size: int
 
-    block_length: ClassVar[int]
+    @property
+    @abc.abstractmethod
+    def block_length(self) -> int: ...
 
     @property
     @abc.abstractmethod
@@ -102,12 +113,10 @@ class Lattice(Extensible):
 
     @property
     def stretch(self) -> Stretch:
-        return (Stretch(1.0, 6.0, 1.28), Stretch(2.0, 3.2, 0.85), Stretch(2.5, 2.2, 0.75))[
-            self.size - 1
-        ]
+        return _LATTICE_STRETCHES[self.size]
 
     @property
-    def block_length(self) -> int:  # type: ignore[override]
+    def block_length(self) -> int:
         return 512 if self.size == 1 else 4096
 
     @property
@@ -135,7 +144,9 @@ class Lattice(Extensible):
 class Scatter(Extensible):
     """Scrambled Sobol points, from a normal with slightly heavy tails."""
 
-    block_length = 2048
+    @property
+    def block_length(self) -> int:
+        return 2048
 
     @property
     def growth(self) -> int:

@@ -5,9 +5,10 @@ Log-gamma is split as `x log x - x + stirling(x)`. In a divergence the first par
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxpost.runtime.arrays import xp
@@ -26,7 +27,7 @@ _GAUSS_JACOBI = (
 _GAUSS_JACOBI_REACH = 0.06
 
 
-def horner(coefficients: Any, x: Array) -> Array:
+def horner(coefficients: Sequence[float] | np.ndarray, x: Array) -> Array:
     """A polynomial, lowest power first. JAX's own is a loop, which XLA does not fuse."""
     total = coefficients[-1] * x + coefficients[-2]
     for coefficient in coefficients[:-2][::-1]:

@@ -7,7 +7,7 @@ logit and log scales both densities are log-concave, and the same few steps serv
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -155,7 +155,12 @@ class LogCdf(NamedTuple):
 
 
 def search(
-    describe: Callable[[Array], LogCdf], q: Array, start: Array, unit: Array, finest: Any = 1.0
+    describe: Callable[[Array], LogCdf],
+    q: Array,
+    start: Array,
+    unit: Array,
+    *,
+    finest: Array | float = 1.0,
 ) -> Array:
     """The quantile, by Householder's fourth-order method on the log odds. Not differentiable.
 

@@ -75,7 +75,7 @@ def when_traced(
 
 
 def traced_once(fn: Callable[P, T]) -> Callable[P, T]:
-    """For a function with several callers in one program."""
+    """Trace `fn` once, however many callers it has in one program."""
     return when_traced(jax.jit, fn)
 
 
@@ -156,7 +156,7 @@ def blank(fn: Callable[..., T], *args: object) -> T:
 
 
 def running_max(x: Array) -> Array:
-    """Along the last axis."""
+    """The greatest value so far, along the last axis."""
     return np.maximum.accumulate(x, -1) if on_host() else jax.lax.cummax(x, x.ndim - 1)  # type: ignore[return-value]
 
 
@@ -223,7 +223,7 @@ def in_use(tree: T, count: Count) -> T:
 
 
 def anywhere(flags: Array) -> Array:
-    """Over a `vmap` too, so that a branch on it is not run both ways."""
+    """Whether any flag is set, over a `vmap` too, so that a branch on it is not run both ways."""
     return largest_in_batch(1 * flags.any()) > 0
 
 

@@ -24,7 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Owner = TypeVar("Owner")
 
-# For each function. A program holds megabytes, and hundreds of the few memory maps of a process.
+# For each function. A program holds megabytes and hundreds of memory maps, which a process limits.
 _PROGRAMS_KEPT = 48
 _ON_HOST = (np.ndarray, np.generic)
 
@@ -51,6 +51,8 @@ def entry(
     """Compile `fn`. Called eagerly it runs in float64 and returns NumPy values.
 
     Args:
+        fn: a function of pytrees.
+        static_argnums: the arguments that are part of the program, as for `jax.jit`.
         host: says of the arguments of an eager call whether NumPy should run it, uncompiled.
     """
     nested = jax.jit(fn, static_argnums=static_argnums)
@@ -92,6 +94,7 @@ def host_entry(
 
 
 def always(*_: object) -> bool:
+    """The `host` of a function that NumPy runs whenever it is called eagerly."""
     return True
 
 
