@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from jax import Array
@@ -20,7 +20,7 @@ from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap
 from jaxpost.numerics.tails import LogitBeta
 from jaxpost.runtime.arrays import softmax, special, xp
-from jaxpost.runtime.boundary import broadcast_reals, real
+from jaxpost.runtime.boundary import Values, broadcast_reals, real
 from jaxpost.runtime.module import static
 
 UNIT = Box(0.0, 1.0)
@@ -163,6 +163,12 @@ class BetaKernel(Kernel, Conjugate):
     shapes: tuple[Array, ...]
     event: Layout = static(default=SCALAR)
     elementwise = True
+
+    if TYPE_CHECKING:  # Models make it from NumPy arrays.
+
+        def __init__(
+            self, log_scale: Values, shapes: tuple[Values, ...], event: Layout = SCALAR
+        ): ...
 
     def log_value(self, x: Array) -> Array:
         proportions = [x[0], 1 - x[0]] if self.event == SCALAR else list(x)

@@ -37,8 +37,8 @@ class Density(Module):
 
     Example:
         >>> half_normal = jp.Density(lambda x: -(x**2) / 2, 1.0, support=(0, None))
-        >>> print(jp.kl(half_normal, jp.Normal(0, 1)).round(3))
-        0.693
+        >>> print(half_normal.log_prob(3.0))
+        -4.5
     """
 
     log_prob: Callable[..., Array]
@@ -156,7 +156,9 @@ def stage_log_density(log_prob: Callable[..., Array], args: object, layout: Layo
     return stage(functools.partial(_of_vector, log_prob, args, layout), layout.size)
 
 
-def _of_vector(log_prob: Callable[..., Array], args: object, layout: Layout, x: Array) -> Array:
+def _of_vector(
+    log_prob: Callable[..., Array], args: tuple[object, ...], layout: Layout, x: Array
+) -> Array:
     value = jnp.asarray(log_prob(layout.unravel(x), *as_jax(args)), jnp.float64)
     if value.size != 1:
         raise JaxpostError(

@@ -146,15 +146,14 @@ def _from_scipy(d: Any) -> Distribution | Term:
         return Gamma(p.get("a", 1.0), 1 / p["scale"])
     if d.dist.name == "beta" and np.all((p["loc"] == 0) & (p["scale"] == 1)):
         return Beta(p["a"], p["b"])
-    low, high, median, spread = np.broadcast_arrays(
-        *d.support(), d.median(), d.ppf(0.75) - d.ppf(0.25)
-    )
+    (low, high), spread = d.support(), d.ppf(0.75) - d.ppf(0.25)
+    low, high, median, spread = broadcast_reals(
+        low=low, high=high, median=d.median(), spread=spread
+    ).values()
     # Freezing copies the generator. The original lets equal families share a compiled program.
     generator = getattr(sys.modules["scipy.stats"], d.dist.name, d.dist)
     generator = generator if type(generator) is type(d.dist) else d.dist
-    return _SciPyTerm(
-        np.stack(list(p.values()), -1), Box(low * 1.0, high * 1.0), median, spread, generator
-    )
+    return _SciPyTerm(np.stack(list(p.values()), -1), Box(low, high), median, spread, generator)
 
 
 class _SciPyTerm(Term):

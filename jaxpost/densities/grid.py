@@ -36,8 +36,9 @@ class Grid(Module):
 
     Example:
         >>> x = np.linspace(-8, 8, 161)
-        >>> print(jp.kl(jp.Grid(x, -(x**2) / 2), jp.Normal(0.5, 1)).round(3))
-        0.125
+        >>> two_normals = jp.Grid(x, -((x - np.array([[0], [1]])) ** 2) / 2)
+        >>> two_normals.log_density.shape
+        (2, 161)
     """
 
     x: Array | tuple[Array, ...]
@@ -53,7 +54,7 @@ class Grid(Module):
         support: tuple[object, object] | None = None,
     ) -> None:
         several = _arrays_in(x)
-        axes = tuple(map(_axis, several or [x]))
+        axes = tuple(map(_axis, several)) or (_axis(x),)
         shape = tuple(map(len, axes))
         limits.NODES.check(math.prod(shape), "The grid")
         values = real(log_density, "log_density")

@@ -1,7 +1,7 @@
 """The multivariate normal distribution, and the algebra of least squares behind it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 from jax import Array
@@ -15,7 +15,7 @@ from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.special import log_gap
 from jaxpost.runtime.arrays import cholesky, inverse, on_host, xp
 from jaxpost.runtime.autodiff import hold
-from jaxpost.runtime.boundary import common_shape, namespace, real
+from jaxpost.runtime.boundary import Values, common_shape, namespace, real
 
 
 class MultivariateNormal(Parametric):
@@ -89,6 +89,10 @@ class GaussianKernel(Kernel):
 
     rows: Array
     targets: Array
+
+    if TYPE_CHECKING:  # Models make it from NumPy arrays.
+
+        def __init__(self, log_scale: Values, rows: Values, targets: Values): ...
 
     def squared_error(self, x: Array) -> Array:
         return ((apply(self.rows, x) - self.targets) ** 2).sum(-1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from jaxpost.numerics.special import log_gamma
 from jaxpost.numerics.tails import LogitBeta
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
+from jaxpost.runtime.boundary import Values
 from jaxpost.runtime.module import static
 
 
@@ -112,6 +113,12 @@ class NormalGammaKernel(Kernel):
     power: Array
     event: Layout = static()
     """The layout of x."""
+
+    if TYPE_CHECKING:  # Models make it from NumPy arrays.
+
+        def __init__(
+            self, log_scale: Values, gaussian: GaussianKernel, power: Values, event: Layout
+        ): ...
 
     def log_value(self, x: Array) -> Array:
         exponent = self.gaussian.log_value(x[:-1]) / x[-1] ** 2

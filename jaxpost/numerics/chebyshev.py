@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     """The absolute accuracy that each value needs."""
     noise: Array
     """How rough each value is anyway, which no table can undercut."""
-    extra: tuple[Array | float, Array | int] = (0.0, 0)
+    extra: tuple[Any, Any] = (0.0, 0)
     """An error and a status, which are handed on to the points nearby."""
 
 

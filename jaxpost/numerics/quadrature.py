@@ -4,6 +4,7 @@ import abc
 import functools
 import itertools
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -105,7 +106,7 @@ class Sobol(Quadrature):
     """Independently scrambled Sobol points, mapped to a heavy-tailed density."""
 
     points: Array
-    log_weights: Array
+    log_weights: Any
 
     @property
     def count(self) -> int:

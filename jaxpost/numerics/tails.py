@@ -7,7 +7,7 @@ logit and log scales both densities are log-concave, and the same few steps serv
 import abc
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -160,7 +160,7 @@ def search(
     start: Array,
     unit: Array,
     *,
-    finest: Array | float = 1.0,
+    finest: Any = 1.0,
 ) -> Array:
     """The quantile, by Householder's fourth-order method on the log odds. Not differentiable.
 

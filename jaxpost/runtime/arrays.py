@@ -7,6 +7,7 @@ against this module serves both. It must never change an array in place, as `x +
 import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -28,7 +29,7 @@ Index: TypeAlias = (
     | Array
     | np.ndarray
     | slice
-    | tuple[int | slice | Array | np.ndarray, ...]
+    | tuple[int | slice | EllipsisType | Array | np.ndarray | None, ...]
     | list[int]
     | None
 )
