@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,13 +22,15 @@ _HOST_ROOM, _TRACED_ROOM = (2**21, 2**25), (2**18, 2**23)
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Accuracy:
+    """The `tol` and the `level` of a call."""
+
     tol: float | None = None
     level: int | None = None
     keeps_nodes: bool = True
     """A batch of problems keeps none, and places them for each question."""
 
     @classmethod
-    def of(cls, tol: Any, level: Any) -> "Accuracy":
+    def of(cls, tol: float | None, level: int | None) -> "Accuracy":
         if tol is not None and not (isinstance(tol, int | float) and tol > 0):
             raise JaxpostError(f"tol must be a positive number, not {tol!r}.")
         if level is not None and level not in range(5):
@@ -57,11 +59,13 @@ class Accuracy:
 
 
 class Plan(NamedTuple):
+    """The quadrature rule for some terms, and how far it is refined."""
+
     rule: Extensible
     tolerance: float
-    """Of η. That of a mean, in sds, is twice this."""
+    """The error allowed in η. A mean may be off by twice this, in sds."""
     leniency: float
-    """How many times the default that is."""
+    """The tolerance over its default."""
     first: int
     """The nodes to start with."""
     level: int
@@ -75,7 +79,7 @@ class Plan(NamedTuple):
         """About how many numbers one set of nodes reserves."""
         return 2**21
 
-    def allowed(self, probabilities: Any) -> Array:
+    def allowed(self, probabilities: np.ndarray) -> Array:
         """The error that a marginal cdf may have where it is near these."""
         middle = 0.001 if self.rule.size <= 12 else 0.003
         tail = xp.minimum(probabilities, 1 - probabilities)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.term import Conjugate, Kernel
@@ -15,8 +16,9 @@ from jaxpost.engines.lazy_sweep import LazySweep
 from jaxpost.runtime.arrays import on_host, xp
 from jaxpost.runtime.autodiff import hold, value_and_slope
 from jaxpost.runtime.batching import Shape, blocked_map, is_small, pad_batch, sweep, take
-from jaxpost.runtime.boundary import Values
 from jaxpost.status import Status, first, unless
+
+T = TypeVar("T")
 
 # In units of cost: about 300 MB of covariances.
 _MOST_HELD = 3 * 10**8
@@ -30,6 +32,8 @@ def formulas_suit_host(problems: Shape, members: Shape, cost: int) -> bool:
 
 
 class ClosedForm(PowerFamily):
+    """Products of kernels of one class."""
+
     factors: tuple[Conjugate, ...]
     wide = True
 
@@ -80,7 +84,7 @@ class ClosedForm(PowerFamily):
         return self.measure(weights), means, covariance * xp.outer(sds, sds)
 
     def path(
-        self, center: Array, target: Array, radius: Values | None = np.inf
+        self, center: Array, target: Array, radius: ArrayLike | None = np.inf
     ) -> "ClosedFormPath":
         return ClosedFormPath.of(self.member(center), self.member(target), self.status)
 
@@ -98,7 +102,7 @@ class ClosedForm(PowerFamily):
 class ClosedFormPath(FamilyPath):
     center: Conjugate
     target: Conjugate
-    wide = True
+    wide, monotone = True, True
 
     @classmethod
     def of(cls, center: Conjugate, target: Conjugate, status: Array) -> "ClosedFormPath":
@@ -106,6 +110,7 @@ class ClosedFormPath(FamilyPath):
         status = first(status, unless(center.is_proper() & target.is_proper(), Status.IMPROPER))
         r_star = center.divergence(target, one, zero)
         r_star = xp.where(r_star < 1e-28, 0.0, r_star)
+        # The slope of KL(f‖h) is t times the variance of log(g / h).
         near, far = (hold(center).variance(hold(target), t, 1 - t) for t in (zero, one))
         ends = Ends(zero, r_star, r_star, near, far, status, status, zero)
         return cls(ends, center, target)
@@ -124,7 +129,7 @@ class ClosedFormPath(FamilyPath):
     def probe(self, t: Array, eta: Array) -> Probe:
         divergence = self.center.divergence(self.target, t, eta)
         variance = hold(self.center).variance(*hold((self.target, t, eta)))
-        return Probe(divergence, variance, xp.zeros(()), xp.int32(Status.OK))
+        return Probe(divergence, hold(t) * variance, xp.zeros(()), xp.int32(Status.OK))
 
     def objective(self, t: Array, eta: Array) -> Array:
         return self.target.divergence(self.center, eta, t)
@@ -141,10 +146,10 @@ class ClosedFormPath(FamilyPath):
             return LazySweep(pad_batch(self, self.batch_shape, t.ndim), t, eta, one.layout)
         return self.map(lambda member: member, t, eta)
 
-    def map(self, fn: Callable[[Distribution], Any], t: Array, eta: Array) -> Any:
+    def map(self, fn: Callable[[Distribution], T], t: Array, eta: Array) -> T:
         """`fn` of the density at each t."""
 
-        def members(path: ClosedFormPath, points: tuple[Array, Array]) -> Any:
+        def members(path: ClosedFormPath, points: tuple[Array, Array]) -> T:
             center, target = path.center, path.target
             return blocked_map(
                 lambda point: fn(center.between(target, *point).distribution()),

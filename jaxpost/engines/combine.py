@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 from jax import Array
@@ -22,11 +22,11 @@ from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape
 
 
-def is_closed_form(terms: Sequence[Term]) -> bool:
+def is_closed_form(terms: Sequence[Term]) -> TypeGuard[Sequence[Kernel]]:
     return isinstance(terms[0], Kernel) and len({type(term) for term in terms}) == 1
 
 
-def is_elementwise(terms: Sequence[Any]) -> bool:
+def is_elementwise(terms: Sequence[Term]) -> bool:
     return is_closed_form(terms) and terms[0].elementwise
 
 
@@ -44,7 +44,7 @@ def check_terms(terms: Sequence[Term]) -> None:
         limits.COORDINATES.check(layouts[0].size, "The parameter")
 
 
-def combine(terms: Sequence[Any], accuracy: Accuracy) -> PowerFamily:
+def combine(terms: Sequence[Term], accuracy: Accuracy) -> PowerFamily:
     """The family of one member's terms."""
     check_terms(terms)
     if is_closed_form(terms):
@@ -57,12 +57,24 @@ def combine(terms: Sequence[Any], accuracy: Accuracy) -> PowerFamily:
 
 
 def cost_of(terms: Sequence[Term], accuracy: Accuracy) -> int:
-    """That of making one family ready."""
+    """About how many numbers it takes to make one family ready."""
     return accuracy.plan(terms).cost if is_adaptive(terms) else 0
 
 
-def suits_host(terms: Sequence[Term], problems: Shape, members: Shape = ()) -> bool:
-    """Whether NumPy should answer eagerly, for these shapes of families and of their members."""
+def batch_of(terms: Sequence[Term], *shapes: Shape) -> Shape:
+    """The batch shape of the terms, broadcast with any others."""
+    return np.broadcast_shapes(*(term.batch_shape for term in terms), *shapes)
+
+
+def suits_host(terms: Sequence[Term], problems: Shape | None = None, members: Shape = ()) -> bool:
+    """Whether NumPy should answer an eager call.
+
+    Args:
+        terms: those of the families.
+        problems: the batch shape of the families. The default is that of the terms.
+        members: the batch shape of the weights or radii that are asked for.
+    """
+    problems = batch_of(terms) if problems is None else problems
     if is_adaptive(terms):
         return 0 < math.prod(problems) <= MOST_ON_HOST and 0 not in members
     size = terms[0].layout.size

@@ -2,16 +2,18 @@
 
 import abc
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
+from jaxpost.engines.adaptive.nodes import Examiner
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import blocked_map
 from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.declarations import withdraw_stale_claims
 from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status
 
@@ -20,9 +22,6 @@ TABLE_FROM = 24
 _MOST_ROWS = 128
 ALONG = np.concatenate([[0], 1 / (1 + np.exp(-1.2 * np.sinh(np.linspace(-3.3, 3.3, 94)))), [1]])
 """The points that stand for a whole line. A density may change as much in each decade of t."""
-
-Examiner = Callable[[Any, Array], Any]
-"""From adaptive nodes and weights to an `Audit`."""
 
 
 class Measure(NamedTuple):
@@ -36,9 +35,9 @@ class Probe(NamedTuple):
     """The path at one point."""
 
     divergence: Array
-    """KL(f‖h), less the smallest feasible radius."""
-    variance: Array
-    """K″(t). The slope of the divergence is t times this. It may carry no derivatives."""
+    """What the radius bounds, such as KL(f‖h), less the smallest feasible radius."""
+    slope: Array
+    """Its derivative in t. It guides searches, and so need carry no derivatives of its own."""
     error: Array
     """Of the η that this divergence implies."""
     status: Array
@@ -48,14 +47,15 @@ class Ends(NamedTuple):
     """What the two ends of a path settle."""
 
     r_min: Array
+    """The divergence at t = 0."""
     span: Array
-    """How far the divergence rises above `r_min` along the path."""
+    """How far it is above `r_min` at t = 1."""
     r_star: Array
-    """KL(g‖h). It exceeds `r_min + span` if h is zero somewhere that g is not."""
-    variance: Array
-    """K″(0)."""
-    far_variance: Array
-    """K″(1)."""
+    """The target's own. It exceeds `r_min + span` if h is zero somewhere that g is not."""
+    curvature: Array
+    """The divergence's second derivative at t = 0, where its slope is 0."""
+    far_slope: Array
+    """Its slope at t = 1."""
     status: Array
     far_status: Array
     """Whether the target's end is known. Small radii may have an answer when it is not."""
@@ -66,8 +66,8 @@ class Ends(NamedTuple):
 class WeightLine(NamedTuple):
     """Weights `eta * start + t * end`, where eta = 1 - t."""
 
-    start: Values
-    end: Values
+    start: Array
+    end: Array
 
     def at(self, t: Values, eta: Values) -> Array:
         mixed = eta[..., None] * self.start + t[..., None] * self.end
@@ -82,12 +82,12 @@ class Demand(Module):
     """Their weights."""
     care: Array
     """How much each one's errors count, from 0 to 1."""
-    radius: Values | None = None
-    """Rows past this divergence from the first will not be needed."""
+    radius: ArrayLike | None = None
+    """Rows that are further than this from the first row, in KL, will not be needed."""
     whole: bool = static(default=False)
     """Whether all that lies between consecutive rows is needed too."""
     insists: bool = static(default=False)
-    """Whether they are too many for nodes of their own, however poorly shared ones serve."""
+    """Whether the rows must share nodes, even poor ones, because they are so many."""
     mixed: bool = static(default=False)
     """Whether only their mixture matters, with `care` as its probabilities."""
     keeps_nodes: bool = static(default=True)
@@ -107,6 +107,8 @@ class Demand(Module):
 
 
 class Engine(Module):
+    """What a family or a path says of its cost and its accuracy."""
+
     wide: ClassVar[bool] = False
     """Whether methods take many weights or points at once, along leading axes."""
 
@@ -116,12 +118,12 @@ class Engine(Module):
 
     @property
     def elementwise(self) -> bool:
-        """See `Kernel.elementwise`."""
+        """Whether its leaves are scalars, so that its methods serve a whole batch as well."""
         return False
 
     @property
     def cost(self) -> int:
-        """About how many numbers one evaluation makes; 0 if too few to be worth a table."""
+        """About how many numbers one evaluation makes; 0 for a cheap formula that cannot fail."""
         return 0
 
     @property
@@ -141,23 +143,33 @@ class Engine(Module):
 
 
 class FamilyPath(Engine, abc.ABC):
-    """The densities g^t h^η between two members of a family.
+    """The densities g^t h^η between two members of a family, and a divergence along them.
 
-    Methods see one path, except `posterior`.
+    The radius solve knows the divergence only through `ends` and `probe`. It is usually KL(f‖h),
+    but may be any smooth function of t that is least at 0. Methods see one path, except
+    `posterior`.
     """
 
     ends: Ends
+
+    monotone: ClassVar[bool] = False
+    """Whether the divergence only rises. If not, a radius stops the path where it is first met."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        withdraw_stale_claims(cls, FamilyPath, about=["probe"], claims=["monotone"])
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return xp.shape(self.ends.status)
 
     @abc.abstractmethod
-    def probe(self, t: Array, eta: Array) -> Probe: ...
+    def probe(self, t: Array, eta: Array) -> Probe:
+        """The divergence at t = 1 - eta, differentiably."""
 
     @property
     def reach(self) -> Array:
-        """The t up to which it was made ready. Beyond, it is not accurate."""
+        """The t up to which the path was made ready. Beyond that it is not accurate."""
         return xp.ones(())
 
     def completed(self) -> "FamilyPath":
@@ -220,8 +232,8 @@ class PowerFamily(Engine, abc.ABC):
         """The log-normalizer, its gradient and its Hessian, for a search."""
 
     @abc.abstractmethod
-    def path(self, center: Array, target: Array, radius: Values | None = np.inf) -> FamilyPath:
-        """It is made ready for points up to `radius`, or if that is None for its ends alone."""
+    def path(self, center: Array, target: Array, radius: ArrayLike | None = np.inf) -> FamilyPath:
+        """The path between two members, ready up to `radius`, or if None at its ends alone."""
 
     @abc.abstractmethod
     def posterior(

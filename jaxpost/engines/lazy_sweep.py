@@ -1,7 +1,8 @@
 """A long sweep of multivariate closed forms, whose covariances would not all fit in memory."""
 
 import operator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,14 +14,17 @@ from jaxpost.runtime.boundary import computed
 from jaxpost.runtime.module import static
 from jaxpost.runtime.staging import Staged
 
-if TYPE_CHECKING:
-    from jaxpost.engines.closed_form import ClosedFormPath
+T = TypeVar("T")
+
+
+class _MappablePath(Protocol):
+    def map(self, fn: Callable[[Distribution], T], t: Array, eta: Array) -> T: ...
 
 
 class LazySweep(Distribution):
     """The densities at t. Means and sds are found block by block; the rest needs the whole."""
 
-    path: "ClosedFormPath"
+    path: _MappablePath
     t: Array
     eta: Array
     event: Layout = static()
@@ -71,7 +75,7 @@ class LazySweep(Distribution):
     def _sample_jointly(self, key: Array, shape: tuple[int, ...]) -> Array:
         return self._whole()._sample_jointly(key, shape)
 
-    def _expect(self, fn: Staged) -> Any:
+    def _expect(self, fn: Staged) -> object:
         return self._whole()._expect(fn)
 
     def _term(self) -> Term:

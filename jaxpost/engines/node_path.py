@@ -2,94 +2,28 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
 from jaxpost.engines.adaptive.nodes import SLACK
 from jaxpost.engines.family import ALONG, Demand, Ends, FamilyPath, Measure, Probe, WeightLine
-from jaxpost.engines.nodes import Nodes
-from jaxpost.runtime.arrays import blank, cond, each, traced_once, xp
+from jaxpost.engines.node_family import NodeFamily
+from jaxpost.engines.survey import Slice, Survey, examine_point, survey_ends
+from jaxpost.runtime.arrays import cond, xp
 from jaxpost.runtime.autodiff import graft, hold
-from jaxpost.runtime.batching import blocked_map, map_batch, take
-from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.batching import map_batch
 from jaxpost.status import Status, first, unless
-
-if TYPE_CHECKING:
-    from jaxpost.engines.numerical import Numerical
 
 T = TypeVar("T")
 
 _CANCELLED = 0.01
 
 
-class Slice(NamedTuple):
-    """One member of a line, with T the difference between the logs of the line's two ends."""
-
-    nodes: Nodes
-    level: Array
-    mass: Array
-    mean: Array
-    """K′(t), the mean of T less its offset."""
-    deviation: Array
-    """T less its mean, at each node."""
-
-    @classmethod
-    def of(cls, nodes: Nodes, weights: Array, line: WeightLine) -> "Slice":
-        (level, mass), statistic = nodes.normalize(weights), nodes.statistic(line.end - line.start)
-        mean = mass @ statistic
-        deviation = xp.clip(statistic - mean, -1e100, 1e100)
-        return cls(nodes, level, mass, mean, deviation)
-
-    @property
-    def variance(self) -> Array:
-        return self.mass @ self.deviation**2
-
-    def is_infinite(self) -> Array:
-        return self.nodes.diverges(self.mass * self.deviation) & (self.variance > 1e-6)
-
-    def gaps(self, step: Array | float) -> Array:
-        """Positive terms whose sum is expm1 of the KL to the member that lies `step` back."""
-        log_ratio = xp.minimum(-step * self.deviation, 700.0)
-        return self.mass * (xp.expm1(log_ratio) - log_ratio)
-
-    def local(self, step: Array | float) -> Array:
-        """That KL, from these nodes alone."""
-        return xp.log1p(self.gaps(step).sum())
-
-    def errors(self, step: Array | float) -> tuple[Array, Array]:
-        """Those of `local`, and of this member's part in `step` K′ - K."""
-        influence, gaps = self.mass * (step * self.deviation - 1), self.gaps(step)
-        of_local = influence + (gaps - influence) / (1 + gaps.sum())
-        return self.nodes.error(hold(of_local)), self.nodes.error(hold(influence))
-
-
-def _examine_point(line: WeightLine, nodes: Any, weights: Array) -> Any:
-    """An `Examiner` for the posterior at a point of the line, and for the η of its divergence."""
-    here, direction = Slice.of(nodes, weights, line), line.end - line.start
-    t = (weights - line.start) @ direction / xp.maximum(direction @ direction, 1e-300)
-    of_local, own = here.errors(t)
-    error = of_local if nodes.shared else xp.where(here.local(t) < 0.5, of_local, 2 * own)
-    shortfall = error / xp.maximum(t * here.variance, 1e-14) / nodes.plan.tolerance
-    settled = (t < 1e-100) | here.is_infinite()
-    audit = nodes.examine_all(here.mass).needing(nodes.examine_total(here.mass).shortfall)
-    return audit.needing(xp.where(settled, 0.0, shortfall))
-
-
-def _examine_end(line: WeightLine, nodes: Any, weights: Array) -> Any:
-    """For the log-normalizer, which every divergence rests on, and for r*."""
-    here = Slice.of(nodes, weights, line)
-    audit, error = nodes.examine_total(here.mass), nodes.error(here.mass * here.deviation)
-    of_mean = error / xp.maximum(xp.sqrt(here.variance), 1.0) / (2 * nodes.plan.tolerance)
-    # On an end's own support T may jump, and its mean is not used.
-    unused = here.is_infinite() | xp.any((weights == 0) & (line.end != line.start))
-    return audit.needing(xp.maximum(2 * audit.shortfall, xp.where(unused, 0.0, of_mean)))
-
-
-class _End(NamedTuple):
+class _EndLevel(NamedTuple):
     """The log-normalizer at an end in two parts, which cancel separately, and its error."""
 
     level: Array
@@ -97,86 +31,22 @@ class _End(NamedTuple):
     error: Array
 
 
-class _Survey(NamedTuple):
-    """What one set of nodes says of an end of the line."""
-
-    level: Array
-    offset: Array
-    error: Array
-    status: Array
-    whole: Array
-    mean: Array
-    mean_error: Array
-    variance: Array
-    infinite: Array
-    local_span: Array | None
-    span_errors: tuple[Array, Array]
-
-    @classmethod
-    def at(cls, family: "Numerical", line: WeightLine, weights: Array) -> "_Survey":
-        examine = functools.partial(_examine_end, hold(line))
-        return family.on_nodes(
-            weights, lambda nodes: cls.of(Slice.of(nodes, weights, line), weights), examine
-        )
-
-    @classmethod
-    def of(cls, here: Slice, weights: Array) -> "_Survey":
-        nodes, mass, deviation = hold((here.nodes, here.mass, here.deviation))
-        error, infinite = nodes.error(mass), here.is_infinite()
-        return cls(
-            here.level,
-            nodes.offset,
-            error,
-            nodes.judge(here.level, mass, error / 2),
-            here.level + weights @ nodes.offset,
-            here.mean,
-            xp.where(infinite, 0.0, nodes.error(mass * deviation)),
-            here.variance,
-            infinite,
-            None if nodes.exact else here.local(1.0),
-            here.errors(1.0),
-        )
-
-
-_survey = traced_once(_Survey.at)
-
-
-def _survey_ends(family: "Numerical", line: WeightLine, rows: Array) -> list[_Survey]:
-    """The center and the target on their common support, and then each on its own."""
-    alike = family.supports_are_alike()
-
-    def surveys_at(family: "Numerical", rows: Array) -> _Survey:
-        return each(functools.partial(_survey, family, line), rows)
-
-    if alike is not None:
-        blank_survey, repeat = blank(_survey, family, line, rows[0]), alike & (np.arange(4) >= 2)
-        surveys = each(
-            lambda row: cond(row[0], lambda: blank_survey, lambda: _survey(family, line, row[1])),
-            (repeat, rows),
-        )
-        surveys = take(surveys, np.arange(4) - 2 * repeat)
-    elif len(rows) > 2 and family.has_placed_nodes:  # They lie on the common support.
-        both = surveys_at(family, rows[:2]), surveys_at(family.afresh(), rows[2:])
-        surveys = jax.tree.map(lambda *xs: xp.concatenate(xs), *both)
-    else:
-        surveys = surveys_at(family, rows)
-    whole, beyond = blocked_map(lambda pair: family.whole(*pair), (rows, surveys.whole), 0)
-    surveys = surveys._replace(whole=whole, status=first(beyond, surveys.status))
-    return [take(surveys, row) for row in (0, 1, -2, -1)]
-
-
 class NodePath(FamilyPath):
-    family: "Numerical"
+    """With K(t) the log-normalizer, KL(f‖h) is tK′ - K + K(0), and its slope is tK″."""
+
+    family: NodeFamily
     line: WeightLine
-    near: _End
-    far: _End
+    near: _EndLevel
+    far: _EndLevel
     lost: Array
     """-log g(support of h)."""
 
+    monotone = True
+
     @classmethod
-    def up_to(cls, family: "Numerical", line: WeightLine, radius: Values | None) -> "NodePath":
-        """See `Family.path`."""
-        examine = functools.partial(_examine_point, hold(line))
+    def up_to(cls, family: NodeFamily, line: WeightLine, radius: ArrayLike | None) -> "NodePath":
+        """The path along a line, ready up to `radius`, or if None at its ends alone."""
+        examine = functools.partial(examine_point, hold(line))
         demand = Demand.of(line.at(ALONG, 1 - ALONG), whole=True, examine=examine)
         if radius is None:
             demand = demand.replace(keeps_nodes=False)
@@ -186,14 +56,14 @@ class NodePath(FamilyPath):
         return cls.of(family.cover(demand), line)
 
     @classmethod
-    def of(cls, family: "Numerical", line: WeightLine) -> "NodePath":
+    def of(cls, family: NodeFamily, line: WeightLine) -> "NodePath":
         center, target = line
         rows = line.at(np.array([0.0, 1.0]), np.array([1.0, 0.0]))
         if family.has_zeros:  # Then each end is needed on its own support as well.
             rows = xp.concatenate([rows, xp.stack(line)])
-        h, g, own_h, own_g = _survey_ends(family, line, rows)
-        near = _End(h.level, center @ h.offset, h.error)
-        far = _End(g.level, target @ g.offset, g.error)
+        h, g, own_h, own_g = survey_ends(family, line, rows)
+        near = _EndLevel(h.level, center @ h.offset, h.error)
+        far = _EndLevel(g.level, target @ g.offset, g.error)
         r_min, lost = _outside(own_h, h), _outside(own_g, g)
 
         direct = g.mean - g.level + h.level + (near.offset - center @ g.offset)
@@ -221,8 +91,7 @@ class NodePath(FamilyPath):
             _unless_imprecise(far_status),
         )
         r_star = xp.where(escapes, np.inf, r_min + span)
-        of_local, of_direct = g.span_errors
-        span_error = xp.where(agree | (not family.follows), of_local, of_direct + h.error)
+        span_error = xp.where(agree | (not family.follows), g.local_error, g.direct_error + h.error)
         doubt = family.reported(span_error / hold(xp.maximum(g.variance, 1e-14)))
         ends = Ends(r_min, span, r_star, h.variance, g.variance, status, far_status, doubt)
         return cls(ends, family, line, near, far, lost)
@@ -250,8 +119,8 @@ class NodePath(FamilyPath):
         if self.family.last_served is None:
             return self
 
-        def far_end(path: NodePath) -> tuple[Ends, _End]:
-            def anew() -> tuple[Ends, _End]:
+        def far_end(path: NodePath) -> tuple[Ends, _EndLevel]:
+            def anew() -> tuple[Ends, _EndLevel]:
                 whole = NodePath.of(path.family.afresh(), path.line)
                 return whole.ends, whole.far
 
@@ -265,7 +134,7 @@ class NodePath(FamilyPath):
         return None if family is None else self.replace(family=family)
 
     def _divergence(
-        self, here: Slice, step: Array, weights: Array, end: _End, *, same_nodes: bool
+        self, here: Slice, step: Array, weights: Array, end: _EndLevel, *, same_nodes: bool
     ) -> tuple[Array, Array]:
         """KL from a member to the end at `weights`, which lies `step` back, and its error.
 
@@ -288,23 +157,25 @@ class NodePath(FamilyPath):
         return self._at(t, eta, functools.partial(self._probe, t, eta))
 
     def _at(self, t: Array, eta: Array, fn: Callable[[Slice], T]) -> T:
-        weights, examine = self.line.at(t, eta), functools.partial(_examine_point, hold(self.line))
+        weights, examine = self.line.at(t, eta), functools.partial(examine_point, hold(self.line))
         return self.family.on_nodes(weights, lambda x: fn(Slice.of(x, weights, self.line)), examine)
 
     def _probe(self, t: Array, eta: Array, here: Slice) -> Probe:
-        same_nodes = here.nodes.shared
+        same_nodes = here.nodes.pooled
         divergence, error = self._divergence(
             here, t, self.line.start, self.near, same_nodes=same_nodes
         )
         nodes, mass, variance = hold((here.nodes, here.mass, here.variance))
         infinite = (eta == 0) & xp.isinf(self.ends.span)
-        slope = xp.where((t == 0) | infinite, np.inf, xp.maximum(hold(t) * variance, 1e-14))
-        status = nodes.judge(here.level, mass, xp.maximum(error / slope, nodes.moment_error(mass)))
+        slope = hold(t) * variance
+        # An error in the divergence, over this, is one in η.
+        scale = xp.where((t == 0) | infinite, np.inf, xp.maximum(slope, 1e-14))
+        status = nodes.judge(here.level, mass, xp.maximum(error / scale, nodes.moment_error(mass)))
         # Rounding is no fault of the nodes, but where the divergence is flat it limits η too.
         size = 1 + xp.abs(t * here.mean)
         rounding = 1e-14 * hold(xp.where(divergence > _CANCELLED, size, divergence))
-        error = self.family.reported(error / slope) + rounding / slope
-        return Probe(xp.where(infinite, np.inf, divergence), variance, error, status)
+        error = self.family.reported(error / scale) + rounding / scale
+        return Probe(xp.where(infinite, np.inf, divergence), slope, error, status)
 
     def objective(self, t: Array, eta: Array) -> Array:
         def objective(here: Slice) -> Array:
@@ -321,7 +192,7 @@ class NodePath(FamilyPath):
         return self._at(t, eta, functools.partial(self._overlap, t, eta))
 
     def _overlap(self, t: Array, eta: Array, here: Slice) -> Measure:
-        nodes, level, mass = here[:3]
+        nodes, level, mass = here.nodes, here.level, here.mass
         h, g = (
             end.level + (end.offset - side @ nodes.offset)
             for end, side in zip((self.near, self.far), self.line, strict=True)
@@ -335,7 +206,7 @@ class NodePath(FamilyPath):
         return self.family.posterior(self.line.at(t, eta), (self.line, t))
 
 
-def _reach(family: "Numerical") -> Array:
+def _reach(family: NodeFamily) -> Array:
     return xp.ones(()) if family.last_served is None else xp.asarray(ALONG)[family.last_served]
 
 
@@ -352,7 +223,7 @@ def _agree(local: Array, direct: Array, error: Array | float, offset: Array) -> 
     return (local < 0.5) & (xp.abs(local - direct) < slack)
 
 
-def _outside(own: _Survey, common: _Survey) -> Array:
+def _outside(own: Survey, common: Survey) -> Array:
     """-log of the mass on the common support, or 0 if that is within the integrals' error."""
     gap = own.whole - common.whole
     return xp.where(gap > own.error + common.error + 1e-15 * (1 + xp.abs(own.whole)), gap, 0.0)

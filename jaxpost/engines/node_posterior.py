@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -12,10 +12,11 @@ from jaxpost.densities.distribution import Distribution, where_massive
 from jaxpost.densities.marginals import Marginals
 from jaxpost.densities.spectral import SmoothMarginals
 from jaxpost.densities.term import Term
-from jaxpost.engines.adaptive.landscape import in_fixed_lengths
+from jaxpost.engines.evaluation import in_fixed_lengths
 from jaxpost.engines.family import WeightLine
+from jaxpost.engines.node_family import NodeFamily
 from jaxpost.engines.nodes import Nodes
-from jaxpost.engines.tabulation import is_worth_a_table, table_of
+from jaxpost.engines.tabulation import Pace, is_worth_a_table, table_of
 from jaxpost.numerics.chebyshev import Sample
 from jaxpost.numerics.layout import Layout
 from jaxpost.runtime.arrays import cond, on_host, xp
@@ -25,11 +26,11 @@ from jaxpost.runtime.boundary import entry, lazy
 from jaxpost.runtime.module import Module, static
 from jaxpost.runtime.staging import Staged
 
-if TYPE_CHECKING:
-    from jaxpost.engines.numerical import Numerical
+T = TypeVar("T")
+Given = TypeVar("Given")
 
-# A summary of one member: its value, and the scale against which its accuracy is judged.
-Summary = Callable[["Numerical", Array, Any], tuple[Array, Array]]
+Summary = Callable[[NodeFamily, Array, Given], tuple[Array, Array]]
+"""Of one member: a value, and the scale against which its accuracy is judged."""
 
 _MAX_TABULATED, _MAX_KEPT = 4096, 2**22
 
@@ -37,7 +38,7 @@ _MAX_TABULATED, _MAX_KEPT = 4096, 2**22
 class NodePosterior(Distribution):
     """Densities proportional to exp(Σ w T). Long sweeps are summarized from a table."""
 
-    family: "Numerical"
+    family: NodeFamily
     weights: Array
     along: tuple[WeightLine, Array] | None
 
@@ -61,22 +62,24 @@ class NodePosterior(Distribution):
     def _is_valid(self) -> Array:
         return ~xp.isnan(self.weights).any(-1)
 
-    def _each(self, fn: Callable[["Numerical", Array, Any], Any], extra: Any = None) -> Any:
+    def _each(self, fn: Callable[[NodeFamily, Array, Given], T], extra: Given) -> T:
         """`fn(family, weights, extra)` for each member. `extra` has this batch shape."""
         cost = self.family.cost
 
-        def members(family: "Numerical", given: tuple[Array, Any]) -> Any:
+        def members(family: NodeFamily, given: tuple[Array, Given]) -> T:
             return blocked_map(lambda one: fn(family, *one), given, cost)
 
         given = (xp.nan_to_num(self.weights, nan=1.0), extra)
         return sweep(members, self.family, self.family.batch_shape, given, self.batch_shape, cost)
 
-    def _summarize(self, fn: Summary, shared: Any = None, roughness: float | None = None) -> Array:
+    def _summarize(
+        self, fn: Summary[Given], shared: Given, *, roughness: float | None = None
+    ) -> Array:
         """Like `_each`, for a function of the weights that is smooth up to a `roughness`."""
         family, count = self.family, math.prod(self.batch_shape)
 
         def directly() -> Array:
-            return self._each(lambda family, weights, _: fn(family, weights, shared)[0])
+            return self._each(lambda family, weights, _: fn(family, weights, shared)[0], None)
 
         if self.along is None or not is_worth_a_table(
             family, count // math.prod(family.batch_shape)
@@ -85,10 +88,13 @@ class NodePosterior(Distribution):
         noise = roughness or (family.tolerance / 2 if family.follows else 0.0)
         line, t = self.along
 
-        def members(given: tuple["Numerical", WeightLine], t: Array) -> Array:
-            shapes, pace = [], hold(given[0]).pace(*hold((given[1], t)))
+        def members(given: tuple[NodeFamily, WeightLine], t: Array) -> Array:
+            family, line = given
+            shapes, pace = [], hold(family).pace(*hold((line, t)))
 
-            def sample(parameters: tuple["Numerical", WeightLine, Any, Any], x: Array) -> Sample:
+            def sample(
+                parameters: tuple[NodeFamily, WeightLine, Given, Pace | None], x: Array
+            ) -> Sample:
                 family, line, shared, pace = parameters
                 x = xp.minimum(pace.inverse(x), 1.0) if pace else x
                 value, scale = fn(family, line.at(x, 1 - x), shared)
@@ -98,7 +104,9 @@ class NodePosterior(Distribution):
 
             x = pace(t) if pace else t
             x = graft(xp.minimum(x, 1.0), lambda: x)
-            values = table_of(sample, (*given, shared, pace), family, x, bool(pace))(x)[0]
+            values = table_of(sample, (*given, shared, pace), self.family, x, paced=bool(pace))(x)[
+                0
+            ]
             return values.reshape(len(t), *shapes[0])
 
         values = sweep(
@@ -110,34 +118,32 @@ class NodePosterior(Distribution):
         unresolved = xp.isnan(values).reshape(*self.batch_shape, -1).any(-1) & self._is_valid()
         return cond(unresolved.any(), directly, lambda: values)
 
-    def _at(self, fn: Summary, x: Array, roughness: float) -> Array:
+    def _at(self, fn: Summary[Array], x: Array, *, roughness: float) -> Array:
         """`fn(family, weights, many x)`, where x has a trailing axis and broadcasts."""
         nest = Nest(self.batch_shape, x.shape[:-1])
         padded = (1,) * (len(nest.shape) - x.ndim + 1) + x.shape[:-1]
         same_for_all = all(1 in pair for pair in zip(padded, nest.outer, strict=True))
         if same_for_all and x.size <= _MAX_TABULATED:
-            y = self._summarize(fn, x.reshape(-1, x.shape[-1]), roughness)
+            y = self._summarize(fn, x.reshape(-1, x.shape[-1]), roughness=roughness)
         else:
             each = reshape_batch(nest.split(x, 1), (0,), self.batch_shape)
             y = self._each(lambda *given: fn(*given)[0], each)
         return nest.join(reshape_batch(y, self.batch_shape, nest.sizes[:1]))
 
     def _on_nodes(
-        self, fn: Callable[[Nodes, Array, Any], tuple[Array, Array]], shared: Any = None
+        self, fn: Callable[[Nodes, Array, Given], tuple[Array, Array]], shared: Given
     ) -> Array:
         """`_summarize`, for a function of the nodes and of the weights."""
 
-        def summary(family: "Numerical", weights: Array, shared: Any) -> tuple[Array, Array]:
+        def summary(family: NodeFamily, weights: Array, shared: Given) -> tuple[Array, Array]:
             return family.on_nodes(weights, lambda nodes: fn(nodes, weights, shared))
 
         return self._summarize(summary, shared)
 
     def _missed(self, nodes: Nodes, weights: Array, mass: Array) -> tuple[Array, Array]:
-        """See `Nodes.missed`. Marginals that were kept have found it already."""
-        if not nodes.corrects_moments:
-            return xp.zeros(self.layout.size), xp.zeros((self.layout.size,) * 2)
+        """The corrections to the mean and the covariance. Kept marginals have them already."""
         kept = self._kept_marginals.get(weights.tobytes()) if on_host() else None
-        return getattr(kept, "missed", None) or nodes.missed(mass)
+        return nodes.missed(mass, getattr(kept, "missed", None))
 
     def _mean_and_sd(self) -> tuple[Array, Array]:
         def moments(nodes: Nodes, weights: Array, _: None) -> tuple[Array, Array]:
@@ -153,7 +159,7 @@ class NodePosterior(Distribution):
             unsettled = hold(nodes).out_of_reach(hold(mass))
             return xp.where(unsettled, np.nan, xp.stack([mean, sd])), scale
 
-        return _unstack(self._on_nodes(moments))
+        return _unstack(self._on_nodes(moments, None))
 
     def _cov(self) -> Array:
         def covariance(nodes: Nodes, weights: Array, _: None) -> tuple[Array, Array]:
@@ -166,21 +172,21 @@ class NodePosterior(Distribution):
             absent = xp.where(xp.eye(len(cov), dtype=bool), scale, np.nan)
             return xp.where(xp.isfinite(scale), cov, absent), scale
 
-        return self._on_nodes(covariance)
+        return self._on_nodes(covariance, None)
 
     def _mode_and_wald_sd(self) -> tuple[Array, Array]:
-        def laplace(family: "Numerical", weights: Array, _: None) -> Array:
+        def laplace(family: NodeFamily, weights: Array, _: None) -> Array:
             mode, covariance = family.mode(weights)
             return xp.stack([mode, xp.sqrt(xp.diag(covariance))])
 
         # The mode can jump from one peak to another, so it is never tabulated.
-        return _unstack(self._each(laplace))
+        return _unstack(self._each(laplace, None))
 
     @lazy
     def _kept_marginals(self) -> dict[bytes, Marginals | SmoothMarginals]:
         return {}
 
-    def _marginals_of(self, family: "Numerical", weights: Array) -> Marginals | SmoothMarginals:
+    def _marginals_of(self, family: NodeFamily, weights: Array) -> Marginals | SmoothMarginals:
         """Intervals and probabilities are found at the same weights, so the host keeps these."""
         if not on_host() or math.prod(self.family.batch_shape) > 1:
             return family.marginals(weights)
@@ -191,44 +197,44 @@ class NodePosterior(Distribution):
         return found
 
     def _cdf(self, x: Array) -> Array:
-        def cdf(family: "Numerical", weights: Array, x: Array) -> tuple[Array, Array]:
+        def cdf(family: NodeFamily, weights: Array, x: Array) -> tuple[Array, Array]:
             return self._marginals_of(family, weights).cdf(x), xp.ones(())
 
-        return xp.clip(self._at(cdf, x, self.family.roughness / 8), -1e-300, 1 + 1e-15)
+        return xp.clip(self._at(cdf, x, roughness=self.family.roughness / 8), -1e-300, 1 + 1e-15)
 
     def _marginals(self) -> "_BatchOfMarginals":
         return _BatchOfMarginals(
-            self._each(lambda family, w, _: self._marginals_of(family, w).stackable()),
+            self._each(lambda family, w, _: self._marginals_of(family, w).stackable(), None),
             self.batch_shape,
         )
 
     def _quantile(self, q: Array) -> Array:
-        def quantile(family: "Numerical", weights: Array, q: Array) -> tuple[Array, Array]:
+        def quantile(family: NodeFamily, weights: Array, q: Array) -> tuple[Array, Array]:
             quartiles = xp.broadcast_to(xp.array([[0.25], [0.75]]), (2, q.shape[-1]))
             values = self._marginals_of(family, weights).quantile(xp.concatenate([q, quartiles]))
             # In a tail, a quantile can move further for the same error in probability.
             leeway = 0.2 / xp.sqrt(xp.maximum(xp.minimum(q, 1 - q), 0.001))
             return values[:-2], (values[-1] - values[-2]) * leeway
 
-        return self._at(quantile, q, self.family.roughness)
+        return self._at(quantile, q, roughness=self.family.roughness)
 
     def _log_prob(self, x: Array) -> Array:
-        def log_normalizer(family: "Numerical", weights: Array, _: None) -> tuple[Array, Array]:
+        def log_normalizer(family: NodeFamily, weights: Array, _: None) -> tuple[Array, Array]:
             return family.log_integral(weights), xp.ones(())
 
         shape = xp.broadcast_shapes(self.batch_shape, x.shape[:-1])
         given = tuple(xp.broadcast_to(y, shape + y.shape[-1:]) for y in (self.weights, x))
         values = sweep(
-            lambda family, given: family.kernels(*given),
+            lambda family, given: family.log_kernels(*given),
             self.family,
             self.family.batch_shape,
             given,
             shape,
         )
-        return xp.where(xp.isnan(x).any(-1), np.nan, values - self._summarize(log_normalizer))
+        return xp.where(xp.isnan(x).any(-1), np.nan, values - self._summarize(log_normalizer, None))
 
     def _sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        def draw(family: "Numerical", weights: Array, words: Array) -> Array:
+        def draw(family: NodeFamily, weights: Array, words: Array) -> Array:
             own = jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
             return family.sample(weights, own, math.prod(shape))
 
@@ -237,7 +243,7 @@ class NodePosterior(Distribution):
         draws = self._each(draw, xp.asarray(jax.random.key_data(keys)))
         return xp.moveaxis(draws, -2, 0).reshape(*shape, *self.batch_shape, self.layout.size)
 
-    def _expect(self, fn: Staged) -> Any:
+    def _expect(self, fn: Staged) -> object:
         def expect(nodes: Nodes, weights: Array, fn: Staged) -> tuple[Array, Array]:
             mass = nodes.normalize(weights)[1]
             points = where_massive(nodes.points, mass)
@@ -260,7 +266,7 @@ class NodePosterior(Distribution):
             mass = nodes.normalize(weights)[1]
             return mass @ fn(where_massive(nodes.points, mass)), xp.ones(())
 
-        return self.replace(along=None)._on_nodes(mean)
+        return self.replace(along=None)._on_nodes(mean, None)
 
     def _term(self) -> Term:
         shapes = [self.family.batch_shape, self.batch_shape]

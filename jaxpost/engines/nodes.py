@@ -7,11 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.term import Term, weighted_sum
-from jaxpost.engines.adaptive.landscape import held_values
-from jaxpost.numerics.laplace import or_lowest
-from jaxpost.runtime.arrays import traced_once, xp
+from jaxpost.engines.evaluation import differentiable_values, held_values
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import graft, hold
-from jaxpost.runtime.batching import blocked_map
 from jaxpost.runtime.module import Module
 from jaxpost.status import Status, first, unless
 
@@ -29,14 +27,9 @@ class Nodes(Module):
     """Whether the sum is the answer by definition, and not an estimate of an integral."""
 
     @property
-    def shared(self) -> bool:
+    def pooled(self) -> bool:
         """Whether the same nodes serve other weights too."""
         return True
-
-    @property
-    def placement(self) -> Array:
-        """The status of the search for a place to put the nodes."""
-        return xp.int32(Status.OK)
 
     @property
     def sd_slack(self) -> float:
@@ -74,14 +67,10 @@ class Nodes(Module):
             deviations = xp.where(mass > 0, xp.clip(deviations, -1e150, 1e150), 0.0)
         return mean, deviations
 
-    @property
-    def corrects_moments(self) -> bool:
-        """Whether `missed` is worth adding."""
-        return False
-
-    def missed(self, mass: Array) -> tuple[Array, Array]:
-        """What sums over the nodes are known to miss of the mean and of the covariance."""
-        raise NotImplementedError
+    def missed(self, mass: Array, known: tuple[Array, Array] | None) -> tuple[Array, Array]:
+        """What sums over the nodes miss of the mean and the covariance, which may be `known`."""
+        size = self.points.shape[-1]
+        return xp.zeros(size), xp.zeros((size, size))
 
     def error(self, contributions: Array) -> Array:
         """The error of sums over the last axis."""
@@ -99,7 +88,7 @@ class Nodes(Module):
         """The status of a member, from what `normalize` gave and the error of a result."""
         nodes, mass, error = hold((self, mass, error))
         finite = unless(xp.isfinite(level), Status.INVALID_DENSITY)
-        return first(nodes.placement, finite, nodes.check(mass, error))
+        return first(finite, nodes.check(mass, error))
 
     def moment_error(self, mass: Array) -> Array:
         """The largest error in the total mass, the means and the sds, on the scale of an η's.
@@ -111,9 +100,9 @@ class Nodes(Module):
         return xp.maximum(self.moment_errors(mass, mass)[0].max(), self.error(mass) / 2)
 
     def moment_errors(self, mass: Array, rest: Array) -> tuple[Array, Callable[[], Array]]:
-        """That of each coordinate, and a function that gives their kurtoses.
+        """The error of each coordinate's moments, and a function that gives the kurtoses.
 
-        Only the `rest` of the mass has an error.
+        `rest` is the part of the mass that no control variate accounts for.
         """
         deviations = self.deviations(mass)[1]
         squares, first = deviations**2, deviations * rest
@@ -133,12 +122,3 @@ def evaluate(term: Term, points: Array) -> Array:
     """A term at many points. Those where it is not finite do not spoil its derivatives."""
     values = held_values(*hold((term, points)))
     return graft(values, lambda: differentiable_values(term, points, values))
-
-
-@traced_once
-def differentiable_values(term: Term, points: Array, values: Array) -> Array:
-    """A twin for `graft`."""
-    finite = xp.isfinite(values)
-    highest = hold(points)[xp.argmax(or_lowest(values))]
-    harmless = xp.where(finite[:, None], points, highest)
-    return xp.where(finite, blocked_map(term.log_value, harmless, term.cost), 0.0)

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,25 +12,22 @@ from jax import Array
 from jaxpost.densities.grid import Mesh, Tabulated, cell_edges, without_floor
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Kernel, Term, box_of
-from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
-from jaxpost.engines.numerical import Numerical
+from jaxpost.engines.numerical import OnFixedNodes
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.bounds import Box
 from jaxpost.runtime.autodiff import hold
 from jaxpost.status import Status, first, unless
 
-T = TypeVar("T")
-
 MAX_CUT_OFF = 1e-6
 _SKETCH_NODES = 700
 
 
-class _Exact(Nodes):
+class _ExactNodes(Nodes):
     exact = True
 
 
-class _GridNodes(_Exact):
+class _GridNodes(_ExactNodes):
     mesh: Mesh
     bounds: Box
 
@@ -61,12 +57,14 @@ class _GridNodes(_Exact):
         return first(unless(beyond < MAX_CUT_OFF, Status.CUT_OFF), resolved)
 
 
-class OnGrid(Numerical):
+class OnGrid(OnFixedNodes):
     """Terms on the mesh that the tabulated ones share. Others are evaluated there."""
 
-    grid: _GridNodes
+    nodes: _GridNodes
     totals: Array
     """The log integral of each term that reaches past the grid's bounds, and NaN for the rest."""
+
+    precision, roughness = 3e-9, 1e-6
 
     @classmethod
     def of(cls, terms: Sequence[Term], totals: Sequence[Array]) -> "OnGrid":
@@ -118,46 +116,35 @@ class OnGrid(Numerical):
 
     @property
     def cost(self) -> int:
-        return self.grid.log_weights.shape[-1]
-
-    @property
-    def precision(self) -> float:
-        return 3e-9
-
-    @property
-    def roughness(self) -> float:
-        return 1e-6
-
-    def on_nodes(
-        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
-    ) -> T:
-        return fn(self.grid)
+        return self.nodes.log_weights.shape[-1]
 
     def sketch(self) -> "OnGrid | None":
-        grid, stride = self.grid, self.cost // _SKETCH_NODES | 1
+        grid, stride = self.nodes, self.cost // _SKETCH_NODES | 1
         if stride < 4:
             return None
         log_weights = grid.log_weights[::stride] + math.log(stride)
-        nodes = _Exact(grid.points[::stride], log_weights, grid.terms[:, ::stride], grid.offset)
-        return self.replace(grid=nodes)
+        nodes = _ExactNodes(
+            grid.points[::stride], log_weights, grid.terms[:, ::stride], grid.offset
+        )
+        return self.replace(nodes=nodes)
 
     def supports_are_alike(self) -> Array:
-        return jnp.all(self.grid.terms > -jnp.inf)
+        return jnp.all(self.nodes.terms > -jnp.inf)
 
     def whole(self, weights: Array, log_normalizer: Array) -> tuple[Array, Array]:
         alone = (weights == 1) & (jnp.count_nonzero(weights) == 1)
         known = alone & ~jnp.isnan(self.totals)
         continuous = jnp.any(alone & np.array([isinstance(term, Kernel) for term in self.terms]))
         total = jnp.where(known.any(), jnp.where(known, self.totals, 0.0).sum(), log_normalizer)
-        return total, unless(~(continuous & self.grid.mesh.discrete), Status.DIFFERENT_GRIDS)
+        return total, unless(~(continuous & self.nodes.mesh.discrete), Status.DIFFERENT_GRIDS)
 
     def marginals(self, weights: Array) -> Marginals:
-        mesh, mass = self.grid.mesh, self.grid.normalize(weights)[1]
+        mesh, mass = self.nodes.mesh, self.nodes.normalize(weights)[1]
         longest = max(map(len, mesh.axes))
         curves = [
             jax.tree.map(
                 lambda x: jnp.pad(x, (0, longest - len(x)), "edge") if x.ndim else x,
-                Curve.of_cells(axis, self.grid.marginal(mass, index), mesh.discrete),
+                Curve.of_cells(axis, self.nodes.marginal(mass, index), mesh.discrete),
             )
             for index, axis in enumerate(mesh.axes)
         ]
@@ -165,9 +152,9 @@ class OnGrid(Numerical):
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
         """The top of the quadratic that fits the highest node and its neighbours."""
-        mesh = self.grid.mesh
+        mesh = self.nodes.mesh
         shape, size = mesh.weights.shape, len(mesh.axes)
-        heights = jnp.where(self.grid.excluded(weights), -jnp.inf, self.grid.statistic(weights))
+        heights = jnp.where(self.nodes.excluded(weights), -jnp.inf, self.nodes.statistic(weights))
         top = jnp.argmax(heights)
         stencil = np.array(list(itertools.product((-1, 0, 1), repeat=size)))
         index = jnp.stack(jnp.unravel_index(top, shape)) + stencil
@@ -175,7 +162,7 @@ class OnGrid(Numerical):
         inside = (
             jnp.all((index >= 0) & (index < np.array(shape))) & jnp.isfinite(heights[near]).all()
         )
-        offsets = self.grid.points[near] - self.grid.points[top]
+        offsets = self.nodes.points[near] - self.nodes.points[top]
         unit = jnp.abs(offsets).max(0)
         u = offsets / unit
         design = jnp.hstack([u[:, :1] ** 0, u, (u[:, :, None] * u[:, None]).reshape(len(u), -1)])
@@ -183,12 +170,12 @@ class OnGrid(Numerical):
         covariance = jnp.linalg.inv(-2 * fit[size + 1 :].reshape(size, size))
         move = covariance @ fit[1 : size + 1]
         smooth = inside & ~mesh.discrete & jnp.all(jnp.abs(move) < 3)
-        mode = self.grid.points[top] + jnp.where(smooth, unit * move, 0.0)
+        mode = self.nodes.points[top] + jnp.where(smooth, unit * move, 0.0)
         return mode, jnp.where(smooth, covariance * jnp.outer(unit, unit), jnp.nan)
 
     def sample(self, weights: Array, key: Array, count: int) -> Array:
         node_key, cell_key = jax.random.split(key)
-        mesh, mass = self.grid.mesh, self.grid.normalize(weights)[1]
+        mesh, mass = self.nodes.mesh, self.nodes.normalize(weights)[1]
         shape = mesh.weights.shape
         cells = jnp.unravel_index(
             jax.random.choice(node_key, math.prod(shape), (count,), p=mass), shape
@@ -205,7 +192,7 @@ class OnGrid(Numerical):
         return jnp.stack(columns, -1)
 
     def term(self, weights: Array) -> Term:
-        grid = self.grid
+        grid = self.nodes
         values = grid.statistic(weights) - grid.normalize(weights)[0]
         values = jnp.where(grid.excluded(weights), -jnp.inf, values)
         return Tabulated(

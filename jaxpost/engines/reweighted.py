@@ -1,7 +1,6 @@
 """The engine that reweights MCMC output."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +11,8 @@ from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import without_floor
 from jaxpost.densities.marginals import Curve, Marginals
 from jaxpost.densities.term import Term
-from jaxpost.engines.family import Examiner
 from jaxpost.engines.nodes import Nodes, evaluate
-from jaxpost.engines.numerical import Numerical
+from jaxpost.engines.numerical import OnFixedNodes
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.laplace import Surface, climb, polish
 from jaxpost.numerics.newton import invert
@@ -22,8 +20,6 @@ from jaxpost.numerics.quadrature import sobol, standard_error
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import blocked_map, take
 from jaxpost.status import Status, unless
-
-T = TypeVar("T")
 
 MIN_EFFECTIVE_DRAWS = 100
 MAX_PARETO_K = 0.7
@@ -50,7 +46,7 @@ def pareto_k(mass: Array) -> Array:
     return jnp.where(top[0] > 3 * mass @ mass, jnp.log1p(-theta * excess).mean(), 0.0)
 
 
-class _Draws(Nodes):
+class _DrawnNodes(Nodes):
     def error(self, contributions: Array) -> Array:
         """By batch means, which allow for autocorrelation."""
         spread = jnp.maximum(*(t * standard_error(contributions, n) for n, t in _BATCHINGS))
@@ -62,10 +58,12 @@ class _Draws(Nodes):
         return unless(enough & (pareto_k(mass) <= MAX_PARETO_K), Status.FEW_DRAWS)
 
 
-class Reweighted(Numerical):
+class Reweighted(OnFixedNodes):
     """Importance sampling from the one or two terms that come with draws."""
 
-    draws: _Draws
+    nodes: _DrawnNodes
+
+    precision, roughness = 1e-5, 3e-3
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "Reweighted":
@@ -84,46 +82,33 @@ class Reweighted(Numerical):
         offset = hold(jnp.maximum(values.max(1), -1e300))
         values -= offset[:, None]
         log_weights = -_log_proposal(hold(values[np.array(list(sources))]), origin == max(sources))
-        draws = _Draws(points, log_weights, values, offset)
+        draws = _DrawnNodes(points, log_weights, values, offset)
         return cls(unless(valid, Status.INVALID_DENSITY), tuple(terms), draws)
 
     @property
     def cost(self) -> int:
-        return self.draws.log_weights.shape[-1] * self.layout.size
-
-    @property
-    def precision(self) -> float:
-        return 1e-5
-
-    @property
-    def roughness(self) -> float:
-        return 3e-3
-
-    def on_nodes(
-        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
-    ) -> T:
-        return fn(self.draws)
+        return self.nodes.log_weights.shape[-1] * self.layout.size
 
     def marginals(self, weights: Array) -> Marginals:
-        mass = self.draws.normalize(weights)[1]
-        return Marginals(jax.vmap(Curve.of_scatter, (1, None))(self.draws.points, mass))
+        mass = self.nodes.normalize(weights)[1]
+        return Marginals(jax.vmap(Curve.of_scatter, (1, None))(self.nodes.points, mass))
 
     def mode(self, weights: Array) -> tuple[Array, Array]:
         fixed, row = hold((self, weights))
-        draws = fixed.draws
+        draws = fixed.nodes
         start = draws.points[jnp.argmax(draws.log_mass(row) - draws.log_weights)]
         surface = Surface.of(lambda x: fixed.log_kernel(row, x))
         peak = take(climb(surface, start[None], jnp.diag(draws.points.std(0)), smooth=False), 0)
         return polish(Surface.of(lambda x: self.log_kernel(weights, x)), peak)
 
     def sample(self, weights: Array, key: Array, count: int) -> Array:
-        mass = self.draws.normalize(weights)[1]
-        return jax.random.choice(key, self.draws.points, (count,), p=mass)
+        mass = self.nodes.normalize(weights)[1]
+        return jax.random.choice(key, self.nodes.points, (count,), p=mass)
 
     def log_integral(self, weights: Array) -> Array:
         """Draws give only ratios of normalizers, so this samples a t that is fitted to them."""
-        mass = self.draws.normalize(weights)[1]
-        mean, deviations = hold(self.draws.deviations(mass))
+        mass = self.nodes.normalize(weights)[1]
+        mean, deviations = hold(self.nodes.deviations(mass))
         scale = jnp.linalg.cholesky((deviations * hold(mass)) @ deviations.T)
         z, log_weights = sobol(self.layout.size, 2**15, 5.0).nodes()
         cost = sum(term.cost for term in self.terms)
@@ -136,7 +121,7 @@ class Reweighted(Numerical):
         blind = jnp.array(False)
         if sampled.sum() == 1:
             # Mirror images of the draws show whether the sampled density stops short.
-            family, points = hold((self, self.draws.points))
+            family, points = hold((self, self.nodes.points))
             mirrored = 2 * points.min(0) - points, 2 * points.max(0) - points
             tried = jnp.concatenate([side[:: max(1, len(points) // 256)] for side in mirrored])
             source, member = (
@@ -144,8 +129,8 @@ class Reweighted(Numerical):
                 for w in (sampled * 1.0, weights)
             )
             top = (
-                jnp.max(self.draws.log_mass(weights) - self.draws.log_weights)
-                + weights @ self.draws.offset
+                jnp.max(self.nodes.log_mass(weights) - self.nodes.log_weights)
+                + weights @ self.nodes.offset
             )
             blind = jnp.any((source == -jnp.inf) & (member > top - 10))
         return log_normalizer, unless(~blind, Status.FEW_DRAWS)

@@ -1,7 +1,7 @@
 """Evaluate along a line of weights: point by point, or from a table when there are many."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jax import Array
 
@@ -11,6 +11,8 @@ from jaxpost.runtime.arrays import extremes, xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import blocked_map
 from jaxpost.status import Status, first, unless
+
+T = TypeVar("T")
 
 
 def is_worth_a_table(engine: Engine, count: int) -> bool:
@@ -25,7 +27,7 @@ class Pace(NamedTuple):
 
     @classmethod
     def through(cls, t: Array, variances: Array) -> "Pace":
-        """From K″ at two points. Its root falls like the inverse of a linear function of t."""
+        """From the variance of log(g / h) at two points. Its inverse root is nearly linear in t."""
         ratio = xp.sqrt(variances[0] / variances[1])
         start, end = t[1] - ratio * t[0], t[1] - 1 + ratio * (1 - t[0])
         growth = xp.log(xp.maximum(end, 1e-6 * start)) - xp.log(xp.maximum(start, 1e-6 * end))
@@ -39,13 +41,14 @@ class Pace(NamedTuple):
 
 
 def table_of(
-    fn: Callable[[Any, Array], Sample],
-    parameters: Any,
+    fn: Callable[[T, Array], Sample],
+    parameters: T,
     engine: Engine,
     t: Array,
+    *,
     paced: bool = False,
 ) -> Table:
-    """A table over the range of t. If that is `paced`, a few points will do."""
+    """A table of `fn(parameters, t)` over the range of t. In a `Pace`, few points will do."""
     low, high = (xp.nan_to_num(x, nan=0.5) for x in extremes(hold(t), 0))
     # A range that is a single point still needs a width, for the sake of derivatives.
     margin = xp.where(high - low < 1e-4 * xp.minimum(high, 1 - low) + 1e-12, 1e-4, 0.0)
@@ -61,7 +64,7 @@ def table_of(
 
 
 def along(
-    fn: Callable[[Any, Array, Array], Sample], parameters: Any, engine: Engine, t: Array, eta: Array
+    fn: Callable[[T, Array, Array], Sample], parameters: T, engine: Engine, t: Array, eta: Array
 ) -> tuple[Array, Array, Array]:
     """The values of `fn(parameters, t, eta)`, and the error and status that are its `extra`."""
     if not is_worth_a_table(engine, len(t)):

@@ -1,45 +1,41 @@
 """What can be asked of a batch of paths."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from jax import Array
 
 from jaxpost.engines.family import FamilyPath
-from jaxpost.engines.tabulation import along
-from jaxpost.numerics.chebyshev import Sample
 from jaxpost.runtime.arrays import xp
-from jaxpost.runtime.autodiff import hold
-from jaxpost.runtime.batching import sweep
 from jaxpost.runtime.boundary import host_entry
-from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, r_star
-from jaxpost.status import Status, first, unless, void
+from jaxpost.solver.solution import Solution, at_eta, at_fraction, at_radius, log_overlap, r_star
+from jaxpost.status import Status, first, void
 
-Question = Callable[[FamilyPath, Array], tuple[Any, Array]]
-"""From paths and values, such as radii, to an answer and its status."""
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Question(Generic[T]):
+    answer: Callable[[FamilyPath, Array], tuple[T, Array]]
+    """From paths and values, such as radii, to the answer and its status."""
+    argument: str | None = None
+    """The user's name for the values, if it takes any."""
 
 
 @host_entry(lambda question, path, values: path._suits_host(values.shape), 0)
-def ask(question: Question, path: FamilyPath, values: Array) -> tuple[Any, Array]:
-    """It is compiled apart from the path, which a new shape of radii then leaves alone."""
-    return question(path, values)
+def ask(question: Question[T], path: FamilyPath, values: Array) -> tuple[T, Array]:
+    """Compiled apart from the making of the path, which a new shape of radii then leaves alone."""
+    return question.answer(path, values)
 
 
-def _reported(solution: Solution) -> tuple[Solution, Array]:
-    return solution, solution.status
+def _for_solution(at: Callable[[FamilyPath, Array], Solution], argument: str) -> Question[Solution]:
+    def answer(path: FamilyPath, values: Array) -> tuple[Solution, Array]:
+        solution = at(path, values)
+        return solution, solution.status
 
-
-def _radius(path: FamilyPath, r: Array) -> tuple[Solution, Array]:
-    return _reported(at_radius(path, r))
-
-
-def _fraction(path: FamilyPath, fraction: Array) -> tuple[Solution, Array]:
-    return _reported(at_fraction(path, fraction))
-
-
-def _eta(path: FamilyPath, eta: Array) -> tuple[Solution, Array]:
-    return _reported(at_eta(path, eta))
+    return Question(answer, argument)
 
 
 def _r_star(path: FamilyPath, _: Array) -> tuple[Array, Array]:
@@ -54,29 +50,10 @@ def _r_min(path: FamilyPath, _: Array) -> tuple[Array, Array]:
     return void(ends.r_min, ends.status), ends.status
 
 
-def _overlap(path: FamilyPath, eta: Array) -> tuple[Array, Array]:
-    def sample(path: FamilyPath, t: Array, eta: Array) -> Sample:
-        value, error, status = path.overlap(t, eta)
-        wanted = xp.full(1, path.precision)
-        return Sample(
-            value[..., None], wanted, hold(error)[..., None] * path.follows, (error, status)
-        )
-
-    def members(path: FamilyPath, eta: Array) -> tuple[Array, Array]:
-        valid = (eta >= 0) & (eta <= 1)
-        safe = xp.where(valid, eta, 0.5)
-        value, _, status = along(sample, path, path, 1 - safe, safe)
-        status = first(unless(valid, Status.INVALID_WEIGHT), status)
-        return void(value[:, 0], status, eta), status
-
-    return sweep(members, path, path.batch_shape, eta, eta.shape, path.cost)
-
-
-QUESTIONS: dict[str, Question] = {
-    "r": _radius,
-    "fraction": _fraction,
-    "eta": _eta,
-    "r_star": _r_star,
-    "r_min": _r_min,
-    "log_normalizer": _overlap,
-}
+AT_RADIUS = _for_solution(at_radius, "r")
+AT_FRACTION = _for_solution(at_fraction, "fraction")
+AT_ETA = _for_solution(at_eta, "eta")
+R_STAR = Question(_r_star)
+R_MIN = Question(_r_min)
+LOG_NORMALIZER = Question(log_overlap, "eta")
+QUESTIONS: dict[str, Question[Any]] = {"eta": AT_ETA, "r_star": R_STAR}

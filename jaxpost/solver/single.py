@@ -20,7 +20,7 @@ def normalize(term: Term, accuracy: Accuracy) -> Distribution:
     return density
 
 
-@host_entry(lambda term, _: suits_host([term], term.batch_shape))
+@host_entry(lambda term, _: suits_host([term]))
 def _normalize(term: Term, accuracy: Accuracy) -> tuple[Distribution, Array]:
     def one(term: Term) -> tuple[PowerFamily, Array]:
         family = combine([term], accuracy).cover(Demand.of(xp.ones((1, 1))))

@@ -1,7 +1,7 @@
 """The answer at each radius, and how it is assembled from a batch of paths."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from jax import Array
@@ -15,8 +15,12 @@ from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import pad_batch, sweep
 from jaxpost.runtime.boundary import derived, lazy
 from jaxpost.runtime.module import Module
-from jaxpost.solver.radius import CLOSED_FORM_COST, Point, locate
+from jaxpost.solver.radius import CLOSED_FORM_COST, locate
+from jaxpost.solver.search import Point
 from jaxpost.status import Status, first, unless, void
+
+T = TypeVar("T")
+Given = TypeVar("Given")
 
 
 class Solution(Module):
@@ -30,6 +34,18 @@ class Solution(Module):
         r: the radius.
         status: a `Status` code. Where it is not 0, values and gradients are NaN.
         error: an estimate of the absolute error of `eta`.
+        ok: whether the status is 0.
+        posterior: f.
+        lam: the Lagrange multiplier η / (1 - η).
+        r_star: KL(g‖h), the radius from which f is g.
+        distance: KL(f‖h).
+        divergence: KL(f‖g).
+        slack: whether `distance` is less than r.
+
+    Example:
+        >>> solution = jp.solve(jp.Normal(1, 1), jp.Normal(0, 1), [0.125, 2])
+        >>> print(solution.distance.round(3), solution.divergence.round(3), solution.slack)
+        [0.125 0.5  ] [0.125 0.   ] [False  True]
     """
 
     eta: Array
@@ -70,8 +86,10 @@ class Solution(Module):
     @derived
     def distance(self) -> Array:
         """KL(f‖h): r, unless the constraint is slack."""
-        ends = self._path.ends
-        return void(xp.minimum(self.r, ends.r_min + ends.span), self.status)
+        path = self._path
+        # A divergence that is not monotone may pass above its value at the target.
+        end = xp.where(path.monotone or self.eta == 0, path.ends.r_min + path.ends.span, np.inf)
+        return void(xp.minimum(self.r, end), self.status)
 
     @lazy
     def slack(self) -> Array:
@@ -83,9 +101,8 @@ class Solution(Module):
         """KL(f‖g), the quantity that is minimized."""
 
         def sample(path: FamilyPath, t: Array, eta: Array) -> Sample:
-            value = path.objective(t, eta)[..., None]
-            scale = path.precision * xp.maximum(hold(value), 1e-2)
-            return Sample(value, scale, 20 * scale * path.follows, (xp.zeros(()), xp.int32(0)))
+            value = path.objective(t, eta)
+            return _sample(path, value, noise=20 * _needed(path, value))
 
         def members(path: FamilyPath, points: tuple[Array, Array]) -> Array:
             return along(sample, path, path, *points)[0][:, 0]
@@ -107,6 +124,7 @@ def r_star(path: FamilyPath) -> Array:
 
 
 def at_radius(path: FamilyPath, r: Array) -> Solution:
+    """Where the divergence first reaches r, or at the target if it never does."""
     return _assemble(path, r, _sweep(locate, path, r, r.shape))
 
 
@@ -127,24 +145,64 @@ def at_fraction(path: FamilyPath, fraction: Array) -> Solution:
 def at_eta(path: FamilyPath, eta: Array) -> Solution:
     def sample(path: FamilyPath, t: Array, eta: Array) -> Sample:
         probe = path.probe(t, eta)
-        value = probe.divergence[..., None]
-        scale = path.precision * xp.maximum(hold(value), 1e-2)
-        noise = (probe.error * hold(t) * probe.variance * path.follows)[..., None]
-        return Sample(value, scale, hold(noise), (probe.error, probe.status))
+        noise = probe.error * xp.abs(probe.slope)
+        return _sample(path, probe.divergence, noise=noise, extra=(probe.error, probe.status))
 
     def members(path: FamilyPath, eta: Array) -> tuple[Array, Point]:
-        valid = (eta >= 0) & (eta <= 1)
-        safe = xp.where(valid, eta, 0.5)
-        divergence, error, status = along(sample, path, path, 1 - safe, safe)
-        status = first(unless(valid, Status.INVALID_WEIGHT), path.ends.status, status)
-        r = path.ends.r_min + xp.where(divergence[:, 0] < 0, 0.0, divergence[:, 0])
+        divergence, error, status = _at_exponents(sample, path, eta)
+        r = path.ends.r_min + xp.where(divergence < 0, 0.0, divergence)
         return void(r, status, eta), Point(1 - eta, eta, error, status)
 
     return _assemble(path, *_sweep(members, path, eta, eta.shape))
 
 
-def _sweep(fn: Callable[..., Any], path: FamilyPath, values: Any, shape: tuple[int, ...]) -> Any:
-    cost, elementwise = path.cost or CLOSED_FORM_COST, path.elementwise
+def log_overlap(path: FamilyPath, eta: Array) -> tuple[Array, Array]:
+    """log ∫ g^(1-η) h^η, and a status."""
+
+    def sample(path: FamilyPath, t: Array, eta: Array) -> Sample:
+        value, error, status = path.overlap(t, eta)
+        found = _sample(path, value, noise=error, extra=(error, status))
+        return found._replace(wanted=xp.full(1, path.precision))
+
+    def members(path: FamilyPath, eta: Array) -> tuple[Array, Array]:
+        value, _, status = _at_exponents(sample, path, eta)
+        return void(value, status, eta), status
+
+    return sweep(members, path, path.batch_shape, eta, eta.shape, path.cost)
+
+
+def _needed(path: FamilyPath, divergence: Array) -> Array:
+    """The accuracy that a table of a divergence needs: relative, unless it is small."""
+    return path.precision * xp.maximum(hold(divergence), 1e-2)
+
+
+def _sample(
+    path: FamilyPath, value: Array, *, noise: Array, extra: tuple[Array, Array] | None = None
+) -> Sample:
+    """A value for a table. Its `noise` makes it rough only where the nodes move along the path."""
+    value, noise = value[..., None], hold(noise * path.follows)[..., None]
+    return Sample(value, _needed(path, value), noise, extra or (xp.zeros(()), xp.int32(Status.OK)))
+
+
+def _at_exponents(
+    sample: Callable[[FamilyPath, Array, Array], Sample], path: FamilyPath, eta: Array
+) -> tuple[Array, Array, Array]:
+    """The value, the error and the status at each of a vector of η that the user gave."""
+    valid = (eta >= 0) & (eta <= 1)
+    safe = xp.where(valid, eta, 0.5)
+    values, error, status = along(sample, path, path, 1 - safe, safe)
+    return (
+        values[:, 0],
+        error,
+        first(unless(valid, Status.INVALID_WEIGHT), path.ends.status, status),
+    )
+
+
+def _sweep(
+    fn: Callable[[FamilyPath, Given], T], path: FamilyPath, values: Given, shape: tuple[int, ...]
+) -> T:
+    # A table is of one path, so only monotone ones can be solved side by side.
+    cost, elementwise = path.cost or CLOSED_FORM_COST, path.elementwise and path.monotone
     return sweep(fn, path, path.batch_shape, values, shape, cost, elementwise=elementwise)
 
 

@@ -9,16 +9,27 @@ from jax import Array
 
 from jaxpost.densities.spectral import MOST_CHARTS
 from jaxpost.engines.adaptive.chart import Chart, Evaluated
+from jaxpost.engines.adaptive.nodes import AdaptiveNodes, Audit, Examiner
 from jaxpost.engines.adaptive.pool import VERY_LOW, Atlas
 from jaxpost.engines.adaptive.proposal import Pilot
 from jaxpost.engines.family import Demand
 from jaxpost.numerics.laplace import Peak
-from jaxpost.runtime.arrays import blank, in_use, log_sum_exp, put, while_loop, xp
+from jaxpost.runtime.arrays import (
+    blank,
+    cond,
+    fold,
+    fori_loop,
+    in_use,
+    log_sum_exp,
+    put,
+    while_loop,
+    xp,
+)
 from jaxpost.runtime.batching import broadcast_batch
 from jaxpost.status import first
 
-# An anchor gives exp(-δ² / 2) to a member that is δ sds away. So much in all serves a member, so
-# much makes it a fit place for the next anchor, and with less than the last there is a gap.
+# An anchor covers a member that is δ sds away by exp(-δ² / 2). With this much cover in all, a
+# member is served, is a fit place for the next anchor, or is at least not beyond a gap.
 _SERVED, _WITHIN_REACH, _GAP = 0.6, 0.08, 0.01
 
 
@@ -35,6 +46,7 @@ class Anchors(NamedTuple):
     peak: Peak
     """The latest, from which the next search starts."""
     joined: Array
+    """Whether no gap lies between the anchors."""
     status: Array
 
     def wanted(self, demand: Demand, margin: float = 1.2) -> Array:
@@ -58,6 +70,33 @@ class Anchors(NamedTuple):
             return heights[index] - log_sum_exp(heights, 0)
 
         return Atlas(in_use(self.charts, self.used), self.used, log_share, self.status)
+
+    def audit(
+        self, demand: Demand, examine: Examiner, margin: float, nodes: AdaptiveNodes
+    ) -> Audit:
+        """Examine the nodes at each anchor, and at the row that they serve least well."""
+        if demand.mixed:
+            found = nodes.examine_all(_mixed_mass(nodes, demand))
+            return found._replace(shortfall=found.shortfall * margin)
+        weakest = xp.argmin(xp.where(self.wanted(demand), self.cover / demand.care, np.inf))
+        indices = put(xp.append(self.rows, 0), self.used, weakest)
+
+        def include(k: Array, worst: Audit) -> Audit:
+            found, care = examine(nodes, demand.rows[indices[k]]), demand.care[indices[k]]
+            found = Audit(found.shortfall * care * margin, found.moment_error * care, found.heavy)
+            return jax.tree.map(xp.maximum, worst, found)
+
+        count = self.used + (in_use(self.rows, self.used) != weakest).all()
+        return fori_loop(0, count, include, Audit.clean())
+
+
+def _mixed_mass(nodes: AdaptiveNodes, demand: Demand) -> Array:
+    def add(mass: Array, member: tuple[Array, Array]) -> Array:
+        share, weights = member
+        return cond(share > 0, lambda: mass + share * nodes.normalize(weights)[1], lambda: mass)
+
+    shares = demand.care / demand.care.sum()
+    return fold(add, xp.zeros_like(nodes.log_weights), (shares, demand.rows))
 
 
 def _log_kernels(weights: Array, values: Array) -> Array:

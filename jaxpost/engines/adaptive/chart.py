@@ -10,9 +10,10 @@ from jax import Array
 from jaxpost.densities.spectral import Axes
 from jaxpost.engines.accuracy import Plan
 from jaxpost.engines.adaptive import surrogate
-from jaxpost.engines.adaptive.landscape import Landscape, combine_values, held_values
+from jaxpost.engines.adaptive.landscape import Landscape
 from jaxpost.engines.adaptive.proposal import Bends, Pilot, profile, refit, turn
 from jaxpost.engines.adaptive.surrogate import Polynomial
+from jaxpost.engines.evaluation import combine_values, held_values
 from jaxpost.numerics.laplace import Modes, Peak, or_lowest
 from jaxpost.numerics.quadrature import log_student
 from jaxpost.numerics.sequences import Block, Stretch
@@ -31,6 +32,8 @@ class Evaluated(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A map from a rule's standard points to released coordinates."""
+
     peak: Peak
     polynomials: tuple[Polynomial | None, ...]
     """For each term that has very many rows."""
@@ -68,11 +71,10 @@ class Chart(NamedTuple):
             return chart, None
 
         def evaluate(u: Array) -> tuple[Array, Pilot]:
-            z, log_weights, values, _ = chart.evaluate(
-                landscape, Block(u, xp.zeros(u.shape[1]), None)
-            )
-            heights = combine_values(weights[:, None], values) + log_weights
-            return heights + (log_share(z) if log_share else 0.0), Pilot(values, log_weights)
+            nodes = chart.evaluate(landscape, Block(u, xp.zeros(u.shape[1]), None))
+            heights = combine_values(weights[:, None], nodes.values) + nodes.log_weights
+            share = log_share(nodes.z) if log_share else 0.0
+            return heights + share, Pilot(nodes.values, nodes.log_weights)
 
         bends = profile(lambda u: evaluate(u)[0], size)
         smooth = all(term.smooth for term in landscape.terms)

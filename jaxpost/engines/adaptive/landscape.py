@@ -1,33 +1,35 @@
 """The terms as functions of released coordinates z, in which the support is all of R^d.
 
-On the host, these kernels are all that the adaptive engine compiles. They see one piece of one
-term at a fixed number of points, so other weights, studies and amounts of data compile nothing.
+On the host, values and curvatures are all that the adaptive engine compiles. Each program sees one
+piece of one term at a fixed number of points, so other weights, studies and data compile nothing.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.densities.term import Term
+from jaxpost.engines.evaluation import combine_values, held_values, in_fixed_lengths
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import Surface, slope_and_curvature
 from jaxpost.runtime.arrays import fori_loop, on_host, put, xp
 from jaxpost.runtime.batching import take
 from jaxpost.runtime.boundary import entry
+from jaxpost.runtime.module import Module
 from jaxpost.runtime.program import resident
 
-_MANY_POINTS = 2048
 
-
-class Coordinates(NamedTuple):
+class Coordinates(Module):
     """The parameter is `box.constrain(z)`, less `shear` times its last coordinate."""
 
     box: Box | None
     shear: Array | None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.box, self.shear))
 
     @property
     def coarseness(self) -> float:
@@ -64,11 +66,13 @@ class Coordinates(NamedTuple):
         return slopes if self.shear is None else slopes - xp.outer(self.shear, slopes[-1])
 
     def crowded(self, x: Array, margin: float) -> Array:
-        """See `Box.crowds`."""
+        """Whether x is so near a bound that floats run out. See `Box.crowds`."""
         return xp.array(False) if self.box is None else self.box.crowds(x, margin).any(-1)
 
 
 class Landscape:
+    """Terms, with the coordinates in which they are searched and integrated."""
+
     def __init__(self, terms: Sequence[Term], coordinates: Coordinates) -> None:
         self.terms, self.coordinates = terms, coordinates
 
@@ -100,9 +104,10 @@ class Landscape:
 
         def expand(centers: Array, scales: Array) -> tuple[Array, Array]:
             rows = xp.broadcast_to(weights, (len(centers), len(self.terms)))
+            parts: list[tuple[Term | None, Array]]
             parts = [(piece, rows[:, k]) for k, own in enumerate(self._pieces) for piece in own]
             if jacobian and self.coordinates.box is not None:
-                parts.append((None, xp.ones(len(centers))))  # type: ignore[arg-type]
+                parts.append((None, xp.ones(len(centers))))
             slope, curvature = xp.zeros(centers.shape), xp.zeros(scales.shape)
             for piece, weight in parts:
                 if on_host() and not weight.any():
@@ -115,47 +120,14 @@ class Landscape:
         return Surface(heights, expand)
 
 
-def combine_values(weights: Array, values: Array) -> Array:
-    """Σ w T over the first axis. It is -inf where a term that counts is not finite."""
-    usable = xp.isfinite(values)
-    total = weighted_sum(list(weights), list(xp.where(usable, values, 0.0)))
-    return xp.where(xp.all(usable | (weights == 0), 0), total, -np.inf)
-
-
 def _times(weight: Array, values: Array) -> Array:
     return xp.where(weight == 0, 0.0, weight * values)
 
 
-def held_values(term: Term, x: Array) -> Array:
-    if not on_host():
-        return _values(term, x)
-    if term.runs_on_host:
-        return term.held_values(x)
-    few = 16 if term.cost > 10_000 else 128
-    length = few if len(x) <= _MANY_POINTS // 4 else _MANY_POINTS
-    return in_fixed_lengths(lambda x, _: _values(term, x), x, length)
-
-
-def in_fixed_lengths(kernel: Callable[[Any, Any], Any], rows: Any, length: int) -> Any:
-    """A compiled `kernel(rows, how many count)`, for any number of rows on the host."""
-    count = len(jax.tree.leaves(rows)[0])
-
-    def part(start: int) -> Any:
-        used = min(length, count - start)
-        index = slice(start, start + used) if used == length else start + np.arange(length) % used
-        return take(kernel(take(rows, index), np.int32(used)), slice(used))
-
-    parts = [part(start) for start in range(0, count, length)]
-    return jax.tree.map(lambda *ys: np.concatenate(ys), *parts) if parts[1:] else parts[0]
-
-
-@entry
-def _values(term: Term, x: Array) -> Array:
-    return term.held_values(x)
-
-
-def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales: Array) -> Any:
-    """Of a term, or else of the log Jacobian."""
+def _expand(
+    term: Term | None, coordinates: Coordinates, centers: Array, scales: Array
+) -> tuple[Array, Array]:
+    """The slopes and curvatures of a term, or else of the log Jacobian."""
     if not on_host():
         return _expansions(term, coordinates, (centers, scales), None)
     kernel = functools.partial(_expansions, term, coordinates)
@@ -164,14 +136,14 @@ def _expand(term: Term | None, coordinates: Coordinates, centers: Array, scales:
 
 @entry
 def _expansions(
-    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Any
+    term: Term | None, coordinates: Coordinates, frames: tuple[Array, Array], count: Array | None
 ) -> tuple[Array, Array]:
     def log_value(z: Array) -> Array:
         return (
             coordinates.log_slope(z) if term is None else term.log_value(coordinates.parameter(z))
         )
 
-    def fill(row: Array, found: Any) -> Any:
+    def fill(row: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         return put(found, row, slope_and_curvature(log_value, *take(frames, row)))
 
     return fori_loop(0, len(frames[0]) if count is None else count, fill, frames)

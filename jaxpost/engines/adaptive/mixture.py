@@ -18,14 +18,18 @@ def blend(
     """A family whose member at weight 1 is the mixture. It keeps the nodes of its components."""
     present = probabilities > 0
     log_shares = xp.log(xp.where(present, probabilities, 1.0)) - log_normalizers
-    term = _Blend(family.afresh(), weights, xp.where(present, log_shares, -np.inf))
+    term = _MixtureTerm(family.afresh(), weights, xp.where(present, log_shares, -np.inf))
     pool = family.pool and family.pool.of_one_term(term.of_values, len(weights))
     return family.replace(terms=(term,), pool=pool)
 
 
-class _Blend(OfFamily):
+class _MixtureTerm(OfFamily):
+    """The log of a weighted sum of a family's members, one for each row of `weights`."""
+
     weights: Array
     log_shares: Array
+
+    runs_on_host = True
 
     def log_value(self, x: Array) -> Array:
         return self.of_values(xp.stack([term.log_value(x) for term in self.family.terms]))
@@ -33,10 +37,6 @@ class _Blend(OfFamily):
     def held_values(self, points: Array) -> Array:
         values = Landscape(self.family.terms, Coordinates(None, None)).values(points)
         return blocked_map(self.of_values, values.T, len(self.weights), wide=True)
-
-    @property
-    def runs_on_host(self) -> bool:
-        return True
 
     def of_values(self, values: Array) -> Array:
         """From the values of the components' terms, on the last axis."""

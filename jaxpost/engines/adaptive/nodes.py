@@ -1,5 +1,6 @@
 """Nodes that the adaptive engine has placed, and how far sums over them can be trusted."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,35 +39,34 @@ class Audit(NamedTuple):
     heavy: Array
     """Whether some coordinate's tails were too heavy to settle its sd."""
 
+    @classmethod
+    def clean(cls) -> "Audit":
+        return cls(xp.zeros(()), xp.zeros(()), xp.array(False))
+
     def needing(self, shortfall: Array) -> "Audit":
         return self._replace(shortfall=xp.maximum(self.shortfall, shortfall))
 
 
 class AdaptiveNodes(Nodes):
     released: Array
+    """The points, in coordinates without bounds."""
     peaks: Peak
     contrasts: Array
     """A row for each run of consecutive nodes. See `Extensible.contrasts`."""
     rim: Array | None
-    bins: Bins | None
+    """Which nodes of a lattice are outermost. Scattered nodes have none."""
+    bins: Bins
     audit: Audit | None
     status: Array
+    """That of the search for a place to put them."""
     plan: Plan = static()
     smooth: bool = static()
-    """If so, `terms` has a very low number in place of -inf."""
-    pooled: bool = static()
-    corrected: bool = static(default=False)
-    """Whether a control corrects the moments, as well as the marginals."""
+    """Whether the terms are. If so, `terms` has a very low number in place of -inf."""
+    pooled: bool = static(default=False)
+    corrects_moments: bool = static(default=False)
+    """Whether a control variate corrects the moments, as well as the marginals."""
     separate: bool = static(default=False)
     """Whether each chart is a whole rule, so that a member takes the one that suits it best."""
-
-    @property
-    def shared(self) -> bool:
-        return self.pooled
-
-    @property
-    def placement(self) -> Array:
-        return self.status
 
     @property
     def sd_slack(self) -> float:
@@ -76,12 +76,11 @@ class AdaptiveNodes(Nodes):
     def reaches_far(self) -> bool:
         return self.rim is not None
 
-    @property
-    def corrects_moments(self) -> bool:
-        return self.corrected
-
-    def missed(self, mass: Array) -> tuple[Array, Array]:
-        assert self.bins is not None
+    def missed(self, mass: Array, known: tuple[Array, Array] | None) -> tuple[Array, Array]:
+        if not self.corrects_moments:
+            return super().missed(mass, known)
+        if known:
+            return known
         control, own = self.bins.control(mass)
         return control.missed(self.bins.points, own)
 
@@ -96,7 +95,6 @@ class AdaptiveNodes(Nodes):
         return self._in_best_chart(log_mass) if self.separate else log_mass
 
     def _in_best_chart(self, log_mass: Array) -> Array:
-        assert self.bins is not None
         charts, runs = self.bins.charts, log_mass.reshape(len(self.contrasts), -1)
         own = charts == np.arange(len(self.bins.axes.center))[:, None]
         sums = own * xp.exp(xp.maximum(hold(runs - runs.max()), -200.0)).sum(1)
@@ -117,6 +115,9 @@ class AdaptiveNodes(Nodes):
             return super().diverges(contributions)
         sizes = xp.abs(contributions)
         return sizes @ self.rim > _DIVERGENT_SHARE * sizes.sum(-1)
+
+    def judge(self, level: Array, mass: Array, error: Array) -> Array:
+        return first(self.status, super().judge(level, mass, error))
 
     def check(self, mass: Array, error: Array) -> Array:
         # Only a rule that reaches very far can tell an improper density from a heavy-tailed one.
@@ -152,7 +153,7 @@ class AdaptiveNodes(Nodes):
         )
 
     def examine(self, mass: Array, rest: Array | None = None) -> Audit:
-        """Of the total mass, the means and the sds."""
+        """Audit the total mass, the means and the sds."""
         errors, heavy = self._settle(mass, rest)
         own, tolerance = self._total_error(mass), self.plan.tolerance
         error = xp.where(heavy, 0.0, errors).max()
@@ -163,8 +164,8 @@ class AdaptiveNodes(Nodes):
         return Audit(xp.where(self.diverges(mass), 0.0, wanted / tolerance), error, heavy.any())
 
     def examine_all(self, mass: Array) -> Audit:
-        """Of the probabilities too. On a lattice, they are as good as the means."""
-        if self.rim is not None or self.bins is None:
+        """Audit the probabilities too. On a lattice, they are as good as the means."""
+        if self.rim is not None:
             return self.examine(mass)
         control, own = self.bins.control(mass)
         rest = mass - own
@@ -180,7 +181,20 @@ class AdaptiveNodes(Nodes):
         return audit.needing(xp.maximum(of_coordinate, of_level))
 
     def examine_total(self, mass: Array) -> Audit:
-        """Of the log-normalizer alone."""
+        """Audit the log-normalizer alone."""
         error = self.error(mass) / 2
         shortfall = xp.where(self.diverges(mass), 0.0, error / self.plan.tolerance)
         return Audit(shortfall, error, xp.array(True))
+
+
+Examiner = Callable[[AdaptiveNodes, Array], Audit]
+"""Audits some nodes for the member at some weights."""
+
+
+def examine_all(nodes: AdaptiveNodes, weights: Array) -> Audit:
+    return nodes.examine_all(nodes.normalize(weights)[1])
+
+
+def examine_total(nodes: AdaptiveNodes, weights: Array) -> Audit:
+    """For a caller that needs only the log-normalizer."""
+    return nodes.examine_total(nodes.normalize(weights)[1])

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jax import Array
 
@@ -10,9 +10,9 @@ from jaxpost.densities.spectral import Bins
 from jaxpost.engines.adaptive.chart import Chart
 from jaxpost.engines.adaptive.engine import Adaptive
 from jaxpost.engines.adaptive.landscape import Landscape
-from jaxpost.engines.adaptive.nodes import AdaptiveNodes
-from jaxpost.engines.family import Demand, Examiner
-from jaxpost.engines.nodes import differentiable_values
+from jaxpost.engines.adaptive.nodes import AdaptiveNodes, Examiner
+from jaxpost.engines.evaluation import differentiable_values
+from jaxpost.engines.family import Demand
 from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.quadrature import Product, Quadrature
 from jaxpost.numerics.sequences import Block, Lattice
@@ -48,7 +48,7 @@ class OnRule(Adaptive):
         return self
 
     def on_nodes(
-        self, weights: Array, fn: Callable[[Any], T], examine: Examiner | None = None
+        self, weights: Array, fn: Callable[[AdaptiveNodes], T], examine: Examiner | None = None
     ) -> T:
         return fn(self.nodes(weights))
 

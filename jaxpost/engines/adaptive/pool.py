@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from jaxpost.engines.accuracy import Plan
 from jaxpost.engines.adaptive.chart import Chart, Evaluated
 from jaxpost.engines.adaptive.landscape import Coordinates, Landscape
 from jaxpost.engines.adaptive.nodes import AdaptiveNodes, Audit
-from jaxpost.engines.nodes import differentiable_values
+from jaxpost.engines.evaluation import differentiable_values
 from jaxpost.numerics.laplace import Peak
 from jaxpost.numerics.quadrature import PARTS
 from jaxpost.numerics.sequences import RUN, Block, Extensible, Lattice
@@ -53,7 +53,7 @@ class Atlas(NamedTuple):
     status: Array
 
 
-class _Columns(NamedTuple):
+class _NodeArrays(NamedTuple):
     """All that is kept of the nodes, which are on the last axis."""
 
     z: Array
@@ -67,15 +67,16 @@ class _Columns(NamedTuple):
 class Pool(Module):
     """The blocks of the charts, in turn. Traced code has spare room after them."""
 
-    columns: _Columns
+    arrays: _NodeArrays
     offset: Array
     coordinates: Coordinates
     peaks: Peak
     axes: Axes
     charts: Array
+    """How many are in use."""
     each_has: Array
-    """How many nodes."""
-    audit: Audit | None
+    """The number of nodes in each chart."""
+    audit: Audit
     status: Array
     plan: Plan = static()
     lengths: tuple[int, ...] = static()
@@ -85,6 +86,7 @@ class Pool(Module):
     separate: bool = static()
 
     def use(self, fn: Callable[[AdaptiveNodes], T]) -> T:
+        """`fn` of the nodes."""
         if len(self.lengths) == 1:
             return fn(self._all)
         index = largest_in_batch((self.charts * self.each_has > np.array(self.lengths)).sum())
@@ -98,16 +100,16 @@ class Pool(Module):
     def of_one_term(self, fn: Callable[[Array], Array], cost: int) -> "Pool":
         """The same nodes for a term that is `fn` of these, given for many nodes as rows."""
         values = blocked_map(
-            lambda row: fn(row + self.offset), self.columns.terms.T, cost, wide=True
+            lambda row: fn(row + self.offset), self.arrays.terms.T, cost, wide=True
         )
-        return self.replace(columns=self.columns._replace(terms=values[None]), offset=xp.zeros(1))
+        return self.replace(arrays=self.arrays._replace(terms=values[None]), offset=xp.zeros(1))
 
     @lazy
     def _all(self) -> AdaptiveNodes:
         return self._first(self.lengths[0])
 
     def _first(self, length: int) -> AdaptiveNodes:
-        z, log_weights, terms, rim, cells, shares = take(self.columns, np.s_[..., :length])
+        z, log_weights, terms, rim, cells, shares = take(self.arrays, (..., slice(length)))
         rule, starts = self.plan.rule, xp.arange(0, length, RUN)
         blocks, within = xp.divmod(starts, rule.block_length)
         ranks = blocks // self.charts * rule.block_length + within
@@ -144,7 +146,7 @@ class Pool(Module):
             smooth=self.smooth,
             pooled=self.shared,
             # A control's moments are those of released coordinates.
-            corrected=self.coordinates.box is None and not self.plan.is_lattice,
+            corrects_moments=self.coordinates.box is None and not self.plan.is_lattice,
             separate=self.separate,
         )
 
@@ -188,10 +190,10 @@ def grow(
     if not plan.is_lattice and plan.tolerance >= 1e-4:
         landscape = Landscape([term.roughened(near[0]) for term in terms], coordinates)
 
-    def evaluate(index: Array, block: Block) -> _Columns:
+    def evaluate(index: Array, block: Block) -> _NodeArrays:
         found = take(charts, index).evaluate(landscape, rule.variant(block, index))
         values = found.values - offset[:, None]
-        return _Columns(
+        return _NodeArrays(
             found.z,
             found.log_weights + (atlas.log_share(index, found) if atlas.log_share else 0.0),
             xp.maximum(values, VERY_LOW) if smooth else values,
@@ -199,14 +201,17 @@ def grow(
             *take(axes, index).bin(coordinates.unsheared(found.z.T)),
         )
 
+    def examine_anew(nodes: AdaptiveNodes) -> Audit:
+        return examine(nodes.replace(audit=None))
+
     def advance(state: _Growth) -> _Growth:
         blocks = largest_in_batch(atlas.used * state.wanted // rule.block_length)
-        columns = _extend(state.pool.columns, rule, atlas.used, state.blocks, blocks, evaluate)
-        pool = state.pool.replace(columns=columns, each_has=state.wanted)
+        arrays = _extend(state.pool.arrays, rule, atlas.used, state.blocks, blocks, evaluate)
+        pool = state.pool.replace(arrays=arrays, each_has=state.wanted)
         if on_host():
-            pool = pool.replace(lengths=(len(columns.log_weights),))
+            pool = pool.replace(lengths=(len(arrays.log_weights),))
         foreseen, is_safe = _foresee(plan, state.pool, state.wanted)
-        audit = cond(is_safe, lambda: foreseen, lambda: pool.replace(audit=None).use(examine))
+        audit = cond(is_safe, lambda: foreseen, lambda: pool.use(examine_anew))
         wanted = _next_count(plan, state.wanted, audit.shortfall, room // atlas.used)
         return _Growth(pool.replace(audit=audit), blocks, wanted)
 
@@ -217,14 +222,14 @@ def grow(
     )
     like = blank(evaluate, xp.array(0), rule.block(0))
     pool = Pool(
-        columns=jax.tree.map(lambda x: xp.zeros((*x.shape[:-1], room), x.dtype), like),
+        arrays=jax.tree.map(lambda x: xp.zeros((*x.shape[:-1], room), x.dtype), like),
         offset=offset,
         coordinates=coordinates,
         peaks=peaks,
         axes=axes,
         charts=atlas.used,
         each_has=0 * first,
-        audit=Audit(xp.zeros(()), xp.zeros(()), xp.array(False)),
+        audit=Audit.clean(),
         status=atlas.status,
         plan=plan,
         lengths=(room,) if seldom else _lengths(plan, room),
@@ -243,7 +248,6 @@ def grow(
 
 def _foresee(plan: Plan, pool: Pool, count: Array) -> tuple[Audit, Array]:
     """The audit of a scatter that has grown, and whether it is sure to pass without being made."""
-    assert pool.audit is not None
     shortfall, moment_error, heavy = pool.audit
     fall = (pool.each_has / count) ** _RATE
     near = (count <= 4 * pool.each_has) & (not plan.is_lattice)
@@ -267,41 +271,41 @@ def _lengths(plan: Plan, room: int) -> tuple[int, ...]:
 
 
 def _extend(
-    columns: Any,
+    arrays: _NodeArrays,
     rule: Extensible,
     charts: Array,
     start: Array,
     stop: Array,
-    evaluate: Callable[[Array, Block], _Columns],
-) -> Any:
+    evaluate: Callable[[Array, Block], _NodeArrays],
+) -> _NodeArrays:
     """Add the blocks from `start` to `stop`, which go to the charts in turn."""
 
     def in_turn(*xs: np.ndarray) -> np.ndarray:
         blocks = [x.reshape(*x.shape[:-1], -1, rule.block_length) for x in xs]
         return np.stack(blocks, -2).reshape(*xs[0].shape[:-1], -1)
 
-    def join(trees: list[Any]) -> Any:
+    def join(trees: list[T]) -> T:
         return jax.tree.map(lambda *xs: np.concatenate(xs, -1), *trees)
 
     if on_host():  # It takes several blocks at a time, since each call costs as much as one.
-        parts, ranks = [columns] * bool(start), range(start // charts, stop // charts)
+        parts, ranks = [arrays] * bool(start), range(start // charts, stop // charts)
         for k in range(0, len(ranks), _TOGETHER):
             together = join([rule.block(rank) for rank in ranks[k : k + _TOGETHER]])
             parts.append(jax.tree.map(in_turn, *(evaluate(i, together) for i in xp.arange(charts))))
         return join(parts)
 
-    def write(index: Array, columns: Any) -> Any:
+    def write(index: Array, arrays: _NodeArrays) -> _NodeArrays:
         def update(old: Array, new: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(old, new, index * new.shape[-1], -1)
 
-        return jax.tree.map(update, columns, evaluate(index % charts, rule.block(index // charts)))
+        return jax.tree.map(update, arrays, evaluate(index % charts, rule.block(index // charts)))
 
-    return fori_loop(start, stop, write, columns)
+    return fori_loop(start, stop, write, arrays)
 
 
 def with_derivatives(pool: Pool, landscape: Landscape) -> Pool:
     """A loop that grows has no reverse derivative, so derivatives revisit the nodes it chose."""
-    columns, length = pool.columns, max(pool.lengths[-1] // 32, pool.plan.rule.block_length)
+    arrays, length = pool.arrays, max(pool.lengths[-1] // 32, pool.plan.rule.block_length)
 
     def revisit(used: Array, given: tuple[Array, Array, Array]) -> Array:
         start, z, values = given
@@ -319,11 +323,11 @@ def with_derivatives(pool: Pool, landscape: Landscape) -> Pool:
     def twin() -> Array:
         used = largest_in_batch(pool.charts * pool.each_has)
         # Spare room holds no node, and so must not be evaluated at one.
-        values = xp.where(xp.arange(pool.lengths[-1]) < used, columns.terms, -np.inf)
-        z, values = (x.reshape(len(x), -1, length).swapaxes(0, 1) for x in (columns.z, values))
+        values = xp.where(xp.arange(pool.lengths[-1]) < used, arrays.terms, -np.inf)
+        z, values = (x.reshape(len(x), -1, length).swapaxes(0, 1) for x in (arrays.z, values))
         step = jax.checkpoint(functools.partial(revisit, used))
         found = each(step, (length * xp.arange(len(z)), z, values))
-        return found.swapaxes(0, 1).reshape(columns.terms.shape)
+        return found.swapaxes(0, 1).reshape(arrays.terms.shape)
 
-    columns = columns._replace(terms=graft(columns.terms, twin))
-    return pool.replace(columns=columns, coordinates=landscape.coordinates)
+    arrays = arrays._replace(terms=graft(arrays.terms, twin))
+    return pool.replace(arrays=arrays, coordinates=landscape.coordinates)

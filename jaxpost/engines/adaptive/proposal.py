@@ -108,7 +108,7 @@ def _with_open_tails(knots: Array) -> Array:
 
 
 class Pilot(NamedTuple):
-    """Nodes that fit the bends, and show which other weights they suit."""
+    """The trial nodes to which the bends are fitted. They also show which other weights suit."""
 
     values: Array
     log_weights: Array
@@ -129,7 +129,8 @@ def refit(
     `evaluate` gives the log density at points in the peak's coordinates, and its parts there.
     """
     rule = Scatter(len(bends.shift))
-    standard, log_weights, _ = rule.block(0)
+    block = rule.block(0)
+    standard, log_weights = block.points, block.log_weights
     # A perfect fit would be this efficient.
     best = 1 / (softmax(log_weights - (standard**2).sum(0) / 2) ** 2).sum()
 

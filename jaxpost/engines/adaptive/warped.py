@@ -1,35 +1,33 @@
 """The released coordinates of a support that is no box."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxpost.densities.warp import Warp
-from jaxpost.engines.adaptive.landscape import Coordinates, in_fixed_lengths
+from jaxpost.engines.adaptive.landscape import Coordinates
+from jaxpost.engines.evaluation import in_fixed_lengths
 from jaxpost.numerics.bounds import Box
 from jaxpost.runtime.arrays import on_host, xp
 from jaxpost.runtime.boundary import entry
 from jaxpost.runtime.staging import Staged
 
+T = TypeVar("T")
+
 _POINTS = 1024
 
 
-class Warped(NamedTuple):
-    """Stands in for `Coordinates`. The box holds the support, and releases the marginals."""
+class Warped(Coordinates):
+    """They have no shear. The box holds the support, and releases the marginals."""
 
     box: Box
     warp: Warp
 
-    @property
-    def coarseness(self) -> float:
-        """A warp stretches a lattice unevenly, so that its finer waves would be aliased."""
-        return 3.0
-
-    @property
-    def fills_space(self) -> bool:
-        return False
+    # A warp stretches a lattice unevenly, so that its finer waves would be aliased.
+    coarseness, fills_space = 3.0, False
 
     def parameter(self, z: Array) -> Array:
         return _at_each(self.warp.constrain, z)[0]
@@ -50,11 +48,8 @@ class Warped(NamedTuple):
     def slopes(self, z: Array) -> Array:
         return _jacobian(self.warp.constrain, z)
 
-    def crowded(self, x: Array, margin: float) -> Array:
-        return Coordinates(self.box, None).crowded(x, margin)
 
-
-def _at_each(fn: Staged, points: Array) -> Any:
+def _at_each(fn: Callable[[Array], T], points: Array) -> T:
     rows = points.reshape(-1, points.shape[-1])
     if on_host():
         found = in_fixed_lengths(lambda x, _: _at_rows(fn, x), rows, _POINTS)
@@ -64,7 +59,7 @@ def _at_each(fn: Staged, points: Array) -> Any:
 
 
 @entry
-def _at_rows(fn: Staged, rows: Array) -> Any:
+def _at_rows(fn: Callable[[Array], T], rows: Array) -> T:
     return jax.vmap(fn)(rows)
 
 
