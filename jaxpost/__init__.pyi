@@ -15,6 +15,7 @@ from .densities.normal import Normal as Normal
 from .errors import JaxpostError as JaxpostError
 from .fit import Fit as Fit
 from .fit import borrow as borrow
+from .models import families as families
 from .report import plots as plots
 from .solver.path import Path as Path
 from .solver.path import kl as kl

@@ -19,7 +19,7 @@ from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive.engine import Adaptive
 from jaxpost.engines.adaptive.landscape import Coordinates, Landscape
 from jaxpost.engines.adaptive.warped import Warped
-from jaxpost.models.glm import RowLikelihood
+from jaxpost.models.families.family import RowLikelihood
 from jaxpost.numerics.laplace import Surface, climb
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import run_on_host

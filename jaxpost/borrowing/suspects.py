@@ -26,7 +26,7 @@ def suspects(model: Regression, description: Description) -> Iterator[str]:
     least, most = current[current > 0].mean() if current.any() else 1.0, rows.weight.max()
     if least < _LEAST_WEIGHT or most > _MOST_WEIGHT:
         yield (
-            f"The weights {show(dict(model.reading)['weights'])} are of the order of "
+            f"The weights {show(model.weights)} are of the order of "
             f"{least if least < _LEAST_WEIGHT else most:.1g}, and a row counts as that many "
             "subjects. Scale them to sum to the number of subjects."
         )

@@ -129,10 +129,10 @@ def _from_files(given: SimpleNamespace, model: Any) -> Data:
 def _numbers(label: str, table: Any, model: Any, column: str | None) -> list[tuple[str, Any]]:
     """A table as one study's observations, or as a summary for each row."""
     from jaxpost.tables.columns import read_column
-    from jaxpost.tables.pool import Pool, Study
+    from jaxpost.tables.pooled import PooledRows, StudyTable
 
-    study = Study(label, table)
-    pool = Pool([study])
+    study = StudyTable(label, table)
+    pool = PooledRows([study])
 
     def read(name: str) -> np.ndarray:
         cells = np.asarray(read_column(pool, name, [study.require(name)], "number"))

@@ -1,5 +1,6 @@
 """Models turn each study's data into a likelihood term."""
 
+from jaxpost.models import families
 from jaxpost.models.counts import Binomial, Exponential, Multinomial, Poisson
 from jaxpost.models.custom import Likelihood
 from jaxpost.models.model import Model
@@ -18,4 +19,5 @@ __all__ = [
     "NumPyro",
     "Poisson",
     "Regression",
+    "families",
 ]

@@ -1,7 +1,6 @@
 """The user's own likelihood."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +8,13 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.custom import Density, log_one
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
-from jaxpost.models.model import Description, Model, as_prior_term
+from jaxpost.models.model import Description, Model, StudyData, as_prior_term
 from jaxpost.numerics.layout import Layout, as_arrays
 from jaxpost.rules.studies import Studies
-from jaxpost.runtime.boundary import has_tracers
+from jaxpost.runtime.boundary import Values, has_tracers
 from jaxpost.runtime.module import static
 
 
@@ -29,29 +29,36 @@ class Likelihood(Model):
         support: the bounds of theta, as for `Density`.
         starts: points near further modes, as for `Density`.
         weights: the key in a study's data of a weight for each row.
+
+    Example:
+        >>> def log_likelihood(location, y):
+        ...     return jax.scipy.stats.t.logpdf(y, 4, location)
+        >>> model = jp.models.Likelihood(log_likelihood, init=0.0, prior=jp.Normal(0, 10))
+        >>> model.title
+        'Likelihood model'
     """
 
     log_likelihood: Callable[..., Array] = static()
-    init: Any
-    prior: Any
-    support: Any
-    starts: Sequence[Any]
+    init: object
+    prior: DensityLike | None
+    support: tuple[object, object] | None
+    starts: Sequence[object]
     weights: str | None = static()
 
     def __init__(
         self,
         log_likelihood: Callable[..., Array],
-        init: Any,
-        prior: Any = None,
-        support: tuple[Any, Any] | None = None,
+        init: object,
+        prior: DensityLike | None = None,
+        support: tuple[object, object] | None = None,
         *,
-        starts: Sequence[Any] = (),
+        starts: Sequence[object] = (),
         weights: str | None = None,
     ) -> None:
         self._set(log_likelihood=log_likelihood, init=as_arrays(init, "init"), prior=prior)
         self._set(support=support, starts=starts, weights=weights)
 
-    def read(self, data: Mapping[str, Any]) -> tuple[Studies, Description]:
+    def read(self, data: Mapping[str, StudyData]) -> tuple[Studies, Description]:
         layout = Layout.of(self.init)
         studies = list(map(as_data, data.values()))
         if self.weights and all(self._row_weights(study) is None for study in studies):
@@ -67,22 +74,22 @@ class Likelihood(Model):
             coordinate_names(self.init)
         )
 
-    def term(self, data: Any, description: Description) -> Term:
+    def term(self, data: StudyData, description: Description) -> Term:
         return self._term(as_data(data), "new data")
 
-    def _row_weights(self, study: Any) -> Any:
+    def _row_weights(self, study: StudyData) -> Values | None:
         return study.get(self.weights) if self.weights and isinstance(study, Mapping) else None
 
-    def _size(self, study: Any) -> Any:
+    def _size(self, study: StudyData) -> Values:
         if (weights := self._row_weights(study)) is not None:
             return weights.sum() * 1.0
         return longest(study)
 
-    def _term(self, data: Any, label: str) -> Term:
+    def _term(self, data: StudyData, label: str) -> Term:
         refuse_missing(data, label)
         return Density(self._total, self.init, self.support, (data,), starts=self.starts)._term()
 
-    def _total(self, theta: Any, study: Any) -> Array:
+    def _total(self, theta: object, study: StudyData) -> Array:
         values, weights = jnp.asarray(self.log_likelihood(theta, study)), self._row_weights(study)
         if weights is not None and values.shape != weights.shape:
             raise JaxpostError(
@@ -91,24 +98,24 @@ class Likelihood(Model):
         return values.sum() if weights is None else values @ weights
 
 
-def as_data(study: Any) -> Any:
+def as_data(study: StudyData) -> StudyData:
     """With NumPy copies of its arrays, and a table as a mapping of its numeric columns."""
-    if hasattr(study, "columns"):
+    if hasattr(study, "columns") and hasattr(study, "__getitem__"):
         columns = {name: np.asarray(study[name]) for name in study.columns}
         study = {name: column for name, column in columns.items() if column.dtype.kind in "biuf"}
 
-    def is_array(node: Any) -> bool:
+    def is_array(node: object) -> bool:
         return hasattr(node, "__array__") or (
             isinstance(node, list) and all(map(np.isscalar, node))
         )
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: object) -> object:
         return leaf if has_tracers(leaf) or not is_array(leaf) else np.array(leaf)
 
     return jax.tree.map(convert, study, is_leaf=is_array)
 
 
-def refuse_missing(study: Any, label: str, harmless: Callable[[], Any] = bool) -> None:
+def refuse_missing(study: StudyData, label: str, harmless: Callable[[], object] = bool) -> None:
     for path, x in jax.tree.leaves_with_path(study):
         missing = isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any()
         if missing and not harmless():
@@ -117,13 +124,13 @@ def refuse_missing(study: Any, label: str, harmless: Callable[[], Any] = bool) -
             )
 
 
-def longest(study: Any) -> Any:
+def longest(study: StudyData) -> Values:
     """The rows of a study's longest array."""
     lengths = (len(x) if np.ndim(x) else 1 for x in jax.tree.leaves(study))
-    return np.float64(max(lengths, default=0))
+    return np.array(max(lengths, default=0), float)
 
 
-def coordinate_names(example: Any) -> tuple[str, ...]:
+def coordinate_names(example: object) -> tuple[str, ...]:
     return tuple(
         (jax.tree_util.keystr(path, simple=True, separator=".") or "theta")
         + (str(list(index)) if index else "")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.inputs import as_term
+from jaxpost.densities.inputs import DensityLike, as_term
 from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.studies import Studies
@@ -93,7 +93,7 @@ class Model(Module, abc.ABC):
             return historical
         return None
 
-    def as_prior(self, density: object, studies: Studies) -> Term:
+    def as_prior(self, density: DensityLike, studies: Studies) -> Term:
         """A user's density as a term on this model's whole parameter."""
         return as_prior_term(density)
 
@@ -110,17 +110,17 @@ class Model(Module, abc.ABC):
 
 def as_prior_term(density: object) -> Term:
     """A user's prior, which may be improper but not invalid."""
-    cacheable = isinstance(density, Distribution) and not is_traced()
-    if cacheable and density in _PRIOR_TERMS:
-        return _PRIOR_TERMS[density]
+    known = density if isinstance(density, Distribution) and not is_traced() else None
+    if known is not None and known in _PRIOR_TERMS:
+        return _PRIOR_TERMS[known]
     term = as_term(density, "The prior")
     if not is_traced() and not _is_valid(term).all():
         raise JaxpostError(
             f"The prior {density!r:.80} is invalid. An sd must be positive, a shape or rate at "
             "least 0, and a covariance positive definite."
         )
-    if cacheable:
-        _PRIOR_TERMS[density] = term
+    if known is not None:
+        _PRIOR_TERMS[known] = term
     return term
 
 

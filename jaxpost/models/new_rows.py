@@ -1,24 +1,24 @@
 """The rows that a regression predicts for: covariates, and each one's trials or follow-up."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxpost.errors import JaxpostError
+from jaxpost.models.model import StudyData
 from jaxpost.tables.formula import Coding, columns_of, encode
-from jaxpost.tables.pool import Study
+from jaxpost.tables.language.syntax import parse
+from jaxpost.tables.pooled import StudyTable
 from jaxpost.tables.rows import Rows
 from jaxpost.tables.spelling import listing
-from jaxpost.tables.syntax import parse
 
 _LABEL = "new data"
 
 
-def new_rows(formula: str, coding: Coding, table: Any) -> Rows:
+def new_rows(formula: str, coding: Coding, table: StudyData) -> Rows:
     """A row that is followed for a limited time has that time as `y`, and an `event` of 0."""
     x, offset = coding.matrix(table)
-    rows, study = Rows._make([x, *np.ones((5, len(x)))]), Study(_LABEL, table)
+    rows, study = Rows._make([x, *np.ones((5, len(x)))]), StudyTable(_LABEL, table)
     rows = rows._replace(offset=offset)
     if counts := parse(formula).written("cbind"):
         return rows._replace(trials=_trials(counts, study, len(x)))
@@ -35,7 +35,7 @@ def new_rows(formula: str, coding: Coding, table: Any) -> Rows:
     return rows._replace(y=follow_up, event=events)
 
 
-def _trials(counts: Sequence[str], study: Study, size: int) -> np.ndarray:
+def _trials(counts: Sequence[str], study: StudyTable, size: int) -> np.ndarray:
     total = " + ".join(f"({count})" for count in counts)
     names = _columns(total)
     # In cbind(r, n - r), r cancels. Row k moves the kth column alone, to see which do.
@@ -61,9 +61,9 @@ def _columns(expression: str) -> tuple[str, ...]:
     return columns_of(f"I({expression}) ~ 1")
 
 
-def _lacking(expression: str, study: Study) -> bool:
+def _lacking(expression: str, study: StudyTable) -> bool:
     return any(study.get(name) is None for name in _columns(expression))
 
 
-def _evaluate(expression: str, table: Mapping[str, Any]) -> np.ndarray:
+def _evaluate(expression: str, table: StudyData) -> np.ndarray:
     return encode(f"I({expression}) ~ 1", {_LABEL: table}, outcome="real")[1][0].y

@@ -1,13 +1,16 @@
 """The error sd σ of a normal outcome: known, plugged in or unknown."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.gamma import POSITIVE, Gamma
+from jaxpost.densities.inputs import DensityLike
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Independent, Term
@@ -18,14 +21,17 @@ from jaxpost.numerics.layout import Layout
 from jaxpost.runtime.boundary import real
 from jaxpost.runtime.module import Module, static
 
+Sigma: TypeAlias = ArrayLike | Sequence[ArrayLike] | str | None
+"""σ as a user gives it: a number, a pair (historical, current), "plug-in", or None if unknown."""
+
 
 class Noise(Module):
     kind: str = static()
-    known: tuple[Any, Any] | None
+    known: tuple[Array, Array] | None
     """The historical and the current σ."""
     precision: Gamma
 
-    def __init__(self, sigma: Any, precision_prior: Any) -> None:
+    def __init__(self, sigma: Sigma, precision_prior: DensityLike | None) -> None:
         kind, known = "unknown" if sigma is None else "known", None
         if isinstance(sigma, str) and (kind := sigma) != "plug-in":
             raise JaxpostError(
@@ -45,7 +51,7 @@ class Noise(Module):
             raise JaxpostError("precision_prior must be one Gamma distribution, for 1/σ².")
         self._set(kind=kind, known=known, precision=precision)
 
-    def sigma(self, study: int, estimate: Any) -> Any:
+    def sigma(self, study: int, estimate: Array | None) -> Array | None:
         """σ in the current study, numbered 0, or a historical one. None if it is unknown."""
         if self.known is not None:
             return self.known[study == 0]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.expressions import Call, Expression, walk
+from jaxpost.tables.language.expressions import Call, Expression, walk
+from jaxpost.tables.language.syntax import parse
 from jaxpost.tables.rows import Rows
-from jaxpost.tables.syntax import parse
 
 # No exposure is e^50 of its unit, or e^30 times another. Nor are logarithms all whole numbers.
 _LARGEST, _WIDEST, _LARGEST_WHOLE = 50, 30, 5

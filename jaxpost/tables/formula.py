@@ -10,16 +10,16 @@ import numpy as np
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.coding.matrix import Matrix, check_size, model_matrix, width
 from jaxpost.tables.coding.outcomes import CodedOutcome, flag_kind, read_outcome
+from jaxpost.tables.coding.powers import Powers
 from jaxpost.tables.coding.variables import Recipe, Variables, read_new, read_studies
 from jaxpost.tables.columns.controls import is_treatment
 from jaxpost.tables.columns.reading import Column
-from jaxpost.tables.expressions import Variable
+from jaxpost.tables.language.expressions import Variable
+from jaxpost.tables.language.syntax import Syntax, parse
 from jaxpost.tables.language.values import Basis, Factor, Value, numbers
-from jaxpost.tables.pool import Pool, Study
-from jaxpost.tables.powers import Powers
+from jaxpost.tables.pooled import PooledRows, StudyTable
 from jaxpost.tables.rows import Outcome, Rows
 from jaxpost.tables.spelling import show
-from jaxpost.tables.syntax import Syntax, parse
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def encode(
     if not studies:
         raise JaxpostError("There are no studies to code. Give at least the current one.")
     flag = flag_kind(syntax, outcome, event)
-    pool = Pool([Study(label, table) for label, table in studies.items()])
+    pool = PooledRows([StudyTable(label, table) for label, table in studies.items()])
     data = read_studies(
         pool, syntax, flag=flag, event=event, control=control, weights=weights, dropna=dropna
     )
@@ -163,7 +163,7 @@ def _rows(data: Variables, left: CodedOutcome, right: _RightSide) -> Rows[np.nda
     return Rows(right.matrix.x, left.y, left.trials, left.observed, right.offset, data.weight)
 
 
-def _history_notes(pool: Pool, right: _RightSide) -> Iterator[str]:
+def _history_notes(pool: PooledRows, right: _RightSide) -> Iterator[str]:
     """What the current study says nothing about, unless it is empty and says nothing at all."""
     current = pool.study == 0
     if not current.any():

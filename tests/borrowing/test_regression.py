@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
@@ -17,6 +19,7 @@ from jaxpost import rules
 from jaxpost.borrowing.reading import read
 from jaxpost.engines.adaptive.landscape import Landscape
 from jaxpost.models import Likelihood, NumPyro, Regression
+from jaxpost.tables.rows import Rows
 
 SHARE = "share ~ price + discount + promotion"
 
@@ -138,6 +141,13 @@ def censored(frozen):
             stats.binom.logpmf(ROWS.y, ROWS.y + ROWS.others, special.expit(ETA)),
         ),
         ("probit", "d ~ x", [0.2, -0.7], stats.bernoulli.logpmf(ROWS.d, special.ndtr(ETA))),
+        ("cloglog", "d ~ x", [0.2, -0.7], stats.bernoulli.logpmf(ROWS.d, stats.gumbel_l.cdf(ETA))),
+        (
+            "log-normal",
+            "Surv(t, d) ~ x",
+            [0.2, -0.7, 3],
+            censored(stats.lognorm(3, 0, np.exp(ETA))),
+        ),
         (
             "poisson",
             "y ~ x + offset(log(t))",
@@ -175,6 +185,31 @@ def test_likelihoods_match_scipy(family, formula, theta, expected):
         ROWS.w @ np.asarray(expected),
         rtol=1e-12,
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "y", "event", "exact"),
+    [
+        ("cloglog", 1, 1, lambda eta: mpmath.log(-mpmath.expm1(-mpmath.exp(min(eta, 50))))),
+        ("lognormal", 1, 0, lambda eta: mpmath.log(mpmath.ncdf(eta))),
+    ],
+)
+@pytest.mark.usefixtures("x64")
+def test_likelihoods_and_their_slopes_hold_in_far_tails(family, y, event, exact):
+    etas = np.array([-800, -40, -21, -3.1, -2.9, 0, 2, 6.5, 40, 800])
+    rows = Rows(None, y, 1, event, None, None)
+    own = jax.value_and_grad(lambda eta: jp.families.named(family).log_likelihood(rows, eta, 1.0))
+    with mpmath.workdps(40):
+        expected = [[float(mpmath.diff(exact, eta, order)) for eta in etas] for order in (0, 1)]
+    assert_allclose(jax.jit(jax.vmap(own))(etas), expected, rtol=1e-8, atol=1e-15)
+
+
+def test_cloglog_matches_statsmodels(trial):
+    formula, link = "y ~ treat + u", sm.families.links.CLogLog()
+    fit = jp.borrow(Regression(formula, jp.families.Cloglog()), *trial, rules.Fixed(1.0))
+    pooled = smf.glm(formula, pd.concat(trial).fillna(0), family=sm.families.Binomial(link))
+    expected, wald = pooled.fit(method="newton", tol=1e-12), fit.wald_summary()
+    assert_allclose([wald["mode"], wald.wald_sd], [expected.params, expected.bse], rtol=1e-7)
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,8 @@ OUTCOMES = {
     "exponential": "Surv(time, event) ~",
     "weibull": "Surv(time, event) ~",
     "piecewise_exponential": "Surv(time, event) ~",
+    "cloglog": "event ~ offset(log(time)) +",
+    "lognormal": "Surv(time, event) ~",
 }
 
 
@@ -71,7 +73,9 @@ def test_a_treatment_effect_ignores_units(family, prior):
         "C(treat) + x + treat:x + I(x^2 / 100)",
     ],
 )
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma", "weibull"])
+@pytest.mark.parametrize(
+    "family", ["gaussian", "binomial", "poisson", "gamma", "weibull", "cloglog", "lognormal"]
+)
 @pytest.mark.parametrize("current", [50, 0])
 def test_the_weak_prior_of_each_linear_predictor_ignores_units(family, terms, current):
     model = Regression(f"{OUTCOMES[family]} {terms}", family, prior="weak")
@@ -90,7 +94,7 @@ def test_the_weak_prior_of_each_linear_predictor_ignores_units(family, terms, cu
             return (mean - rows.y) / rows.y.std(), root @ root.T / rows.y.var()
         if family == "weibull":  # The log cumulative hazard at the row's time, for a shape of 3.
             mean += 3 * (np.log(rows.y) - rows.x @ prior.shift[:-1])
-        return mean - (np.log(rows.y) if family == "gamma" else 0), root @ root.T
+        return mean - (np.log(rows.y) if family in ("gamma", "lognormal") else 0), root @ root.T
 
     for plain, other in zip(*map(predictors, (frames, other_units(rng, frames)[0])), strict=True):
         assert_allclose(other, plain, atol=1e-5)
@@ -116,6 +120,30 @@ def test_a_weak_weibull_matches_quadrature(unit):
         log_density = log_density + w * (d * (log_cumulative + log_shape) - np.exp(log_cumulative))
     mass = special.softmax(log_density)
     expected = [(mass * effect).sum(), (mass * np.exp(log_shape)).sum()]
+    assert_allclose((f.mean[1:] - expected) / f.sd[1:], 0, atol=0.002)
+
+
+@pytest.mark.parametrize("prior", ["flat", "weak"])
+def test_a_lognormal_matches_quadrature(prior):
+    frames = studies(np.random.default_rng(0))
+    model = Regression("Surv(time, event) ~ treat + x", "lognormal", prior=prior)
+    f = jp.borrow(model, *(d.assign(time=730 * d.time) for d in frames), rules.Fixed(0.5)).posterior
+
+    # The trapezoid rule, on axes of its own: the level at the current means, the slopes, log σ.
+    new, axis = frames[1], np.linspace(-1, 1, 25)
+    level, effect, slope, log_sigma = np.meshgrid(0.2 + axis, 2 * axis, axis, axis, sparse=True)
+    log_density = -((log_sigma / 2.5) ** 2) / 2
+    if prior == "weak":
+        gaps = level - np.log(new.time).mean(), effect / 2, slope * new.x.std(ddof=0)
+        log_density = log_density - sum(gap**2 for gap in gaps) / 2 / 2.5**2
+    for weight, frame in zip((0.5, 1), frames, strict=True):
+        for row in frame.itertuples():
+            eta = level + effect * (row.treat - 0.5) + slope * (row.x - new.x.mean())
+            z = (np.log(row.time) - eta) / np.exp(log_sigma)
+            own = -(z**2) / 2 - log_sigma if row.event else special.log_ndtr(-z)
+            log_density = log_density + weight * own
+    mass = special.softmax(log_density)
+    expected = [(mass * value).sum() for value in (effect, slope, np.exp(log_sigma))]
     assert_allclose((f.mean[1:] - expected) / f.sd[1:], 0, atol=0.002)
 
 

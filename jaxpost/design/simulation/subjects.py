@@ -2,49 +2,59 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxpost.densities.distribution import Distribution
 from jaxpost.design.arguments import finite, named, single
 from jaxpost.design.simulation.analysis import Analyzed
 from jaxpost.design.simulation.jobs import Job, as_truth, extremes
 from jaxpost.errors import JaxpostError
-from jaxpost.models import Regression, piecewise
-from jaxpost.models.families import Logit
-from jaxpost.models.model import Description
-from jaxpost.models.noise import Noise
+from jaxpost.models import Regression
+from jaxpost.models.families.family import Family
+from jaxpost.models.families.priors import CodedStudies
+from jaxpost.models.model import StudyData
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.module import Module, static
 from jaxpost.tables.rows import Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxpost.tables.coding.powers import Powers
 
 MAX_SUBJECTS, _FEWEST_ROWS = 100_000, 128
 
 
 class Population(Module):
-    """A regression model, and the coded covariates that each arm's subjects are drawn from."""
+    """A regression's family, and the coded covariates that each arm's subjects are drawn from."""
 
-    model: Regression
+    family: Family
     x: np.ndarray
     """Shape (arm, row, column)."""
     offset: np.ndarray
     censoring: np.ndarray
     """The shortest and the longest follow-up, and the rate of dropout."""
     columns: tuple[str, ...] = static()
-    powers: tuple[Any, ...] = static()
+    powers: tuple["Powers", ...] = static()
     names: tuple[str, ...] = static()
     """Of the true parameters."""
+    has_weak_prior: bool = static()
+    """Whether each trial's data scale its prior."""
 
-    def truth(self, given: Any, study: int = 0) -> dict[str, Any]:
-        """Checked true values. A known σ needs none."""
-        if isinstance(given, Mapping) and self.model.noise.kind == "known":
-            given = {"sigma": self.model.noise.sigma(study, None), **given}
+    def truth(self, given: object, study: int = 0) -> dict[str, np.ndarray | Distribution]:
+        """Checked true values. A shape that the model knows needs none."""
+        shape, known = self.family.shape_name, self.family.known_shape(study)
+        if isinstance(given, Mapping) and known is not None:
+            given = {shape: known, **given}
         truth = as_truth(named(given, self.names, "a mapping of true values"), "")
-        if self.model.glm is None or self.model.glm.shape_name:
-            finite(extremes(truth[self.names[-1]]), f"The true {self.names[-1]}", 1e-300)
+        if shape:
+            finite(extremes(truth[shape]), f"The true {shape}", 1e-300)
         return truth
 
     def vector(self, truth: Mapping[str, Array]) -> Array:
@@ -58,37 +68,31 @@ class Population(Module):
         position = jax.random.uniform(row_key, (size,)) * count
         row = jnp.floor(position)
         index = row.astype(jnp.int32) + count * (subject >= ends[0]) * (arms > 1)
-        x, offset = (
-            jnp.reshape(a, (arms * count, *a.shape[2:]))[index] for a in (self.x, self.offset)
-        )
-        rows = Rows(x, ones, ones, ones, offset, 1.0 * (subject < ends[-1]))  # type: ignore[arg-type]
-        if isinstance(family := self.model.glm, Logit):
+        x, offset = jnp.reshape(self.x, (arms * count, -1)), jnp.ravel(self.offset)
+        rows = Rows(x[index], ones, ones, ones, offset[index], 1.0 * (subject < ends[-1]))
+        if (chances := self.family.chances(self.x, self.offset, parameters)) is not None:
             # What is left of the draw that picked the row is itself uniform, and costs nothing.
-            chance = family.probability(self.x @ parameters + self.offset).ravel()[index]
-            return rows._replace(y=1.0 * (position - row < chance)), index  # type: ignore[arg-type]
-        model = self.model if family else self.model.replace(noise=Noise(None, None))
-        y: Any = model.simulate(outcome_key, parameters, rows, Description(self.names))
-        if model.outcome != "survival":
+            return rows._replace(y=1.0 * (position - row < chances.ravel()[index])), index
+        y = self.family.draw(outcome_key, rows, parameters)
+        if self.family.outcome != "survival":
             return rows._replace(y=y), index
         shortest, longest, dropout = self.censoring
         end = jnp.minimum(
             jax.random.uniform(stay_key, (size,), minval=shortest, maxval=longest),
             jax.random.exponential(leave_key, (size,)) / dropout,
         )
-        return rows._replace(y=jnp.minimum(y, end), event=1.0 * (y <= end)), index  # type: ignore[arg-type]
+        return rows._replace(y=jnp.minimum(y, end), event=1.0 * (y <= end)), index
 
     def studies(
         self, template: Studies, rows: Rows, history: Sequence[Rows], study: int = 0
     ) -> Studies:
         """The template with these rows as its current study, and with the prior that they scale."""
-        model = self.model
-        if study and model.noise.known:
-            model = model.replace(noise=model.noise.replace(known=model.noise.known[::-1]))
-        if model.prior_kind != "weak":
-            history = [Rows(np.zeros((0, len(self.columns))), *np.zeros((5, 0)))]
-        found = model.from_rows([rows, *history], self.columns, self.powers)[0]
-        prior = found.prior if model.prior_kind == "weak" else template.prior
-        return template.replace(prior=prior, current=found.current)
+        family, weak = self.family, self.has_weak_prior
+        studies = [rows, *history] if weak else [rows]
+        coded = family.expand(CodedStudies.of(studies, self.columns, self.powers))
+        current = family.likelihood(rows, study, "current data", family.shear(coded.studies))
+        prior = family.weak_prior(coded) if weak else template.prior
+        return template.replace(prior=prior, current=current)
 
 
 class WithRows(Analyzed):
@@ -112,22 +116,53 @@ class Coded(NamedTuple):
 
 def code(
     model: Regression,
-    historical: Any,
-    covariates: Any,
-    arms: Mapping[str, Sequence[Any]],
-    follow_up: Any,
-    dropout: Any,
+    historical: object,
+    covariates: StudyData,
+    arms: Mapping[str, Sequence[object]],
+    follow_up: ArrayLike | None,
+    dropout: float,
 ) -> Coded:
     """Code the covariates, once for each value of the one column in `arms`, along with history."""
+    several = model.split(historical)
+    past = list(several or ([] if historical is None or several is not None else [historical]))
+    table = _candidates(model, past, covariates, arms)
+    control = dict(model.control) | {name: values[0] for name, values in arms.items()}
+    model = model.replace(control=tuple(control.items()))
+    labelled = {f"historical study {k}": study for k, study in enumerate(past, 1)}
+    coding, (pool, *history) = model.encode({"covariates": table} | (labelled or {"none": None}))
+    family = model.glm.settled(history if past else [], coding.names)
+    censoring = _censoring(model, follow_up, dropout)
+    noise = np.random.default_rng(0).random(len(pool.y))  # A plug-in σ needs an imperfect fit.
+    stand_in = pool._replace(y=pool.y + noise * (family.outcome == "real"))
+    twice = Rows(*(np.concatenate([a, b]) for a, b in zip(pool, stand_in, strict=True)))
+    # Without arms, history is simulated as well, and so is like the current study.
+    studies = [twice, *(history if arms else [twice])]
+    labels = ["current data", *["historical data"] * (len(studies) - 1)]
+    template, description = model.replace(glm=family).from_rows(studies, coding, labels)
+    names = description.names
+    if family.shape_name and names == coding.names:  # It is known, or integrated out.
+        names = (*names, family.shape_name)
+    x, offset = (a.reshape(1 + len(arms), -1, *a.shape[1:]) for a in (pool.x, pool.offset))
+    population = Population(
+        family, x, offset, censoring, coding.names, coding.powers, names, model.prior_kind == "weak"
+    )
+    return Coded(population, template.replace(listed=bool(several)), history)
+
+
+def _candidates(
+    model: Regression,
+    past: Sequence[StudyData],
+    covariates: StudyData,
+    arms: Mapping[str, Sequence[object]],
+) -> "pd.DataFrame":
+    """A table with a row for each subject who may be drawn, in each arm."""
     import pandas as pd
 
     from jaxpost.tables.formula import columns_of
-    from jaxpost.tables.pool import Study
+    from jaxpost.tables.language.syntax import parse
+    from jaxpost.tables.pooled import StudyTable
     from jaxpost.tables.spelling import fold, suggest
-    from jaxpost.tables.syntax import parse
 
-    several = model.split(historical)
-    past = list(several or ([] if historical is None or several is not None else [historical]))
     outcomes = {variable.column for variable in parse(model.formula).left}
     needed = [name for name in columns_of(model.formula) if name not in outcomes]
     for name in arms:
@@ -135,7 +170,7 @@ def code(
             raise JaxpostError(f"treatment={name!r} is not in the formula. {suggest(name, needed)}")
     needed = [name for name in needed if fold(name) not in map(fold, arms)]
     sources = [
-        Study("covariates", table) for table in (past if covariates is None else [covariates])
+        StudyTable("covariates", table) for table in (past if covariates is None else [covariates])
     ]
     if needed and not sources:
         raise JaxpostError(
@@ -149,36 +184,15 @@ def code(
         raise JaxpostError("The covariates have no rows to draw subjects from.")
     # Coding needs outcomes, though any will do that are spelt as history's are.
     for name in outcomes:
-        known: Any = Study("historical data", past[0]).require(name).dropna() if past else []
-        table[name] = np.resize(np.asarray(known), len(table)) if len(known) else 1.0
-    reading = dict(model.reading)
-    if reading["weights"]:
-        table[reading["weights"]] = 1.0
+        known = np.asarray(
+            StudyTable("historical data", past[0]).require(name).dropna() if past else []
+        )
+        table[name] = np.resize(known, len(table)) if len(known) else 1.0
+    if model.weights:
+        table[model.weights] = 1.0
     for name, values in arms.items():
         table = pd.concat([table.assign(**{name: value}) for value in values], ignore_index=True)
-        reading["control"] = tuple((dict(reading["control"]) | {name: values[0]}).items())
-    model = model.replace(reading=tuple(reading.items()))
-    labelled = {f"historical study {k}": study for k, study in enumerate(past, 1)}
-    coding, (pool, *history) = model.encode({"covariates": table} | (labelled or {"none": None}))
-    if model.family == "piecewise_exponential":
-        if isinstance(model.breaks, int) and not past:
-            raise JaxpostError("Give the breaks as times, since there is no history to place them.")
-        model = model.replace(breaks=tuple(piecewise.choose_breaks(model.breaks, history).tolist()))
-    censoring = _censoring(model, follow_up, dropout)
-    noise = np.random.default_rng(0).random(len(pool.y))  # A plug-in σ needs an imperfect fit.
-    stand_in = pool._replace(y=pool.y + noise * (model.glm is None))
-    twice = Rows(*(np.concatenate([a, b]) for a, b in zip(pool, stand_in, strict=True)))
-    # Without arms, history is simulated as well, and so is like the current study.
-    template, description = model.from_rows(
-        [twice, *(history if arms else [twice])], coding.names, coding.powers
-    )
-    names = description.names
-    names += ("sigma",) * (model.glm is None and len(names) == len(coding.names))
-    if model.prior_kind == "density":  # The template has it already.
-        model = model.replace(prior_kind="flat", prior=None)
-    x, offset = (a.reshape(1 + len(arms), -1, *a.shape[1:]) for a in (pool.x, pool.offset))
-    population = Population(model, x, offset, censoring, coding.names, coding.powers, names)
-    return Coded(population, template.replace(listed=bool(several)), history)
+    return table
 
 
 def rows_for(subjects: np.ndarray) -> int:
@@ -188,7 +202,7 @@ def rows_for(subjects: np.ndarray) -> int:
     return int(subjects.max())
 
 
-def _censoring(model: Regression, follow_up: Any, dropout: Any) -> np.ndarray:
+def _censoring(model: Regression, follow_up: ArrayLike | None, dropout: float) -> np.ndarray:
     if model.outcome != "survival" and (follow_up is not None or dropout):
         raise JaxpostError("follow_up and dropout are only for survival families. Leave them out.")
     times = finite(1e300 if follow_up is None else follow_up, "follow_up", 0)

@@ -5,13 +5,14 @@ rows. All trials then share one design matrix, and each step is a few matrix pro
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
+from jax.typing import DTypeLike
 
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Flat
@@ -19,6 +20,8 @@ from jaxpost.design.simulation.analysis import Analysis, Finding, Simulated
 from jaxpost.design.simulation.subjects import Population
 from jaxpost.design.simulation.tail_quadrature import Sliced
 from jaxpost.estimands.estimand import Parameter
+from jaxpost.models.families.family import RowLikelihood
+from jaxpost.numerics.linalg import invert
 from jaxpost.rules import Rule
 from jaxpost.rules.studies import HISTORY, Studies
 from jaxpost.runtime.autodiff import derivative, value_and_slope
@@ -33,16 +36,24 @@ _SETTLED = 1e-4
 _QUICK, _PATIENT = (4, 1), (0, 14)
 
 
+class _NewtonStep(NamedTuple):
+    u: Array
+    move: Array
+    """The step that led to u. The slope and the covariance are those at its start."""
+    slope: Array
+    covariance: Array
+
+
 class Newton(Analysis):
     """Trials that do not settle in time go to a search that can tell whether a mode exists."""
 
-    x: Any
+    x: np.ndarray
     """The distinct rows, in coordinates u that whiten them: the coefficients are `basis @ u`."""
-    basis: Any
-    offset: Any
-    slots: Any
+    basis: np.ndarray
+    offset: np.ndarray
+    slots: np.ndarray
     """The distinct row of each row of the population."""
-    history: Any
+    history: np.ndarray
     """Shape (total, study, distinct row)."""
     steps: tuple[int, int] = static(default=_QUICK)
 
@@ -55,10 +66,10 @@ class Newton(Analysis):
         template: Studies,
         history: Sequence[Rows],
     ) -> "Newton | None":
-        """None unless the log posterior is concave, and is small enough to gain by this."""
-        size, family = len(population.columns), population.model.family
-        concave = isinstance(template.prior, Flat | GaussianKernel)
-        plain = population.names == population.columns and family != "piecewise_exponential"
+        """None unless rows merge, the log posterior is concave, and it is small enough to gain."""
+        size, family = len(population.columns), population.family
+        concave = family.is_concave and isinstance(template.prior, Flat | GaussianKernel)
+        plain = family.is_linear and population.names == population.columns
         fixed = rule.fixed_weights(template) is not None
         if not (fixed and concave and plain and size <= _MAX_COEFFICIENTS):
             return None
@@ -95,15 +106,16 @@ class Newton(Analysis):
         return Sliced.at_level(self, studies, 0)
 
     def __call__(self, trial: Simulated, points: Array) -> Finding:
-        current: Any = trial.studies.current
-        a0, slots = self.rule.fixed_weights(trial.studies)[HISTORY], self.slots[trial.origins]
+        current, weights = trial.studies.current, self.rule.fixed_weights(trial.studies)
+        assert isinstance(current, RowLikelihood) and weights is not None
+        a0, slots = weights[HISTORY], self.slots[trial.origins]
         weight, *totals = (
             (a0 @ past).at[slots].add(own, mode="promise_in_bounds")
             for past, own in zip(self.history, _summands(current.rows), strict=True)
         )
-        # These likelihoods are linear in the outcomes, so equal rows merge into their means.
+        # The likelihood is linear in the outcomes, so equal rows merge into their means.
         y, trials, event = (total / jnp.where(weight > 0, weight, 1.0) for total in totals)
-        rows = Rows(self.x, y, trials, event, self.offset, weight)  # type: ignore[arg-type]
+        rows = Rows(self.x, y, trials, event, self.offset, weight)
         size = len(self.basis)
         upper, place = np.triu_indices(size), np.zeros((size, size), int)
         place[upper] = place.T[upper] = np.arange(len(upper[0]))
@@ -111,46 +123,33 @@ class Newton(Analysis):
         def log_prior(u: Array) -> Array:
             return trial.studies.prior.log_value(self.basis @ u)
 
-        def climb(u: Array, steps: int, precision: Any) -> Any:
+        def climb(u: Array, steps: int, precision: DTypeLike) -> _NewtonStep:
             data = jax.tree.map(lambda column: column.astype(precision), rows)
             products = data.x[:, upper[0]] * data.x[:, upper[1]]
             score = derivative(
                 lambda eta: current.family.log_likelihood(data, eta, eta) * data.weight
             )
 
-            def step(state: Any, _: None) -> tuple[Any, None]:
-                u = state[0]
+            def step(state: _NewtonStep, _: None) -> tuple[_NewtonStep, None]:
+                u = state.u
                 slopes, bends = value_and_slope(score, u.astype(precision) @ data.x.T + data.offset)
                 slope = slopes @ data.x + jax.grad(log_prior)(u)
-                covariance = _invert(-(bends @ products)[place] - jax.hessian(log_prior)(u))
+                covariance = invert(-(bends @ products)[place] - jax.hessian(log_prior)(u))
                 move = (covariance * slope).sum(-1)
-                return (u + move, move, slope, covariance), None
+                return _NewtonStep(u + move, move, slope, covariance), None
 
-            return jax.lax.scan(step, (u, u, u, jnp.eye(size)), length=steps)[0]
+            return jax.lax.scan(step, _NewtonStep(u, u, u, jnp.eye(size)), length=steps)[0]
 
-        start = climb(jnp.linalg.inv(self.basis) @ trial.parameters, self.steps[0], jnp.float32)[0]
-        u, move, slope, covariance = climb(start, self.steps[1], jnp.float64)
+        rough, exact = self.steps
+        start = climb(jnp.linalg.inv(self.basis) @ trial.parameters, rough, jnp.float32)
+        end = climb(start.u, exact, jnp.float64)
         # Under separation the gain vanishes too, but the linear predictors keep moving.
-        settled = (jnp.abs(move @ slope) < _SETTLED**2) & (move @ move < 1e-2)
+        settled = (jnp.abs(end.move @ end.slope) < _SETTLED**2) & (end.move @ end.move < 1e-2)
         along = self.basis[self.index]
-        mode, sd = along @ u, jnp.sqrt(along @ covariance @ along)
+        mode, sd = along @ end.u, jnp.sqrt(along @ end.covariance @ along)
         status = unless(settled & (sd > 0), Status.INACCURATE)
         return Finding(ndtr((points - mode) / sd), mode, a0, 1 - a0.mean(), status)
 
 
-def _summands(rows: Rows) -> list[Any]:
+def _summands(rows: Rows) -> list[Array]:
     return [rows.weight, *(rows.weight * column for column in (rows.y, rows.trials, rows.event))]
-
-
-def _invert(matrix: Array) -> Array:
-    """By sweeps, which vectorize across trials where LAPACK would loop. NaN if it is singular."""
-    diagonal, eye = jnp.diag(matrix), jnp.eye(len(matrix))
-
-    def sweep(k: Array, matrix: Array) -> Array:
-        pivot = jnp.where(matrix[k, k] > 1e-11 * diagonal[k], matrix[k, k], jnp.nan)
-        own, row = eye[k], matrix[k] / pivot
-        rest = (matrix - jnp.outer(matrix[k], row)) * jnp.outer(1 - own, 1 - own)
-        row *= 1 - own
-        return rest + jnp.outer(own, row) + jnp.outer(row - own / pivot, own)
-
-    return -jax.lax.fori_loop(0, len(matrix), sweep, matrix)

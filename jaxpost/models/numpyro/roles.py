@@ -6,12 +6,13 @@ so each is told by whether it depends on the study.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxpost.errors import JaxpostError
+from jaxpost.models.model import StudyData
 from jaxpost.models.numpyro.sites import Dependence, Run, Site, is_factor
 from jaxpost.runtime.boundary import namespace
 
@@ -22,7 +23,7 @@ def prior_factors(
     run: Run,
     sites: Mapping[str, Site],
     studies: Sequence[Mapping[str, Dependence]],
-    theta: Mapping[str, Any],
+    theta: Mapping[str, Array],
     given: Mapping[str, str],
 ) -> list[str]:
     """The observed sites that are prior. `run` and `sites` are of the first of the studies."""
@@ -33,13 +34,13 @@ def prior_factors(
         return name in other and other[name].log_density.outline == own.outline
 
     @functools.cache
-    def changed(change: Callable[[Any], Any]) -> Mapping[str, Dependence] | None:
+    def changed(change: Callable[[StudyData], StudyData]) -> Mapping[str, Dependence] | None:
         try:
             return run._replace(study=change(run.study)).dependence(theta)
         except Exception:  # The model is the user's, and may refuse such data in any way.
             return None
 
-    def reads(name: str, change: Callable[[Any], Any]) -> bool | None:
+    def reads(name: str, change: Callable[[StudyData], StudyData]) -> bool | None:
         other = changed(change)
         return None if other is None else not same(name, other)
 
@@ -64,10 +65,10 @@ def prior_factors(
     return [name for name in observed if role(name) == "prior"]
 
 
-def _twice_the_rows(study: Any) -> Any:
+def _twice_the_rows(study: StudyData) -> StudyData:
     lengths = {len(x) for x in jax.tree.leaves(study) if np.ndim(x)}
 
-    def double(x: Any) -> Any:
+    def double(x: Array) -> Array:
         if np.ndim(x):
             return namespace(x).concatenate([x, x])
         return 2 * x if _is_length(x, lengths) else x
@@ -75,10 +76,10 @@ def _twice_the_rows(study: Any) -> Any:
     return jax.tree.map(double, study)
 
 
-def _other_numbers(study: Any) -> Any:
+def _other_numbers(study: StudyData) -> StudyData:
     lengths = {len(x) for x in jax.tree.leaves(study) if np.ndim(x)}
 
-    def other(x: Any) -> Any:
+    def other(x: Array) -> Array:
         numeric = isinstance(x, int | float) or hasattr(x, "dtype")
         # A switch such as `censored=True` chooses among sites, and is no datum.
         if np.ndim(x) or not numeric or np.result_type(getattr(x, "dtype", x)).kind not in "iuf":
@@ -88,7 +89,7 @@ def _other_numbers(study: Any) -> Any:
     return jax.tree.map(other, study)
 
 
-def _is_length(x: Any, lengths: set[int]) -> bool:
+def _is_length(x: object, lengths: set[int]) -> bool:
     return (
         isinstance(x, int | np.ndarray) and np.asarray(x).dtype.kind in "iu" and int(x) in lengths
     )

@@ -1,7 +1,7 @@
 """The sample sites of a NumPyro model for one study, and what each one holds."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,16 @@ from jax import Array
 
 from jaxpost.densities.custom import as_jax
 from jaxpost.errors import JaxpostError
+from jaxpost.models.model import StudyData
 from jaxpost.runtime.boundary import has_tracers, namespace
 from jaxpost.runtime.dependence import Output, outputs_of
 
+if TYPE_CHECKING:
+    from numpyro import distributions
+
 Site = dict[str, Any]
+"""NumPyro's record of one sample statement."""
+
 _SPREADS = ("scale", "scale_tril", "concentration", "concentration1")
 
 
@@ -32,14 +38,14 @@ class Dependence(NamedTuple):
 class Run(NamedTuple):
     """A model, with one study as its arguments."""
 
-    model: Callable[..., Any]
-    study: Any
+    model: Callable[..., object]
+    study: StudyData
 
-    def sites(self, value_of: Callable[[Site], Any] | None = None) -> dict[str, Site]:
+    def sites(self, value_of: Callable[[Site], Array] | None = None) -> dict[str, Site]:
         """With `value_of(site)` for each parameter, or else with values inside their supports."""
         from numpyro import handlers, infer
 
-        def substitute(site: Site) -> Any:
+        def substitute(site: Site) -> Array | None:
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
                 raise JaxpostError(
                     f"The plate {site['name']!r} draws a subsample, which makes the likelihood "
@@ -48,7 +54,7 @@ class Run(NamedTuple):
             is_parameter = site["type"] == "sample" and not site["is_observed"]
             return (value_of or infer.init_to_feasible)(site) if is_parameter else None
 
-        def trace(study: Any) -> dict[str, Site]:
+        def trace(study: StudyData) -> dict[str, Site]:
             model = self.model if value_of else handlers.seed(self.model, 0)
             call = handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace
             if isinstance(study, Mapping):
@@ -62,20 +68,21 @@ class Run(NamedTuple):
                 sites = trace(self.study)  # NumPyro lets a model work on its data in NumPy.
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
-    def at(self, theta: Mapping[str, Any]) -> dict[str, Site]:
+    def at(self, theta: Mapping[str, Array]) -> dict[str, Site]:
         return self.sites(lambda site: theta[site["name"]])
 
-    def dependence(self, theta: Mapping[str, Any]) -> dict[str, Dependence]:
-        def parts(theta: Mapping[str, Any]) -> dict[str, Dependence]:
-            def of(site: Site) -> Any:
-                spreads = _spreads(site["fn"])
-                return Dependence(log_density(site), bounds(site), spreads)  # type: ignore[arg-type]
-
-            return {name: of(site) for name, site in self.at(theta).items()}
+    def dependence(self, theta: Mapping[str, Array]) -> dict[str, Dependence]:
+        def parts(theta: Mapping[str, Array]) -> object:
+            return {
+                name: Dependence._make([log_density(site), bounds(site), _spreads(site["fn"])])
+                for name, site in self.at(theta).items()
+            }
 
         return outputs_of(parts, theta)
 
-    def total(self, names: Collection[str], checked: Collection[str], theta: Any) -> Array:
+    def total(
+        self, names: Collection[str], checked: Collection[str], theta: Mapping[str, Array]
+    ) -> Array:
         """The log density of some sites. It is -inf beyond the supports of the `checked` ones."""
         total = jnp.zeros(())
         for name, site in self.at(theta).items():
@@ -93,7 +100,7 @@ def log_density(site: Site) -> Array:
     return jnp.sum(scale * site["fn"].log_prob(site["value"]))
 
 
-def support(site: Site) -> Any:
+def support(site: Site) -> "distributions.constraints.Constraint":
     """That of one element."""
     constraint = site["fn"].support
     while hasattr(constraint, "base_constraint"):
@@ -110,14 +117,14 @@ def is_impossible(site: Site) -> bool:
     return not has_tracers(fine) and not np.asarray(fine).all()
 
 
-def bounds(site: Site) -> tuple[Any, Any]:
+def bounds(site: Site) -> tuple[Array | float, Array | float]:
     own = support(site)
     return getattr(own, "lower_bound", -np.inf), getattr(own, "upper_bound", np.inf)
 
 
-def _spreads(fn: Any) -> list[Any]:
+def _spreads(fn: object) -> list[Array]:
     own = [x for name, x in vars(fn).items() if name in _SPREADS and isinstance(x, jax.Array)]
-    return own + (_spreads(fn.base_dist) if "base_dist" in vars(fn) else [])
+    return own + (_spreads(vars(fn)["base_dist"]) if "base_dist" in vars(fn) else [])
 
 
 def is_factor(site: Site) -> bool:
@@ -126,12 +133,12 @@ def is_factor(site: Site) -> bool:
     return isinstance(_unwrapped(site)[0], distributions.Unit)
 
 
-def weights(site: Site) -> Any:
+def weights(site: Site) -> Array | float:
     """How many times each element counts, after masks and scales."""
     return _unwrapped(site)[1]
 
 
-def _unwrapped(site: Site) -> tuple[Any, Any]:
+def _unwrapped(site: Site) -> tuple["distributions.Distribution", Array | float]:
     """The distribution inside any masks, plates and `to_event`, and `weights`."""
     from numpyro import distributions
 
@@ -148,7 +155,7 @@ def _unwrapped(site: Site) -> tuple[Any, Any]:
         fn = fn.base_dist
 
 
-def subjects(site: Site) -> Any:
+def subjects(site: Site) -> Array | None:
     """The trials of an observed site, or else its rows. None for a factor that is one total."""
     base, weight = _unwrapped(site)
     kind, shape = type(base).__name__, np.shape(site["value"])

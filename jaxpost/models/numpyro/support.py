@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxpost.runtime.staging import stage
 _ORDERED = {"_OrderedVector": -np.inf, "_PositiveOrderedVector": 0.0}
 
 
-def parameters(sites: Mapping[str, Site]) -> dict[str, Any]:
+def parameters(sites: Mapping[str, Site]) -> dict[str, Array]:
     """The values of the sites that are not observed."""
     found = {name: site for name, site in sites.items() if not site["is_observed"]}
     for name, site in found.items():
@@ -58,7 +58,7 @@ class Support(NamedTuple):
         layout = Layout.of(theta := parameters(sites))
         moved = tuple(name for name in theta if parts[name].bounded_by or _is_ordered(sites[name]))
 
-        def fixed(name: str, side: int) -> Any:
+        def fixed(name: str, side: int) -> Array | float:
             if parts[name].bounds[side].inputs:
                 return (-np.inf, np.inf)[side]
             lowest = _ORDERED.get(type(support(sites[name])).__name__)
@@ -117,13 +117,13 @@ def _is_ordered(site: Site) -> bool:
     return type(support(site)).__name__ in _ORDERED
 
 
-def _walk(run: Run, layout: Layout, z: Any) -> tuple[dict[str, Site], Any]:
+def _walk(run: Run, layout: Layout, z: Array) -> tuple[dict[str, Site], list[Array]]:
     """The sites at z, each placed within the bounds that those before it set, and log slopes."""
     from numpyro.distributions import biject_to
 
     released, log_slopes = layout.unravel(z), []
 
-    def place(site: Site) -> Any:
+    def place(site: Site) -> Array:
         own = released[site["name"]]
         if _is_ordered(site):
             transform = biject_to(support(site))

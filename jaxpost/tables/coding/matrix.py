@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxpost import limits
 from jaxpost.errors import JaxpostError
+from jaxpost.tables.coding.powers import Powers, powers_of
 from jaxpost.tables.language.categories import contrast_matrix
+from jaxpost.tables.language.syntax import Syntax
 from jaxpost.tables.language.values import Basis, Factor, Logical, Value
-from jaxpost.tables.powers import Powers, powers_of
 from jaxpost.tables.spelling import listing, show
-from jaxpost.tables.syntax import Syntax
 
 # For each factor of a term, whether it has a column for every level, or only for its contrasts.
 _Term = dict[str, bool]

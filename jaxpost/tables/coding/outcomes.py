@@ -10,12 +10,12 @@ from jaxpost.errors import JaxpostError
 from jaxpost.tables.coding.variables import Variables
 from jaxpost.tables.columns.labels import positions, truth
 from jaxpost.tables.columns.reading import Column, Kind
-from jaxpost.tables.expressions import Call, Variable
+from jaxpost.tables.language.expressions import Call, Variable
+from jaxpost.tables.language.syntax import Syntax
 from jaxpost.tables.language.values import Basis, Factor, Logical, numbers
-from jaxpost.tables.pool import Pool
+from jaxpost.tables.pooled import PooledRows
 from jaxpost.tables.rows import Outcome
 from jaxpost.tables.spelling import closest, fold, listing, quoted, show, suggest
-from jaxpost.tables.syntax import Syntax
 
 # In CDISC ADaM, CNSR is 0 for an event. In many other files, `censor` is 1 for an event.
 _CENSORING = re.compile(r"cnsr|(?<!li)cens(?!us)|alive|survived|(event|disease).?free")
@@ -94,7 +94,9 @@ def read_outcome(data: Variables, syntax: Syntax, outcome: Outcome, event: objec
     return CodedOutcome(y, y + np.asarray(values[1]) if syntax.wrapper else ones, ones, event, [])
 
 
-def _status(pool: Pool, syntax: Syntax, column: Column, event: object) -> tuple[Column, object]:
+def _status(
+    pool: PooledRows, syntax: Syntax, column: Column, event: object
+) -> tuple[Column, object]:
     """A survival status, and which of its values is the event if that is not 1."""
     (time, _), (_, part) = syntax.arguments
     while isinstance(part, Call) and part.function in ("I", "as.numeric", "C", "factor"):
@@ -135,7 +137,7 @@ def _either_way(time: str, name: str, column: Column) -> JaxpostError:
     )
 
 
-def _events(pool: Pool, name: str, column: Column, event: object) -> np.ndarray:
+def _events(pool: PooledRows, name: str, column: Column, event: object) -> np.ndarray:
     """Ones where the event happened and zeros elsewhere."""
     codes, distinct = pd.factorize(pd.Series(column))
     levels = distinct.tolist()

@@ -18,12 +18,12 @@ from jaxpost.tables.columns.reading import (
     read_column,
     recode,
 )
-from jaxpost.tables.expressions import Expression, Variable, compute
+from jaxpost.tables.language.expressions import Expression, Variable, compute
+from jaxpost.tables.language.syntax import Syntax
 from jaxpost.tables.language.values import Basis, Factor, Logical, Memory, Value, numbers
-from jaxpost.tables.pool import Pool, Study
+from jaxpost.tables.pooled import PooledRows, StudyTable
 from jaxpost.tables.rows import Outcome
 from jaxpost.tables.spelling import fold, quoted, show, suggest
-from jaxpost.tables.syntax import Syntax
 
 
 class Recipe(NamedTuple):
@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
 class Variables(NamedTuple):
     """The columns of the pooled rows, from which a formula's parts are computed."""
 
-    pool: Pool
+    pool: PooledRows
     columns: dict[Variable, Column]
     readings: dict[Variable, Reading]
     weight: np.ndarray
@@ -88,7 +88,7 @@ class Variables(NamedTuple):
 
 
 def read_studies(
-    pool: Pool,
+    pool: PooledRows,
     syntax: Syntax,
     *,
     flag: Kind,
@@ -139,8 +139,8 @@ def read_studies(
 
 def read_new(table: object, recipe: Recipe) -> Variables:
     """Read new data as the studies were read."""
-    study, readings, weights = Study("new data", table), recipe.readings, recipe.weights
-    pool, columns = Pool([study]), {}
+    study, readings, weights = StudyTable("new data", table), recipe.readings, recipe.weights
+    pool, columns = PooledRows([study]), {}
     for variable, how in readings.items():
         columns[variable], _ = read(pool, variable.column, [study.require(variable.column)], how)
     weights = None if weights is None or study.get(weights) is None else weights
@@ -154,7 +154,7 @@ def read_new(table: object, recipe: Recipe) -> Variables:
     return data
 
 
-def _read_weights(pool: Pool, name: str | None) -> tuple[np.ndarray, list[str]]:
+def _read_weights(pool: PooledRows, name: str | None) -> tuple[np.ndarray, list[str]]:
     if name is None:
         return np.ones(len(pool.study)), []
     found = {study: study.get(name) for study in pool.studies}

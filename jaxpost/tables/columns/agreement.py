@@ -9,14 +9,14 @@ from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns.controls import is_control
 from jaxpost.tables.columns.labels import truth
 from jaxpost.tables.columns.reading import Column
-from jaxpost.tables.pool import Pool
+from jaxpost.tables.pooled import PooledRows
 from jaxpost.tables.spelling import Key, listing, show
 
 _Values = dict[Key, object]
 
 
 def check_comparison(
-    pool: Pool, name: str, column: Column, named: Sequence[object], *, is_decisive: bool
+    pool: PooledRows, name: str, column: Column, named: Sequence[object], *, is_decisive: bool
 ) -> None:
     """A study in which nothing matches may spell the labels otherwise.
 
@@ -34,7 +34,7 @@ def check_comparison(
 
 
 def check_levels(
-    pool: Pool, name: str, column: Column, *, is_treatment: bool, control: object
+    pool: PooledRows, name: str, column: Column, *, is_treatment: bool, control: object
 ) -> None:
     """A study that shares no level with the current one lends it nothing through this column."""
     history = _by_study(pool, column)
@@ -47,7 +47,7 @@ def check_levels(
             raise _differ(label, name, own, current, "its rows would be levels of their own")
 
 
-def _by_study(pool: Pool, column: Column) -> dict[str, _Values]:
+def _by_study(pool: PooledRows, column: Column) -> dict[str, _Values]:
     """The distinct values of each study, by its label."""
     codes, cells = pd.factorize(pd.Series(column))
     found = {}

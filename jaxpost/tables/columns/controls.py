@@ -10,7 +10,7 @@ import pandas as pd
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns.gaps import GAPS
 from jaxpost.tables.columns.labels import positions, truth
-from jaxpost.tables.pool import Study, declared_order
+from jaxpost.tables.pooled import StudyTable, declared_order
 from jaxpost.tables.spelling import closest, fold, key, listing, quoted, show, suggest, tidy
 
 _TREATMENT = re.compile(
@@ -32,7 +32,7 @@ def is_control(label: object) -> bool:
 
 
 def fill_controls(
-    studies: Sequence[Study], column: str, given: object
+    studies: Sequence[StudyTable], column: str, given: object
 ) -> tuple[list[pd.Series], object, list[str]]:
     """Each study's cells, the reference level if it is known, and a note for each filled study."""
     parts = [studies[0].require(column), *(study.get(column) for study in studies[1:])]
@@ -119,7 +119,7 @@ def _spelt_as_in(cells: Sequence[object], column: str, value: object, *, fills: 
     return value if worded or not isinstance(value, str) else key(value)
 
 
-def _arms_under_another_name(study: Study, current: Study, column: str) -> str | None:
+def _arms_under_another_name(study: StudyTable, current: StudyTable, column: str) -> str | None:
     """A column that the study seems to have in place of this one, with more than one arm."""
     own = set(map(fold, study.names)) - set(map(fold, current.names))
     similar = {

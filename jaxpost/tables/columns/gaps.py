@@ -6,7 +6,7 @@ from collections.abc import Collection
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns.cells import Cells
 from jaxpost.tables.columns.labels import YES_NO
-from jaxpost.tables.pool import Pool
+from jaxpost.tables.pooled import PooledRows
 from jaxpost.tables.spelling import Key, fold, show, tidy
 
 # What software writes for a missing value, and then what people write, which can also be a label.
@@ -16,7 +16,7 @@ GAPS = MARKERS | {"none", "-", "–", "—"}
 _REGIONS = frozenset({"eu", "europe", "apac", "asia", "emea", "latam", "row"})
 
 
-def blanks_that_say_no(pool: Pool, cells: Cells, *, known: bool | None) -> list[int]:
+def blanks_that_say_no(pool: PooledRows, cells: Cells, *, known: bool | None) -> list[int]:
     """The blank cells of a flag that is Y or nothing, as CDISC ADaM writes them.
 
     For new data, `known` says whether the studies' column was such a flag.

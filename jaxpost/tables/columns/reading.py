@@ -12,7 +12,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns import gaps
 from jaxpost.tables.columns.cells import Cells
 from jaxpost.tables.columns.labels import YES_NO, categorical, positions
-from jaxpost.tables.pool import Pool, declared_order
+from jaxpost.tables.pooled import PooledRows, declared_order
 from jaxpost.tables.spelling import fold, key, listing, quoted, show
 
 # A flag is a two-valued outcome, and "compared" stands beside ==. "either" is a term by itself.
@@ -42,12 +42,14 @@ class Reading(NamedTuple):
         return self._replace(notes=self.notes + notes)
 
 
-def read_column(pool: Pool, name: str, parts: Sequence[pd.Series], kind: Kind) -> Column:
+def read_column(pool: PooledRows, name: str, parts: Sequence[pd.Series], kind: Kind) -> Column:
     """Floats, with NaN where missing, or a Categorical whose first level is the reference."""
     return read(pool, name, parts, Reading(kind))[0]
 
 
-def read(pool: Pool, name: str, parts: Sequence[pd.Series], how: Reading) -> tuple[Column, Reading]:
+def read(
+    pool: PooledRows, name: str, parts: Sequence[pd.Series], how: Reading
+) -> tuple[Column, Reading]:
     """`read_column`, from one part for each study, along with what was decided."""
     present = [part for part in parts if len(part)]
     types = {part.dtype.kind for part in present}
@@ -96,7 +98,7 @@ def is_missing(column: Column) -> np.ndarray:
 
 
 def recode(
-    pool: Pool, name: str, column: pd.Categorical, levels: Sequence[object]
+    pool: PooledRows, name: str, column: pd.Categorical, levels: Sequence[object]
 ) -> pd.Categorical:
     """The column under an earlier coding, which must know all of its labels."""
     codes = positions(column.categories, levels)[column.codes]
@@ -148,7 +150,7 @@ def _holds_codes(cells: Cells, kind: Kind) -> bool:
     return True
 
 
-def _as_numbers(pool: Pool, cells: Cells, how: Reading) -> tuple[np.ndarray, Reading]:
+def _as_numbers(pool: PooledRows, cells: Cells, how: Reading) -> tuple[np.ndarray, Reading]:
     def problem(row: int) -> str:
         cell, advice = cells.values[cells.codes[row]], "Correct the cell"
         if isinstance(cell, timedelta):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.pool import Pool, Study
+from jaxpost.tables.pooled import PooledRows, StudyTable
 from jaxpost.tables.spelling import fold, key, show, suggest, tidy
 
 
@@ -27,14 +27,14 @@ def split_studies(
         >>> [(label, len(study)) for label, study in history], len(current)
         ([('A', 2), ('B', 1)], 1)
     """
-    study = Study("data", frame)
+    study = StudyTable("data", frame)
     codes, cells = pd.factorize(given := study.require(column))
     # The declared labels "1.1" and "1.10" are two studies, though they spell one number.
     alike = given.dtype == "category" and len(set(map(key, cells))) < len(set(map(fold, cells)))
     meaning = fold if alike else key
     keys = np.array([*map(meaning, cells), ""], object)
     row_keys = keys[codes]
-    Pool([study]).refuse(
+    PooledRows([study]).refuse(
         row_keys == "", lambda _: f"{show(column)} is empty. Name the study on every row."
     )
     labels = {  # Backwards, so that each study keeps its first spelling.

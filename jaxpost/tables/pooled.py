@@ -13,7 +13,7 @@ from jaxpost.tables.spelling import fold, listing, show, sort_key, suggest
 _SAS_ZERO = 16.0**-65
 
 
-class Study:
+class StudyTable:
     """A table whose columns are found whatever their letter case and stray spaces."""
 
     def __init__(self, label: str, table: object) -> None:
@@ -99,10 +99,10 @@ def _as_typed(narrow: np.ndarray) -> np.ndarray:
         return np.where((short.astype(np.float32) == narrow) & (unit > 1), short, wide)
 
 
-class Pool:
+class PooledRows:
     """The rows of all studies, the current study's first, each with its study and position."""
 
-    def __init__(self, studies: Sequence[Study]) -> None:
+    def __init__(self, studies: Sequence[StudyTable]) -> None:
         self.studies = studies
         sizes = [len(study.index) for study in studies]
         limits.ROWS.check(sum(sizes), "The pool of all studies")

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from jaxpost.tables.expressions import Call, Expression, Variable
+from jaxpost.tables.language.expressions import Call, Expression, Variable
 
 Powers = tuple[tuple[str, int], ...]
 Margins = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]

@@ -1,27 +1,22 @@
-"""The terms of a generalized linear model."""
+"""Terms that are sums over the rows of a study, and quick ways to take such sums."""
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxpost.densities.gamma import POSITIVE
-from jaxpost.densities.normal import LOG_2PI
 from jaxpost.densities.term import Term
-from jaxpost.models.families import Family
-from jaxpost.numerics.bounds import Box
-from jaxpost.numerics.layout import Layout
 from jaxpost.runtime.arrays import largest_in_batch, on_host, put, xp
-from jaxpost.runtime.batching import reshape_batch, take
+from jaxpost.runtime.batching import blocked_map, reshape_batch, take
 from jaxpost.runtime.boundary import has_tracers
-from jaxpost.runtime.module import static
 from jaxpost.tables.rows import Rows
 
-LOG_SHAPE_SD = 2.5
+TO_BASE_2 = 1 / math.log(2)
 _SHORTEST, _SHORT = 32, 8192
 _PIECE, _CHUNK, _MOST_ROWS_ON_HOST = 512, 128, 4096
 
@@ -73,15 +68,11 @@ class Rowwise(Term):
         return self.rows.y.shape[:-1]
 
     @property
-    def smooth(self) -> bool:
-        return True
-
-    @property
     def cost(self) -> int:
         return self.rows.y.shape[-1]
 
 
-class Rough(Term):
+class InFloat32(Term):
     """A term whose design is in float32. That is orthonormal and centered, so nothing cancels."""
 
     term: Rowwise
@@ -89,7 +80,7 @@ class Rough(Term):
     origin: Array
 
     @classmethod
-    def of(cls, term: Rowwise, near: Array, first: int) -> "Rough":
+    def of(cls, term: Rowwise, near: Array, first: int) -> "InFloat32":
         """Any coordinates before the design's `first` are intercepts, which take up its level."""
         rows, size = term.rows, len(near)
         level = rows.x[xp.argmax(rows.weight)] * bool(first)
@@ -122,65 +113,35 @@ class Rough(Term):
         return self.term.cost
 
 
-class RowLikelihood(Rowwise):
-    """The log-likelihood of a study: a function of the coefficients, then any shape."""
-
-    family: Family
-    ridge: Array | None = None
-    normalized: bool = static(default=False)
-    """Whether it includes the constants that only a predictive density needs."""
-
-    def log_value(self, x: Array) -> Array:
-        rows = self.rows
-        value = self.family.log_likelihood(rows, predictor(rows, x), x[-1]) @ rows.weight
-        return value + self._constant(rows)
-
-    def totals(self, rows: Rows, points: Array) -> Array:
-        return self.family.totals(rows, points) + self._constant(rows)
-
-    def roughened(self, near: Array) -> Term:
-        rough = self.family.gains_in_float32 and not self.normalized
-        return Rough.of(self, near, 0) if rough else self
-
-    @property
-    def runs_on_host(self) -> bool:
-        return self.family.is_light and not self.normalized and super().runs_on_host
-
-    def _constant(self, rows: Rows) -> Array | float:
-        return self.family.constant(rows) @ rows.weight if self.normalized else 0.0
-
-    @property
-    def layout(self) -> Layout:
-        return Layout.array(self.rows.x.shape[-1] + bool(self.family.shape_name))
-
-    @property
-    def box(self) -> Box | None:
-        low = np.append(np.full(self.rows.x.shape[-1], -np.inf), 0.0)
-        return Box(low, np.inf) if self.family.shape_name else None
-
-    @property
-    def shear(self) -> Array | None:
-        return self.ridge
+def in_precision(rows: Rows, dtype: DTypeLike) -> Rows:
+    return rows._replace(x=rows.x.astype(dtype))
 
 
-def predictor(rows: Rows, x: Array) -> Array:
-    return x[: rows.x.shape[-1]] @ rows.x.T + rows.offset
+def over_predictors(
+    fn: Callable[[Array, Array], Array], rows: Rows, points: Array, factor: float = 1.0
+) -> Array:
+    """`fn(factor * eta, points)` in blocks, in the design's precision, with eta's rows first."""
+    design = xp.column_stack([rows.offset, rows.x]) * factor
+    extended = xp.vstack([xp.ones(len(points), points.dtype), points.T])
+    design, extended = design.astype(rows.x.dtype), extended.astype(rows.x.dtype).T
+    # A block that stays in the cache is several times as quick in NumPy.
+    cost = len(design) * (design.dtype.itemsize if on_host() else 1)
+    return blocked_map(
+        lambda x: fn(design @ x.T[: design.shape[1]], x[..., 1:]),
+        extended,
+        cost,
+        wide=True,
+        as_written=True,
+    )
 
 
-class ShapePrior(Term):
-    """Log-normal around 1. A flat prior would leave a negative binomial's posterior improper."""
+def linear_total(counts: Array, rows: Rows, points: Array) -> Array:
+    """`counts @ eta` at each point."""
+    return points[:, : rows.x.shape[1]] @ (counts @ rows.x) + counts @ rows.offset
 
-    def log_value(self, x: Array) -> Array:
-        log_x = jnp.log(x[0])
-        return -((log_x / LOG_SHAPE_SD) ** 2 + LOG_2PI) / 2 - log_x - math.log(LOG_SHAPE_SD)
 
-    @property
-    def box(self) -> Box:
-        return POSITIVE
-
-    @property
-    def smooth(self) -> bool:
-        return True
+def pooled(studies: Sequence[Rows]) -> Rows:
+    return Rows(*map(xp.concatenate, zip(*studies, strict=True)))
 
 
 def compact(rows: Rows) -> Rows:

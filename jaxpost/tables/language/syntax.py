@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.columns.reading import Kind
-from jaxpost.tables.expressions import Expression, Variable, bind, labels_in, resolve, variables_in
+from jaxpost.tables.language.expressions import (
+    Expression,
+    Variable,
+    bind,
+    labels_in,
+    resolve,
+    variables_in,
+)
 from jaxpost.tables.language.grammar import Node, tree
 from jaxpost.tables.language.terms import expand
 from jaxpost.tables.spelling import quoted
