@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from jaxpost.densities.beta import BetaKernel
 from jaxpost.densities.gamma import GammaKernel
@@ -39,17 +40,17 @@ class Conflict(NamedTuple):
     p_value: float
 
 
-def conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
+def conflict(likelihoods: Sequence[Term], start: np.ndarray) -> Conflict:
     """The current study, which is the first, against the pooled history."""
     return _compare([likelihoods[:1], likelihoods[1:]], start)
 
 
-def history_conflict(likelihoods: Sequence[Any], start: np.ndarray) -> Conflict:
+def history_conflict(likelihoods: Sequence[Term], start: np.ndarray) -> Conflict:
     """The historical studies against one another."""
     return _compare([[study] for study in likelihoods[1:]], start)
 
 
-def _compare(groups: Sequence[Sequence[Any]], start: np.ndarray) -> Conflict:
+def _compare(groups: Sequence[Sequence[Term]], start: np.ndarray) -> Conflict:
     """`start` is a plausible parameter. A regression's shape parameter stays at its value."""
     from scipy import special  # It is slow to load, and `borrow` does not need it.
 
@@ -61,9 +62,9 @@ def _compare(groups: Sequence[Sequence[Any]], start: np.ndarray) -> Conflict:
     gain, df = float(np.maximum(2 * (heights.sum() - height), 0)), int(ranks.sum() - rank)
     if df <= 0:
         return Conflict(0.0, 0, np.nan)
-    if not isinstance(likelihoods[0], NormalGammaKernel):
+    if not (powers := [x.power for x in likelihoods if isinstance(x, NormalGammaKernel)]):
         return Conflict(gain, df, float(special.chdtrc(df, gain)))
-    spare = np.sum([np.sum(term.power) for term in likelihoods]) - ranks.sum()
+    spare = np.sum(list(map(np.sum, powers))) - ranks.sum()
     with np.errstate(all="ignore"):
         statistic = float(gain * spare / np.abs(2 * heights.sum())) if spare > 0 else np.nan
     return Conflict(statistic, df, float(special.fdtrc(df, spare, statistic / df)))
@@ -101,7 +102,7 @@ def _peak(terms: Sequence[Any], start: np.ndarray) -> tuple[float, int]:
     return _top(terms, start, basis @ axes[:, np.abs(bends) > 1e-10])
 
 
-def _xlog(counts: Any, total: float) -> float:
+def _xlog(counts: np.ndarray, total: float) -> float:
     """Σ counts log(counts / total), in which a count of 0 adds nothing."""
     some = np.extract(counts > 0, counts)
     return some @ np.log(some / total)
@@ -147,7 +148,7 @@ def _surface(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> Sur
     whole = landscape.surface(ones, jacobian=False)
     origin = landscape.coordinates.release(xp.asarray(start))
 
-    def expand(steps: Any, scales: Any) -> tuple[Any, Any]:
+    def expand(steps: Array, scales: Array) -> tuple[Array, Array]:
         square = xp.pad(basis @ scales, [(0, 0), (0, 0), (0, size - rank)])
         slope, curvature = whole.expand(origin + steps @ basis.T, square)
         return slope[:, :rank], curvature[:, :rank, :rank]

@@ -23,7 +23,7 @@ from jaxpost.rules.studies import Studies
 from jaxpost.rules.walk import WHOLE_WAY, paths_along
 from jaxpost.runtime.arrays import special, xp
 from jaxpost.runtime.batching import map_batch
-from jaxpost.runtime.boundary import Values, entry, has_tracers, is_traced, namespace, run_on_host
+from jaxpost.runtime.boundary import entry, has_tracers, is_traced, namespace, run_on_host
 from jaxpost.runtime.devices import block_elements
 from jaxpost.runtime.module import Module
 from jaxpost.solver.path import kl
@@ -38,7 +38,7 @@ def precision_gain(sd: np.ndarray, sd_alone: np.ndarray) -> np.ndarray:
 
 
 def pooled_distance(studies: Studies, accuracy: Accuracy) -> Array:
-    return _to_weights(studies.terms, _alone(studies), np.ones(len(studies.terms)), accuracy)
+    return _to_weights(studies.terms, _alone(studies), xp.ones(len(studies.terms)), accuracy)
 
 
 def distance_from_current(
@@ -46,28 +46,28 @@ def distance_from_current(
 ) -> Array:
     if rule.walk and rule.walk.center.name == "current" and choice.solution:
         return choice.solution.distance
-    powers = choice.powers
-    if powers is None or powers.probabilities.shape[-1] > 1:
+    factors = choice.factors
+    if factors is None or factors.probabilities.shape[-1] > 1:
         return _between(choice, Fixed(0.0).apply(studies, accuracy), accuracy)
-    weights = powers.weights[..., 0, :]
+    weights = factors.weights[..., 0, :]
     if choice.a0 is None:
         # Its terms are not the studies', so one family holds both.
-        terms, none = (*studies.terms[:2], *powers.terms), np.zeros(len(powers.terms))
+        terms, none = (*studies.terms[:2], *factors.terms), np.zeros(len(factors.terms))
         own = namespace(weights).pad(weights, [(0, 0)] * (weights.ndim - 1) + [(2, 0)])
-        return _to_weights(terms, np.append(np.ones(2), none), own, accuracy)
+        return _to_weights(terms, xp.append(xp.ones(2), none), own, accuracy)
     if not (choice.is_power_prior and len(studies.historical) == 1):
         return _to_weights(studies.terms, _alone(studies), weights, accuracy)
-    path = paths_along(studies.terms, accuracy, WeightLine(_alone(studies), np.ones(3)), WHOLE_WAY)
+    path = paths_along(studies.terms, accuracy, WeightLine(_alone(studies), xp.ones(3)), WHOLE_WAY)
     return ask(QUESTIONS["eta"], path, 1 - weights[..., -1])[0].r
 
 
-def _alone(studies: Studies) -> np.ndarray:
-    return np.append(np.ones(2), np.zeros(len(studies.historical)))
+def _alone(studies: Studies) -> Array:
+    return studies.weights(xp.zeros(1))
 
 
-def _to_weights(terms: Sequence[Term], start: Values, end: Values, accuracy: Accuracy) -> Array:
+def _to_weights(terms: Sequence[Term], start: Array, end: Array, accuracy: Accuracy) -> Array:
     path = paths_along(terms, accuracy, WeightLine(start, end), None)
-    return ask(QUESTIONS["r_star"], path, np.zeros(()))[0]
+    return ask(QUESTIONS["r_star"], path, xp.zeros(()))[0]
 
 
 def _between(choice: Choice, alone: Choice, accuracy: Accuracy) -> Array:
@@ -80,8 +80,12 @@ def _between(choice: Choice, alone: Choice, accuracy: Accuracy) -> Array:
         parts = f.components if isinstance(f, Mixture) else f
         if all(isinstance(x, NodePosterior) and isinstance(x.family, Adaptive) for x in (parts, h)):
             return run_on_host(_on_own_nodes, f, h)
-        is_scalar = choice.powers and is_elementwise(choice.powers.terms) and h.layout.size == 1
-        if is_scalar and np.isfinite(value := run_on_host(_between_quantiles, f, h)):
+        is_scalar = choice.factors and is_elementwise(choice.factors.terms) and h.layout.size == 1
+        if (
+            is_scalar
+            and isinstance(f, Mixture)
+            and xp.isfinite(value := run_on_host(_between_quantiles, f, h))
+        ):
             return value
     return kl(f, h, tol=accuracy.tol, level=accuracy.level, throw=False)
 
@@ -97,7 +101,7 @@ def _between_quantiles(f: Mixture, h: Distribution) -> Array:
     z = (edges[:-1, None] + halves * (1 + nodes)).reshape(-1, 1)
     log_f, log_h = (density._log_prob(box.constrain(z)) for density in (f, h))
     mass = np.exp(log_f + box.log_slope(z)[:, 0]) * (halves * weights).ravel()
-    return np.maximum(mass @ (log_f - log_h), 0.0) if abs(mass.sum() - 1) < 1e-8 else np.nan
+    return xp.where(abs(mass.sum() - 1) < 1e-8, xp.maximum(mass @ (log_f - log_h), 0.0), np.nan)
 
 
 def _on_own_nodes(f: Mixture | NodePosterior, h: NodePosterior) -> Array:
@@ -107,7 +111,9 @@ def _on_own_nodes(f: Mixture | NodePosterior, h: NodePosterior) -> Array:
 
     if not (f._is_valid() and h._is_valid()):
         return xp.array(np.nan)
-    means = getattr(f, "components", f)._mean_of(ratios)
+    parts = f.components if isinstance(f, Mixture) else f
+    assert isinstance(parts, NodePosterior)
+    means = parts._mean_of(ratios)
     mean, lost = f._mix(means) if isinstance(f, Mixture) else means
     # Where these nodes hold all of h too, the normalizers' errors cancel in the sum.
     return xp.maximum(mean + xp.where(xp.abs(lost) < 3 * h.family.tolerance, lost, 0.0), 0.0)

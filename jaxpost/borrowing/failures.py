@@ -39,8 +39,8 @@ def explain(fit: BaseFit, cause: Status, member: tuple[int, ...]) -> str:
     description, needs = fit.description, rule.needs(fit.studies)
     blamed = rule.blame(cause)
     # Only a regression's explanation looks at the data, and so can confirm a mere symptom.
-    if description.rows and cause in _SYMPTOMS:
-        return _of_design(fit, needs) or blamed or general(fit, cause)
+    if isinstance(fit.model, Regression) and cause in _SYMPTOMS:
+        return _of_design(fit, fit.model, needs) or blamed or general(fit, cause)
     if cause == Status.IMPROPER and not (blamed or description.obstacle):
         blamed = description.explain(needs[0].present)
         if blamed and needs[0].is_end:
@@ -52,7 +52,7 @@ def general(fit: BaseFit, cause: Status) -> str:
     """The message of a failure that neither the rule nor a flaw of the design explains."""
     if fit.description.obstacle and cause in (*_NUMERICAL, Status.UNRESOLVED_A0):
         return fit.description.obstacle
-    if fit.description.rows and cause in _NUMERICAL:
+    if isinstance(fit.model, Regression) and cause in _NUMERICAL:
         return f"The posterior could not be computed. {_of_regression(fit.model, fit.description)}"
     calls = () if fit.description.rows else makers(getattr(fit.model, "prior", None))
     return _OF_A_FIT.get(cause) or cause.advice({"tol", *arguments_of(type(fit.model), *calls)})
@@ -69,7 +69,7 @@ def why_not_alone(fit: BaseFit, cause: Status) -> str:
     return f"The current data alone give no result. {why}"
 
 
-def _of_design(fit: BaseFit, needs: list[Need]) -> str | None:
+def _of_design(fit: BaseFit, model: Regression, needs: list[Need]) -> str | None:
     """What all the studies together lack comes first, since no other rule would then help."""
     description = fit.description
     if why := description.explain(fit.studies.present(np.ones(()))):
@@ -86,7 +86,7 @@ def _of_design(fit: BaseFit, needs: list[Need]) -> str | None:
             return _of_current(description, need, why)
         if need.present[0]:
             return f"{need.name} is improper. {why}"
-        if why := _of_history(fit.model, description, need, why):
+        if why := _of_history(model, description, need, why):
             return why
     return None
 
@@ -107,7 +107,7 @@ def _of_history(
     model: Regression, description: Description, need: Need, why: str | None
 ) -> str | None:
     lead = f"{need.name} is improper (it rests on the historical data alone)."
-    studies, names = list(compress(description.rows, need.present)), description.coding.names
+    studies, names = list(compress(description.rows, need.present)), _columns(description)
     x = design(studies)
     free = identification.null_space(x).any(1)
     if free.any() and need.is_end:
@@ -121,7 +121,7 @@ def _of_history(
             kept[np.flatnonzero(kept)[free][-1]] = False
         studies = [rows._replace(x=rows.x[:, kept]) for rows in studies]
         informed = list(compress(names, kept))
-        why = identification.explain(studies, informed, model.outcome) if informed else None
+        why = model.glm.explain(studies, informed) if informed else None
     return why and f"{lead} {why} Or use Radius(r) (--r) or Fixed(a0) (--a0), which do without it."
 
 
@@ -140,6 +140,10 @@ def _of_regression(model: Regression, description: Description) -> str:
         f"to integrate. Remove terms or merge rare levels{weak}. If a rougher answer will do, "
         "loosen `tol` (--tol)."
     )
+
+
+def _columns(description: Description) -> tuple[str, ...]:
+    return description.coding.names if description.coding else ()
 
 
 class _Lack(NamedTuple):
@@ -161,6 +165,6 @@ def _lack(description: Description) -> _Lack | None:
             )
     return _Lack(
         "for this current study",
-        f"The current study cannot tell {listing(compress(description.coding.names, free))} "
+        f"The current study cannot tell {listing(compress(_columns(description), free))} "
         "without history, as when there are no current controls or a level is absent.",
     )

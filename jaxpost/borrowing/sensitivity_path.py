@@ -12,6 +12,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.rules.choice import OnPath
 from jaxpost.rules.radius import Radius
 from jaxpost.rules.walk import WHOLE_WAY, paths_along
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import pad_batch
 from jaxpost.runtime.boundary import entry
 from jaxpost.solver.questions import QUESTIONS, ask
@@ -69,7 +70,7 @@ class SensitivityPath:
 
     def at(self, eta: np.ndarray) -> BaseFit:
         """The fit at each of a vector of exponents of the center."""
-        solution = ask(QUESTIONS["eta"], self._path, eta)[0]
+        solution = ask(QUESTIONS["eta"], self._path, xp.asarray(eta))[0]
         return self.fit.replace(choice=_choice(solution, self.fit.studies, self.walk))
 
 

@@ -16,6 +16,7 @@ _LEAST_WEIGHT, _MOST_WEIGHT = 0.1, 1e9
 
 def suspects(model: Regression, description: Description) -> Iterator[str]:
     """Sentences, from the likeliest cause on."""
+    assert description.coding is not None
     rows = Rows(*map(np.concatenate, zip(*description.rows, strict=True)))
     rows = Rows(*(array[rows.weight > 0] for array in rows))
     coding, columns = description.coding, dict(zip(description.coding.names, rows.x.T, strict=True))

@@ -106,7 +106,7 @@ def read(fits: list[BaseFit], summary: Callable[[BaseFit], ArrayLike]) -> np.nda
     return np.concatenate([rows(fit) for fit in fits])
 
 
-class _OnPath(Sweep):
+class _AlongPath(Sweep):
     path: SensitivityPath
     positions = 1 - ETAS
 
@@ -115,7 +115,7 @@ class _OnPath(Sweep):
         return [self.path.sweep if whole else self.path.at(1 - positions)]
 
 
-class _ByDistance(_OnPath):
+class _ByDistance(_AlongPath):
     dial: DistanceDial[Rule]
 
     def __init__(self, paths: SensitivityPaths, dial: DistanceDial[Rule]) -> None:
@@ -126,7 +126,7 @@ class _ByDistance(_OnPath):
         return self.dial.of_radius(self.radii(fits))
 
 
-class _ByDiscount(_OnPath):
+class _ByDiscount(_AlongPath):
     def __init__(self, paths: SensitivityPaths, dial: DiscountDial[Rule]) -> None:
         super().__init__(paths, dial)
         alike = np.all(dial.weights == 1)
@@ -164,7 +164,7 @@ class _ByRefitting(Sweep):
     def _values(self, positions: np.ndarray) -> np.ndarray:
         return self.dial.scale.value(self.dial.scale.by_borrowing(positions))
 
-    def _positions(self, values: ArrayLike) -> np.ndarray:
+    def _positions(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
         return self.dial.scale.by_borrowing(self.dial.scale.share(np.asarray(values, float)))
 
     @functools.cached_property

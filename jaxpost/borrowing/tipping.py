@@ -71,7 +71,7 @@ def _crossing(
 ) -> np.ndarray:
     """Newton's method with the secant's slope, in units where the gap and the rise are 1."""
     rise = ends[1] - ends[0]
-    seen = [(0.0, ends[0] / rise)]
+    seen: list[tuple[Array | float, Array]] = [(0.0, ends[0] / rise)]
 
     def position(u: Array) -> np.ndarray:
         return gap[:1] + u * (gap[1] - gap[0])

@@ -23,6 +23,8 @@ class Treatment(NamedTuple):
 
 
 def treatments(description: Description) -> Iterator[Treatment]:
+    if description.coding is None:
+        return
     current, *historical = description.rows
     for column in description.coding.treatments:
         own = np.array([is_main_effect(name, column) for name in description.coding.names])
@@ -43,7 +45,7 @@ def design(studies: Sequence[Rows]) -> np.ndarray:
 
 def notes(description: Description) -> Iterator[str]:
     """For the assumptions. Those who borrow controls seldom mean to borrow the effect too."""
-    if not description.rows or not len(history := design(description.rows[1:])):
+    if description.coding is None or not len(history := design(description.rows[1:])):
         return
     known = list(treatments(description))
     for column, current, historical, together in known:

@@ -15,5 +15,5 @@ from .simulation.regression import RegressionTrial as RegressionTrial
 from .simulation.results import Estimate as Estimate
 from .simulation.results import Simulation as Simulation
 from .simulation.run import simulate as simulate
-from .simulation.store import load as load
+from .simulation.stored import load as load
 from .simulation.two_studies import TwoStudies as TwoStudies

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.decision import Decision, require_probability
-from jaxpost.estimands.hypothesis import E, Hypothesis, sign_of
+from jaxpost.estimands.estimand import Estimand
+from jaxpost.estimands.hypothesis import Hypothesis, sign_of
 from jaxpost.limits import Limit
 from jaxpost.models import Model
 from jaxpost.rules import Fixed, Rule
@@ -21,6 +22,7 @@ from jaxpost.runtime.boundary import checked, common_shape, has_tracers
 
 MEMBERS = Limit(100_000, "members", "Split it among several calls.")
 T = TypeVar("T")
+E = TypeVar("E", bound=Estimand)
 
 
 def batch_of(shapes: Mapping[str, Shape], what: str) -> Shape:
@@ -56,9 +58,10 @@ def check_rule(rule: Rule, model: Model, studies: Studies) -> tuple[Rule, dict[s
 def decision_of(
     estimand: E, threshold: ArrayLike, margin: ArrayLike, direction: str
 ) -> Decision[E]:
-    """A batch of them, whose threshold and margin need not have one shape."""
-    needed = probability(threshold, "threshold")
-    return Decision(Hypothesis(estimand, finite(margin, "margin"), sign_of(direction)), needed)
+    """The threshold and the margin may be arrays, until one decision is picked from them."""
+    needed, margin = probability(threshold, "threshold"), finite(margin, "margin")
+    hypothesis = Hypothesis(estimand, cast(float, margin), sign_of(direction))
+    return Decision(hypothesis, cast(float, needed))
 
 
 def _refuse_tracers(value: object, name: str) -> None:

@@ -1,10 +1,9 @@
 """Many posteriors of one scalar, each a mixture of betas, of gammas or of normals."""
 
-from typing import Self
+from typing import Self, cast
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxpost.densities.beta import Beta
 from jaxpost.densities.distribution import Distribution
@@ -12,8 +11,8 @@ from jaxpost.densities.gamma import Gamma
 from jaxpost.densities.mixture import Mixture
 from jaxpost.densities.normal import Normal
 from jaxpost.errors import JaxpostError
-from jaxpost.runtime.arrays import special, xp
-from jaxpost.runtime.boundary import Values
+from jaxpost.runtime.arrays import special
+from jaxpost.runtime.boundary import namespace
 from jaxpost.runtime.module import Module, static
 
 BOUNDS: dict[type[Distribution], tuple[float, float]] = {
@@ -26,25 +25,25 @@ BOUNDS: dict[type[Distribution], tuple[float, float]] = {
 class Conjugates(Module):
     """A row for each posterior, and a column for each of its components."""
 
-    weights: Values
-    first: Values
+    weights: np.ndarray
+    first: np.ndarray
     """With `second`, the parameters of the family."""
-    second: Values
+    second: np.ndarray
     family: type[Distribution] = static()
 
     @classmethod
     def of(cls, posteriors: Distribution, family: type[Distribution], count: int) -> Self:
         """From a batch of `count`. Components without weight get harmless parameters."""
-        parts, weights = posteriors, xp.ones((count, 1))
+        parts, weights = posteriors, np.ones((count, 1))
         if isinstance(posteriors, Mixture):
-            parts, weights = posteriors.components, posteriors.probabilities
+            parts, weights = posteriors.components, cast(np.ndarray, posteriors.probabilities)
         if not isinstance(parts, family):
             raise JaxpostError(
                 f"An exact design needs a posterior that is a {family.__name__} or a mixture of "
                 f"them, but this rule gives a {type(parts).__name__}. Simulate a Custom trial."
             )
-        parameters: list[Array] = [x.reshape(count, -1) for x in jax.tree.leaves(parts)]
-        first, second = (xp.where(weights > 0, x, 1.0) for x in parameters)
+        parameters = [x.reshape(count, -1) for x in jax.tree.leaves(parts)]
+        first, second = (namespace(posteriors).where(weights > 0, x, 1.0) for x in parameters)
         return cls(weights, first, second, family)
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """The sampling of events, whose likely outcomes can all be listed."""
 
 import abc
+import math
 from collections.abc import Sequence
 
 import jax
@@ -11,8 +12,9 @@ from jax import Array
 from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.errors import JaxpostError
-from jaxpost.models.sampling import MAX_OUTCOMES, K, Number, Sampling, Summary, Truth, steps
+from jaxpost.models.sampling import MAX_OUTCOMES, K, Sampling, Summary, Truth, steps
 from jaxpost.numerics.products import exp_of_product
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import Values
 
 _NEGLIGIBLE = 1e-14
@@ -24,15 +26,15 @@ class CountSampling(Sampling[K]):
 
     @abc.abstractmethod
     def _reach(self, truth: Truth) -> np.ndarray:
-        """Values between which all but a negligible share of the truth lies."""
+        """Array between which all but a negligible share of the truth lies."""
 
     def outcomes(self, truth: Truth, arm: str) -> np.ndarray:
         """A run of outcomes that holds all but a negligible share of each truth's probability."""
         reach = self._reach(truth)
-        low, high = self.expected(reach.min()), self.expected(reach.max())
+        low, high = (float(self.expected(end)) for end in (reach.min(), reach.max()))
         # Bernstein's inequality, with the mean as a bound on the variance.
         first = max(np.floor(low - 8 * np.sqrt(low)), 0)
-        most = self.expected(self.bounds[1]) if self.n else 0.0
+        most = float(self.expected(self.bounds[1])) if self.n else 0.0
         last = min(np.ceil(high + 8 * np.sqrt(high) + 22), most)
         if last - first > MAX_OUTCOMES:
             raise JaxpostError(
@@ -51,17 +53,17 @@ class CountSampling(Sampling[K]):
         mass *= 1 / mass.sum(-1, keepdims=True)
         return mass
 
-    def expected(self, value: Number) -> Number:
+    def expected(self, value: Values | float) -> Array:
         return self.n * self.unit * value
 
-    def se(self, value: Number) -> Number:
-        return (value * (1 - value / self.bounds[1]) / self.expected(1.0)) ** 0.5
+    def se(self, value: Values | float) -> Array:
+        return xp.sqrt(value * (1 - value / self.bounds[1]) / self.expected(1.0))
 
 
 class BinomialSampling(CountSampling[BetaKernel]):
     family = Beta
 
-    def summary(self, outcomes: Values) -> Summary:
+    def summary(self, outcomes: Array) -> Summary:
         return {"events": outcomes, "n": self.n}
 
     def draw(self, key: Array, value: Array) -> Array:
@@ -71,16 +73,16 @@ class BinomialSampling(CountSampling[BetaKernel]):
         events, others = np.array([term.shapes for term in studies]).T - 1
         return events, events + others
 
-    def update(self, prior: BetaKernel, outcomes: np.ndarray) -> tuple[Values, Values, Values]:
+    def update(self, prior: BetaKernel, outcomes: Array) -> tuple[Array, Array, Array]:
         a, b = prior.shapes
         return a + outcomes, b + (self.n - outcomes), (a + outcomes) / (a + b + self.n)
 
-    def worth(self, prior: BetaKernel) -> tuple[Values, str]:
+    def worth(self, prior: BetaKernel) -> tuple[Array, str]:
         return prior.shapes[0] + prior.shapes[1], "Beta(1, 1)"
 
     def scan(self, low: float, high: float, studies: Sequence[BetaKernel]) -> np.ndarray:
         first, last = np.arcsin(np.sqrt([low, high]))
-        return np.sin(steps(first, last, 0.1 / np.sqrt(self.n + 10))) ** 2
+        return np.sin(steps(first, last, 0.1 / math.sqrt(self.n + 10))) ** 2
 
     def _reach(self, truth: Truth) -> np.ndarray:
         if not isinstance(truth, Beta):
@@ -102,7 +104,7 @@ class BinomialSampling(CountSampling[BetaKernel]):
 class PoissonSampling(CountSampling[GammaKernel]):
     family = Gamma
 
-    def summary(self, outcomes: Values) -> Summary:
+    def summary(self, outcomes: Array) -> Summary:
         return {"events": outcomes, "exposure": self.n * self.unit}
 
     def draw(self, key: Array, value: Array) -> Array:
@@ -112,20 +114,20 @@ class PoissonSampling(CountSampling[GammaKernel]):
         shapes, exposures = np.array([(term.shape, term.rate) for term in studies]).T
         return shapes - 1, exposures
 
-    def update(self, prior: GammaKernel, outcomes: np.ndarray) -> tuple[Values, Values, Values]:
+    def update(self, prior: GammaKernel, outcomes: Array) -> tuple[Array, Array, Array]:
         shape, rate = prior.shape + outcomes, prior.rate + self.expected(1.0)
         return shape, rate, shape / rate
 
-    def worth(self, prior: GammaKernel) -> tuple[Values, str]:
+    def worth(self, prior: GammaKernel) -> tuple[Array, str]:
         return prior.rate / self.unit, "Gamma(0.5, 0)"
 
     def scan(self, low: float, high: float, studies: Sequence[GammaKernel]) -> np.ndarray:
-        return steps(np.sqrt(low), np.sqrt(high), 0.1 / np.sqrt(self.expected(1.0))) ** 2
+        return steps(np.sqrt(low), np.sqrt(high), 0.1 / math.sqrt(self.expected(1.0))) ** 2
 
     def far_range(
         self, center: float, margin: float, sizes: Sequence[float]
     ) -> tuple[float, float]:
-        exposure = max(sizes) * self.unit
+        exposure = max(sizes) * float(self.unit)
         high = max(10 * center, 100 / exposure) + abs(margin)
         return 0.0, min(high, 0.8 * MAX_OUTCOMES / exposure)
 
@@ -138,10 +140,10 @@ class PoissonSampling(CountSampling[GammaKernel]):
     def _pmf(self, truth: Truth, events: np.ndarray) -> np.ndarray:
         if isinstance(truth, Gamma):
             shape = np.asarray(truth.shape)[:, None]
-            odds = self.expected(1 / np.asarray(truth.rate))[:, None]
+            odds = np.asarray(self.expected(1 / np.asarray(truth.rate)))[:, None]
             ways = -np.log(shape + events) - scipy.special.betaln(shape, events + 1)
             return np.exp(ways + events * _log(odds) - (shape + events) * np.log1p(odds))
-        mean = self.expected(np.asarray(truth))
+        mean = np.asarray(self.expected(np.asarray(truth)))
         terms = np.stack([events, np.ones_like(events), scipy.special.gammaln(events + 1)])
         return exp_of_product([_log(mean), -mean, -np.ones_like(mean)], terms)
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.densities.beta import Beta, BetaKernel
 from jaxpost.densities.gamma import Gamma, GammaKernel
@@ -20,7 +21,8 @@ from jaxpost.models.sampling import Summary, refuse_given
 from jaxpost.models.summary import SummaryModel, amount, labels_of, require
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.rules.studies import Studies
-from jaxpost.runtime.boundary import Values, checked, has_tracers
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import checked, has_tracers
 
 _IMPROPER = (
     "The posterior is improper: the prior is improper, and {lack} to make up for that. "
@@ -59,7 +61,7 @@ class Binomial(_Events):
         why = _IMPROPER.format(lack="the data lack either events or non-events", fix="Beta(1, 1)")
         return Description(("probability",), (f"The prior is {self.prior}.",), Because(why))
 
-    def summarize(self, observations: Array, label: str) -> Summary:
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]:
         binary = (observations == 0) | (observations == 1)
         events = require(observations, binary, f"The {label} must be 0 or 1, or {{'events', 'n'}}.")
         return {"events": events.sum(-1), "n": events.shape[-1]}
@@ -81,9 +83,9 @@ class Binomial(_Events):
     ) -> Array:
         return jax.random.binomial(key, amount(like, "n", parameters), parameters[..., 0])
 
-    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> BinomialSampling:
+    def sampling(self, *, sigma: Array | None, exposure: Array | None) -> BinomialSampling:
         refuse_given(sigma, exposure)
-        return BinomialSampling(np.ones(()), np.ones(()))
+        return BinomialSampling(xp.ones(()), xp.ones(()))
 
 
 class _RateModel(_Events):
@@ -123,7 +125,7 @@ class Poisson(_RateModel):
     def __init__(self, prior: DensityLike | None = None) -> None:
         self._set(prior=_JEFFREYS if prior is None else prior)
 
-    def summarize(self, observations: Array, label: str) -> Summary:
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]:
         whole = (observations >= 0) & (observations % 1 == 0)
         counts = require(observations, whole, f"The {label} must be counts: 0, 1, 2 and so on.")
         return {"events": counts.sum(-1), "exposure": counts.shape[-1]}
@@ -136,9 +138,9 @@ class Poisson(_RateModel):
     ) -> Array:
         return jax.random.poisson(key, amount(like, "exposure", parameters) * parameters[..., 0])
 
-    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> PoissonSampling:
+    def sampling(self, *, sigma: Array | None, exposure: Array | None) -> PoissonSampling:
         refuse_given(sigma)
-        return PoissonSampling(np.ones(()), np.ones(()) if exposure is None else exposure)
+        return PoissonSampling(xp.ones(()), xp.ones(()) if exposure is None else exposure)
 
 
 class Exponential(_RateModel):
@@ -159,7 +161,7 @@ class Exponential(_RateModel):
     def __init__(self, prior: DensityLike | None = None) -> None:
         self._set(prior=_RECIPROCAL if prior is None else prior)
 
-    def summarize(self, observations: Array, label: str) -> Summary:
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]:
         times = checked(observations, f"A time in the {label}", 0)
         return {"events": times.shape[-1], "exposure": times.sum(-1)}
 
@@ -198,18 +200,19 @@ class Multinomial(Model):
             raise JaxpostError(
                 f"Every study needs the same categories, but they have {sorted(sizes)}."
             )
-        none = np.zeros(sizes.pop())
+        none = xp.zeros(sizes.pop())
         prior = _uniform(len(none)) if self.prior is None else as_prior_term(self.prior)
         studies = [counts.get(label, none) for label in data]
         current, *historical, pin = map(_categorical, [*studies, none])
         names = tuple(map(str, categories)) or tuple(f"probability[{k}]" for k in range(len(none)))
         subjects = tuple(study.sum(-1) for study in studies[1:])
         return Studies(prior, current, tuple(historical), pin, subjects), Description(
-            names, coding=categories
+            names, shared=categories
         )
 
     def term(self, data: StudyData, description: Description) -> Term:
-        return _categorical(_counts(_named(data), description.coding, "new data"))
+        assert isinstance(description.shared, tuple)
+        return _categorical(_counts(_named(data), description.shared, "new data"))
 
     def simulate(
         self, key: Array, parameters: Array, like: StudyData, description: Description
@@ -241,7 +244,7 @@ def _counts(study: StudyData, categories: Sequence[object], label: str) -> Array
     return counts
 
 
-def _categorical(counts: Values) -> BetaKernel:
+def _categorical(counts: Array) -> BetaKernel:
     size = counts.shape[-1]
     return _multinomial(tuple(counts[..., k] for k in range(size)), Layout.array(size))
 

@@ -18,7 +18,7 @@ _LABEL = "new data"
 def new_rows(formula: str, coding: Coding, table: StudyData) -> Rows:
     """A row that is followed for a limited time has that time as `y`, and an `event` of 0."""
     x, offset = coding.matrix(table)
-    rows, study = Rows._make([x, *np.ones((5, len(x)))]), StudyTable(_LABEL, table)
+    rows, study = Rows(x, *np.ones((5, len(x)))), StudyTable(_LABEL, table)
     rows = rows._replace(offset=offset)
     if counts := parse(formula).written("cbind"):
         return rows._replace(trials=_trials(counts, study, len(x)))

@@ -20,7 +20,8 @@ from jaxpost.models.sampling import EstimateSampling, MeanSampling, Summary, ref
 from jaxpost.models.summary import SIGMA_ONLY_FOR_MEANS, SummaryModel, amount, by_name, require
 from jaxpost.numerics.layout import SCALAR
 from jaxpost.rules.studies import Studies
-from jaxpost.runtime.boundary import Values, checked, namespace
+from jaxpost.runtime.arrays import xp
+from jaxpost.runtime.boundary import checked, namespace
 
 _FLAT = NormalKernel(*np.zeros(3))
 
@@ -68,7 +69,7 @@ class Normal(SummaryModel):
             names, (f"The prior is {self.prior or 'flat'}.", str(self.noise)), Because(why)
         )
 
-    def summarize(self, observations: Array, label: str) -> Summary:
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]:
         n = observations.shape[-1]
         mean = observations.sum(-1) / max(n, 1)
         squares = ((observations - mean[..., None]) ** 2).sum(-1)
@@ -96,7 +97,7 @@ class Normal(SummaryModel):
         return _likelihood(summary, self.noise.sigma(study, summary.get("sd")))
 
     def empty(self) -> Summary:
-        return super().empty() | {"sd": np.ones(())}
+        return super().empty() | {"sd": xp.ones(())}
 
     def prior_term(self) -> Term:
         if self.noise.kind == "unknown" and self.prior is None:
@@ -115,21 +116,22 @@ class Normal(SummaryModel):
         has_sd = isinstance(like := by_name(like), Mapping) and "sd" in like
         given = amount(like, "sd", parameters) if has_sd and self.noise.kind == "plug-in" else None
         sigma = parameters[..., 1] if self.noise.kind == "unknown" else self.noise.sigma(0, given)
+        assert sigma is not None
         se = sigma / jnp.sqrt(amount(like, "n", parameters))
         return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
-    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> MeanSampling:
-        if self.noise.kind != "known":
+    def sampling(self, *, sigma: Array | None, exposure: Array | None) -> MeanSampling:
+        if self.noise.known is None:
             raise JaxpostError(
                 "An exact design needs a known σ, and this Normal model estimates it. Give the "
                 "sd of one observation, as in models.Normal(sigma=1.0), or simulate a "
                 "RegressionTrial."
             )
         refuse_given(exposure)
-        assumed = self.noise.sigma(0, None)
-        return MeanSampling(np.ones(()), assumed if sigma is None else sigma, assumed)
+        assumed = self.noise.known[1]
+        return MeanSampling(xp.ones(()), assumed if sigma is None else sigma, assumed)
 
-    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+    def true_sds(self, sigma: float | None) -> tuple[Array, Array]:
         if sigma is None and self.noise.known:
             return self.noise.known[::-1]
         return _both(sigma)
@@ -173,11 +175,11 @@ class Estimate(SummaryModel):
         borrowed = "If the estimates compare two arms, the treatment effect itself is borrowed."
         return Description(("effect",), (f"The prior is {self.prior or 'flat'}.", borrowed))
 
-    def summarize(self, observations: Array, label: str) -> Summary:
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]:
         raise JaxpostError(f"The {label} must be a mapping of 'estimate' and 'se'.")
 
     def empty(self) -> Summary:
-        return super().empty() | {"se": np.ones(())}
+        return super().empty() | {"se": xp.ones(())}
 
     def check(self, summary: Summary, label: str) -> Summary:
         se = summary["se"]
@@ -202,13 +204,13 @@ class Estimate(SummaryModel):
         se = amount(like, "se", parameters)
         return parameters[..., 0] + se * jax.random.normal(key, se.shape)
 
-    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> EstimateSampling:
+    def sampling(self, *, sigma: Array | None, exposure: Array | None) -> EstimateSampling:
         refuse_given(exposure)
         if sigma is None:
             raise JaxpostError("Give sigma, so that an arm's standard error is sigma / √n.")
-        return EstimateSampling(np.ones(()), sigma, sigma)
+        return EstimateSampling(xp.ones(()), sigma, sigma)
 
-    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+    def true_sds(self, sigma: float | None) -> tuple[Array, Array]:
         return _both(sigma)
 
     def draw(self, key: Array, parameters: Array, n: Array, sigma: Array) -> Summary:
@@ -217,10 +219,10 @@ class Estimate(SummaryModel):
         return {"estimate": estimate, "se": se, "n": n}
 
 
-def _both(sigma: float | None) -> tuple[Values, Values]:
+def _both(sigma: float | None) -> tuple[Array, Array]:
     if sigma is None:
         raise JaxpostError(SIGMA_ONLY_FOR_MEANS)
-    return np.asarray(sigma), np.asarray(sigma)
+    return xp.asarray(sigma), xp.asarray(sigma)
 
 
 def flat_as_none(prior: DensityLike | str) -> DensityLike | None:

@@ -1,6 +1,7 @@
 """How a study's outcome falls, given the true value: what an exact design asks of a model."""
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import ClassVar, Generic, TypeAlias, TypeVar
 
@@ -13,14 +14,14 @@ from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.densities.term import Kernel
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.conjugates import BOUNDS
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import Values, namespace
 from jaxpost.runtime.module import Module
 
 MAX_OUTCOMES = 20_000
 
 K = TypeVar("K", bound=Kernel)
-Number = TypeVar("Number", Array, np.ndarray, float)
-Summary: TypeAlias = dict[str, Values]
+Summary: TypeAlias = dict[str, Array]
 Truth: TypeAlias = np.ndarray | Distribution
 """True values: a vector of them, or a sampling prior of the family with vector parameters."""
 
@@ -28,8 +29,8 @@ Truth: TypeAlias = np.ndarray | Distribution
 class Sampling(Module, abc.ABC, Generic[K]):
     """An outcome is a study's events, or its mean. The model's terms are kernels of type K."""
 
-    n: Values
-    unit: Values
+    n: Array
+    unit: Array
     """A subject's exposure for counts, and a subject's true sd for means."""
 
     family: ClassVar[type[Distribution]]
@@ -40,15 +41,15 @@ class Sampling(Module, abc.ABC, Generic[K]):
         return BOUNDS[self.family]
 
     @abc.abstractmethod
-    def summary(self, outcomes: Values) -> Summary:
+    def summary(self, outcomes: Array) -> Summary:
         """The study, as the model reads it."""
 
     @abc.abstractmethod
-    def expected(self, value: Number) -> Number:
+    def expected(self, value: Values | float) -> Array:
         """The mean outcome."""
 
     @abc.abstractmethod
-    def se(self, value: Number) -> Number:
+    def se(self, value: Values | float) -> Array:
         """The standard error of the study's own estimate."""
 
     @abc.abstractmethod
@@ -59,11 +60,11 @@ class Sampling(Module, abc.ABC, Generic[K]):
         """Each study's estimate times its size, and that size."""
 
     @abc.abstractmethod
-    def update(self, prior: K, outcomes: np.ndarray) -> tuple[Values, Values, Values]:
+    def update(self, prior: K, outcomes: Array) -> tuple[Array, Array, Array]:
         """The two parameters and the mean of each outcome's posterior."""
 
     @abc.abstractmethod
-    def worth(self, prior: K) -> tuple[Values, str]:
+    def worth(self, prior: K) -> tuple[Array, str]:
         """The subjects that a prior amounts to, and a vague one to suggest in its place."""
 
     @abc.abstractmethod
@@ -81,24 +82,24 @@ class Sampling(Module, abc.ABC, Generic[K]):
 
 
 class MeanSampling(Sampling[NormalKernel]):
-    assumed: Values
+    assumed: Array
     """The sd of a subject in the likelihood, which need not be the true one."""
 
     family = Normal
 
-    def summary(self, outcomes: Values) -> Summary:
+    def summary(self, outcomes: Array) -> Summary:
         return {"mean": outcomes, "n": self.n}
 
-    def expected(self, value: Number) -> Number:
-        return value
+    def expected(self, value: Values | float) -> Array:
+        return xp.asarray(value)
 
-    def se(self, value: object = None) -> float:
+    def se(self, value: Values | float = 0.0) -> Array:
         # An empty arm has no mean, and so any spread will do for it.
         return self.unit / namespace(self.n).maximum(self.n, 1.0) ** 0.5
 
     @property
-    def assumed_se(self) -> float:
-        return self.assumed / np.sqrt(max(self.n, 1.0))
+    def assumed_se(self) -> Array:
+        return self.assumed / np.sqrt(np.maximum(self.n, 1.0))
 
     def draw(self, key: Array, value: Array) -> Array:
         return value + self.se() * jax.random.normal(key)
@@ -112,34 +113,34 @@ class MeanSampling(Sampling[NormalKernel]):
         means, precisions = np.array([(term.mean, term.precision) for term in studies]).T
         return means * precisions, precisions
 
-    def update(self, prior: NormalKernel, outcomes: np.ndarray) -> tuple[Values, Values, Values]:
+    def update(self, prior: NormalKernel, outcomes: Array) -> tuple[Array, Array, Array]:
         own = (self.n > 0) * self.assumed_se**-2
         precision = prior.precision + own
         mean = prior.precision / precision * prior.mean + own / precision * outcomes
         return mean, precision**-0.5, mean
 
-    def worth(self, prior: NormalKernel) -> tuple[Values, str]:
+    def worth(self, prior: NormalKernel) -> tuple[Array, str]:
         return prior.precision * self.unit**2, f"Normal(0, {1000 * np.max(self.unit):g})"
 
     def scan(self, low: float, high: float, studies: Sequence[NormalKernel]) -> np.ndarray:
         """Rules turn near the historical means. Farther off, power moves ever more slowly."""
-        points = [np.linspace(low, high, 9)]
+        points, se = [np.linspace(low, high, 9)], float(self.se())
         for study in (study for study in studies if study.precision > 0):
-            scale = np.hypot(self.se(), study.precision**-0.5)
+            scale = math.hypot(se, study.precision**-0.5)
             far = 12 * scale * 2.0 ** np.arange(1, 11)
-            near = steps(-12 * scale, 12 * scale, max(self.se() / 3, scale / 30))
-            points.append(study.mean + np.concatenate([-far, near, far]))
+            near = steps(-12 * scale, 12 * scale, max(se / 3, scale / 30))
+            points.append(float(study.mean) + np.concatenate([-far, near, far]))
         return np.unique(np.clip(np.concatenate(points), low, high))
 
     def far_range(
         self, center: float, margin: float, sizes: Sequence[float]
     ) -> tuple[float, float]:
-        reach = 1e4 * self.se() + abs(margin) + abs(center) * (len(sizes) == 1)
+        reach = 1e4 * float(self.se()) + abs(margin) + abs(center) * (len(sizes) == 1)
         return center - reach, center + reach
 
 
 class EstimateSampling(MeanSampling):
-    def summary(self, outcomes: Values) -> Summary:
+    def summary(self, outcomes: Array) -> Summary:
         return {"estimate": outcomes, "se": self.se(), "n": self.n}
 
 
@@ -147,6 +148,6 @@ def steps(low: float, high: float, step: float) -> np.ndarray:
     return np.linspace(low, high, int(min((high - low) / step, MAX_OUTCOMES)) + 9)
 
 
-def refuse_given(*unwanted: Values | None) -> None:
+def refuse_given(*unwanted: Array | None) -> None:
     if any(value is not None for value in unwanted):
         raise JaxpostError("sigma is only for means, and exposure only for counts. Leave it out.")

@@ -13,8 +13,8 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.model import Description, Model, StudyData
 from jaxpost.models.sampling import Sampling, Summary
 from jaxpost.rules.studies import Studies
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import (
-    Values,
     broadcast_reals,
     checked,
     common_shape,
@@ -25,7 +25,7 @@ from jaxpost.runtime.boundary import (
 from jaxpost.runtime.declarations import withdraw_stale_claims
 from jaxpost.tables.spelling import listing
 
-V = TypeVar("V", bound=Values)
+V = TypeVar("V", Array, np.ndarray)
 
 
 SIGMA_ONLY_FOR_MEANS = "Give sigma if, and only if, the model is of a mean with no known σ."
@@ -70,10 +70,10 @@ class SummaryModel(Model):
 
     def empty(self) -> Summary:
         """A study without subjects."""
-        return dict.fromkeys(self.keys, np.zeros(()))
+        return dict.fromkeys(self.keys, xp.zeros(()))
 
     @abc.abstractmethod
-    def summarize(self, observations: Array, label: str) -> Summary: ...
+    def summarize(self, observations: Array, label: str) -> Mapping[str, ArrayLike]: ...
 
     @abc.abstractmethod
     def check(self, summary: Summary, label: str) -> Summary:
@@ -89,7 +89,7 @@ class SummaryModel(Model):
     @abc.abstractmethod
     def describe(self) -> Description: ...
 
-    def sampling(self, *, sigma: Values | None, exposure: Values | None) -> Sampling | None:
+    def sampling(self, *, sigma: Array | None, exposure: Array | None) -> Sampling | None:
         """How one subject's outcome falls, if the model has exact designs.
 
         Args:
@@ -98,11 +98,11 @@ class SummaryModel(Model):
         """
         return None
 
-    def true_sds(self, sigma: float | None) -> tuple[Values, Values]:
+    def true_sds(self, sigma: float | None) -> tuple[Array, Array]:
         """Of an observation in the current study and in history, for `draw`."""
         if sigma is not None:
             raise JaxpostError(SIGMA_ONLY_FOR_MEANS)
-        return np.ones(()), np.ones(())
+        return xp.ones(()), xp.ones(())
 
     def draw(self, key: Array, parameters: Array, n: Array, sigma: Array) -> Summary:
         """The summaries of a simulated study of size n."""
@@ -176,7 +176,7 @@ def labels_of(data: object) -> Collection[object]:
     return data.index if hasattr(data, "to_dict") and hasattr(data, "index") else ()
 
 
-def require(value: V, condition: Values, message: str) -> V:
+def require(value: V, condition: ArrayLike, message: str) -> V:
     """The value. If the condition fails: an error, or NaN where the condition is traced."""
     if has_tracers(condition):
         return value * namespace(condition).where(condition, 1.0, np.nan)

@@ -18,25 +18,25 @@ from jaxpost.rules.studies import HISTORY, Studies, family_of
 from jaxpost.rules.walk import Walk
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import map_batch, pad_batch
-from jaxpost.runtime.boundary import Values, lazy, namespace
+from jaxpost.runtime.boundary import lazy, namespace
 from jaxpost.runtime.module import Module, static
 from jaxpost.runtime.program import read_only
 from jaxpost.solver.solution import Solution
 from jaxpost.status import Status, unless, void
 
 
-class Powers(NamedTuple):
+class Factors(NamedTuple):
     """A posterior as a mixture of normalized products of powers of terms."""
 
     terms: tuple[Term, ...]
-    weights: Values
+    weights: Array
     """Shape (*batch, component, term)."""
-    probabilities: Values
+    probabilities: Array
     """Of the components."""
 
     @classmethod
-    def single(cls, terms: Sequence[Term], weights: Values) -> Self:
-        return cls(tuple(terms), weights[..., None, :], np.ones((*weights.shape[:-1], 1)))
+    def single(cls, terms: Sequence[Term], weights: Array) -> Self:
+        return cls(tuple(terms), weights[..., None, :], xp.ones((*weights.shape[:-1], 1)))
 
 
 class Choice(Module):
@@ -66,15 +66,15 @@ class Choice(Module):
         family = family_of(terms, accuracy, Demand.of(ones[None]))
         _, error, status = map_batch(lambda x: x.measure(ones), [family], [family.batch_shape])
         weights = void(ones, status[..., None])
-        return _Product(family.posterior(weights), status, error, Powers.single(terms, weights))
+        return _Unweighted(family.posterior(weights), status, error, Factors.single(terms, weights))
 
     @property
-    def powers(self) -> Powers | None:
+    def factors(self) -> Factors | None:
         """The terms that the posterior is made of, if they are known."""
         return None
 
     @property
-    def a0(self) -> Values | None:
+    def a0(self) -> Array | None:
         """Shape (*batch, study): the posterior mean of each study's weight, if it has one."""
         return None
 
@@ -88,14 +88,14 @@ class Choice(Module):
         """Whether it is prior × current × historical^a0, for one set of weights."""
         return False
 
-    def each_a0(self, studies: Studies) -> Values:
+    def each_a0(self, studies: Studies) -> Array:
         """`a0`, or NaN for each study."""
         a0 = self.a0
         return (
             self.status[..., None] * np.full(len(studies.historical), np.nan) if a0 is None else a0
         )
 
-    def borrowed(self, studies: Studies) -> Values:
+    def borrowed(self, studies: Studies) -> Array:
         """Each study's size times its weight, summed."""
         a0 = self.each_a0(studies)
         return functools.reduce(operator.add, (a0[..., k] * n for k, n in enumerate(studies.sizes)))
@@ -118,11 +118,11 @@ def _no_posterior_of_a0() -> JaxpostError:
     return JaxpostError("Only under rules.Normalized is a0 a parameter with a posterior.")
 
 
-class _Product(Choice):
-    parts: Powers
+class _Unweighted(Choice):
+    parts: Factors
 
     @property
-    def powers(self) -> Powers:
+    def factors(self) -> Factors:
         return self.parts
 
 
@@ -133,7 +133,7 @@ class Weighted(Choice, abc.ABC):
 
     @property
     @abc.abstractmethod
-    def powers(self) -> Powers: ...
+    def factors(self) -> Factors: ...
 
     def vetted(self, studies: Studies, *, walks: bool) -> Choice:
         own = self.terms[: len(studies.terms)]
@@ -141,7 +141,7 @@ class Weighted(Choice, abc.ABC):
             map(operator.is_, own, studies.terms)
         ):
             return self
-        return _Product(self.posterior, self.status, self.error, self.powers)
+        return _Unweighted(self.posterior, self.status, self.error, self.factors)
 
     @property
     def count(self) -> int:
@@ -156,11 +156,11 @@ class PowerPrior(Weighted):
     """Whether the current study is sure to have a weight of 1."""
 
     @property
-    def powers(self) -> Powers:
-        return Powers.single(self.terms, self.weights)
+    def factors(self) -> Factors:
+        return Factors.single(self.terms, self.weights)
 
     @property
-    def a0(self) -> Values:
+    def a0(self) -> Array:
         return self.weights[..., HISTORY]
 
     @property
@@ -174,11 +174,11 @@ class Mixed(Weighted):
     mean_a0: Array
 
     @property
-    def powers(self) -> Powers:
-        return Powers(self.terms, self.weights, self.probabilities)
+    def factors(self) -> Factors:
+        return Factors(self.terms, self.weights, self.probabilities)
 
     @property
-    def a0(self) -> Values:
+    def a0(self) -> Array:
         return self.mean_a0
 
     @property
@@ -201,17 +201,17 @@ class OnPath(Weighted):
         line = WeightLine(*ends)
         return cls(posterior, point.status, point.error, studies.terms, point, line, has_current)
 
-    def _weights_of(self, terms: slice) -> Values:
+    def _weights_of(self, terms: slice) -> Array:
         start, end = (side[..., terms] for side in self.line)
         t, eta = self.point._t[..., None], self.point.eta[..., None]
         return namespace(t, start, end).where(start == end, start + 0 * t, eta * start + t * end)
 
     @property
-    def powers(self) -> Powers:
-        return Powers.single(self.terms, self._weights_of(slice(None)))
+    def factors(self) -> Factors:
+        return Factors.single(self.terms, self._weights_of(slice(None)))
 
     @lazy
-    def a0(self) -> Values:  # type: ignore[override]
+    def a0(self) -> Array:  # type: ignore[override]
         return read_only(self._weights_of(HISTORY))
 
     @property
@@ -225,5 +225,6 @@ class OnPath(Weighted):
     def vetted(self, studies: Studies, *, walks: bool) -> Choice:
         if walks:
             return super().vetted(studies, walks=walks)
-        found = self.posterior, self.status, self.error, self.terms, self._weights_of(slice(None))
-        return PowerPrior(*found, self.has_current).vetted(studies, walks=walks)
+        found = self.posterior, self.status, self.error, self.terms
+        plain = PowerPrior(*found, self._weights_of(slice(None)), has_current=self.has_current)
+        return plain.vetted(studies, walks=walks)

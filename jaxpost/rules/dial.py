@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import numpy as np
+from jax import Array
 
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.settings import Scale
@@ -22,7 +23,7 @@ class Dial(Generic[R]):
     """As a report calls it."""
     chosen: np.ndarray
     """The rule's own values."""
-    rule_at: Callable[[float], R]
+    rule_at: Callable[[float | np.ndarray], R]
     scale: Scale = dataclasses.field(default_factory=Scale)
     note: str | None = None
     """What a reader must know of how it is varied."""
@@ -54,7 +55,7 @@ class ShareDial(Dial[R]):
     of_share: Callable[[np.ndarray], np.ndarray]
 
 
-def proportions(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def proportions(values: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each of `count` studies' share of the largest value, and the largest values of that kind.
 
     The values have a last axis for the studies. If a sweep holds several proportions, all are 1.

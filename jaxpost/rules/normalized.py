@@ -101,7 +101,7 @@ class Normalized(Rule):
         a, b = np.broadcast_arrays(own.prior.a, own.prior.b)
         chosen = float(a.sum() / (a + b).sum())
 
-        def rule_at(mean: float) -> Rule:
+        def rule_at(mean: float | np.ndarray) -> Rule:
             if mean in (0, 1):
                 return Fixed(mean or np.ravel(choice.a0_range()[0])[0])
             odds = mean / (1 - mean) * b.sum() / a.sum()

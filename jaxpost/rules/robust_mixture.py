@@ -143,7 +143,8 @@ class RobustMixture(Rule):
         return super().blame(cause)
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
-        vague, keeps_prior, wide = self.vague, xp.zeros(()), is_elementwise(self.terms(studies))
+        keeps_prior: Array | float = xp.zeros(())
+        vague, wide = self.vague, is_elementwise(self.terms(studies))
         if vague is None:
             sizes = xp.stack(xp.broadcast_arrays(*studies.sizes), -1)
             # Only a normal's vague part looks at the current study, and so takes on its batch.

@@ -7,7 +7,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -118,7 +118,8 @@ class Rule(Module, abc.ABC):
         priors = {name: as_prior(value) for name, value in self._priors().items()}
         return self.replace(**priors) if priors else self
 
-    def _priors(self) -> dict[str, Term]:
+    def _priors(self) -> dict[str, Any]:
+        """As users gave them, or as terms once the rule is prepared."""
         values = {
             x.name: getattr(self, x.name) for x in self.settings.values() if x.kind == "prior"
         }

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxpost.densities.term import Term
 from jaxpost.rules.studies import Studies
@@ -13,6 +14,7 @@ from jaxpost.runtime.batching import Shape, broadcast_batch, take
 from jaxpost.runtime.boundary import checked
 
 T = TypeVar("T")
+Number = TypeVar("Number", Array, np.ndarray)
 Kind = Literal["number", "word or number", "density", "prior"]
 
 
@@ -124,7 +126,7 @@ class Scale(NamedTuple):
     """Without an upper bound, how far above `low` the middle is."""
     borrows_more: bool = True
 
-    def value(self, share: np.ndarray) -> np.ndarray:
+    def value(self, share: Number) -> Number:
         if math.isfinite(self.high):
             return self.low + (self.high - self.low) * share
         with np.errstate(divide="ignore"):

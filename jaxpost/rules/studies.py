@@ -41,7 +41,7 @@ class Studies(Module):
     """Whether there are such directions."""
     unrelated: bool = static(default=False)
     """Whether history informs nothing that the current study does, as with no current controls."""
-    extents: tuple[Values, ...] | None = None
+    extents: tuple[Array, ...] | None = None
     """How much each historical study observed, if it can observe something with a size of 0."""
 
     @property
@@ -57,7 +57,7 @@ class Studies(Module):
     def prior_terms(self) -> tuple[Term, ...]:
         return self.prior, self.pin, *self.historical
 
-    def per_study(self, values: Values, name: str) -> Values:
+    def per_study(self, values: Array, name: str) -> Array:
         """A user's weights with a last axis for the studies, of size 1 if they are all alike."""
         if not self.listed or values.ndim == 0:
             return values[..., None]
@@ -69,7 +69,7 @@ class Studies(Module):
             )
         return values
 
-    def for_each(self, name: str, values: Values) -> Array:
+    def for_each(self, name: str, values: Array) -> Array:
         """`per_study`, with a value for every study."""
         each = self.per_study(values, name)
         return xp.broadcast_to(each, (*each.shape[:-1], len(self.historical)))

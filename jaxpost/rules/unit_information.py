@@ -25,8 +25,8 @@ from jaxpost.runtime.module import static
 
 
 def unit_information(
-    accuracy: Accuracy, sizes: Array, current: Term, prior: Term, pin: Term, *history: Any
-) -> tuple[Term, float]:
+    accuracy: Accuracy, sizes: Array, current: Any, prior: Term, pin: Any, *history: Any
+) -> tuple[Term, Array | float]:
     """A term for one member, and the weight that the initial prior keeps beside it."""
     share, zero = 1 / xp.where(sizes.sum(-1) > 0, sizes.sum(-1), 1.0), xp.zeros(())
     match history[0]:

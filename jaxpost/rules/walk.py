@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
-from jaxpost.engines.combine import cost_of, suits_host
+from jaxpost.engines.combine import batch_of, cost_of, suits_host
 from jaxpost.engines.family import FamilyPath, PowerFamily, WeightLine
 from jaxpost.errors import JaxpostError
 from jaxpost.rules.studies import Studies, family_of
@@ -92,8 +92,7 @@ def paths(
 
 
 def _suits_host(terms: Sequence[Term], _: Accuracy, line: WeightLine, __: object) -> bool:
-    shapes = [*(term.batch_shape for term in terms), *(end.shape[:-1] for end in line)]
-    return suits_host(terms, np.broadcast_shapes(*shapes))
+    return suits_host(terms, np.broadcast_shapes(batch_of(terms), *(x.shape[:-1] for x in line)))
 
 
 paths_along = host_entry(_suits_host)(paths)

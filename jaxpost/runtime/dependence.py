@@ -11,7 +11,7 @@ from jaxpost.runtime.jaxprs import Atom, outline, outline_steps
 from jaxpost.runtime.staging import traced
 
 
-class Output:
+class TracedOutput:
     """The steps behind one output."""
 
     def __init__(self, closed: core.ClosedJaxpr, output: Atom, names: list[str]) -> None:
@@ -37,9 +37,11 @@ class Output:
 
 
 def outputs_of(fn: Callable[..., object], example: Mapping[str, object]) -> Any:
-    """The result of `fn`, a function of named arrays, with an `Output` for each leaf."""
+    """The result of `fn`, a function of named arrays, with an `TracedOutput` for each leaf."""
     closed, structure = traced(fn, dict(example))
-    return structure.unflatten(Output(closed, x, sorted(example)) for x in closed.jaxpr.outvars)
+    return structure.unflatten(
+        TracedOutput(closed, x, sorted(example)) for x in closed.jaxpr.outvars
+    )
 
 
 def _variables(atoms: Sequence[Atom]) -> list[core.Var]:

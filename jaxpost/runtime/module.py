@@ -1,6 +1,7 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -20,9 +21,9 @@ class Module:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclasses.dataclass(
-            cls, frozen=True, eq=False, init="__init__" not in vars(cls), repr=False
-        )
+        # A subclass that adds no field keeps its parent's `__init__`, with its defaults and checks.
+        init = "__init__" not in vars(cls) and bool(inspect.get_annotations(cls))
+        dataclasses.dataclass(cls, frozen=True, eq=False, init=init, repr=False)
         fields = dataclasses.fields(cls)
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]

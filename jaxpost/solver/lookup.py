@@ -22,7 +22,7 @@ _CELLS = 32
 _NARROW = 1e-12
 
 
-class _Bracket(NamedTuple):
+class _Reach(NamedTuple):
     """A stretch of a panel, in shares of its width, and s at the two ends."""
 
     left: Array | float
@@ -35,7 +35,7 @@ def look_up(path: FamilyPath, goal: Array, wanted: Array) -> Point:
     """The points of a monotone path where s equals each goal."""
 
     def invert(panel: Panel, given: tuple[Array, Array]) -> Point:
-        whole = _Bracket(0.0, 1.0, *xp.moveaxis(hold(panel.ends)[..., 0], -1, 0))
+        whole = _Reach(0.0, 1.0, *xp.moveaxis(hold(panel.ends)[..., 0], -1, 0))
         return _invert(path, panel, whole, *given)
 
     table = _tabulate(path).for_lookups(len(goal))
@@ -44,12 +44,12 @@ def look_up(path: FamilyPath, goal: Array, wanted: Array) -> Point:
     return table.map(invert, edges, goal, (goal, wanted))
 
 
-class Climb(NamedTuple):
+class Crests(NamedTuple):
     """A path whose divergence may fall as well as rise, with the top of each cell of its table."""
 
     path: FamilyPath
     table: Table
-    cells: _Bracket
+    cells: _Reach
     """Each runs from its left edge to its highest point."""
     status: Array
     """No crossing beyond a cell that fails is known to be the first."""
@@ -57,7 +57,7 @@ class Climb(NamedTuple):
     """The greatest divergence, less `r_min`; infinite if some of the path is not known."""
 
     @classmethod
-    def of(cls, path: FamilyPath) -> "Climb":
+    def of(cls, path: FamilyPath) -> "Crests":
         table = _tabulate(path)
         panels = in_use(hold(table.panels), table.used)
         cells, t, status = reshape_batch(blocked_map(_cells, panels, 0), (0, 0), (-1,))
@@ -71,7 +71,7 @@ class Climb(NamedTuple):
     def first_crossings(self, goal: Array, wanted: Array) -> Point:
         """The points where s first equals each goal."""
 
-        def invert(panel: Panel, given: tuple[_Bracket, Array, Array]) -> Point:
+        def invert(panel: Panel, given: tuple[_Reach, Array, Array]) -> Point:
             return _invert(self.path, panel, *given)
 
         index = xp.searchsorted(running_max(self.cells.high), hold(goal))
@@ -81,7 +81,7 @@ class Climb(NamedTuple):
         return found._replace(status=first(self.status[index], found.status))
 
 
-def _cells(panel: Panel) -> tuple[_Bracket, Array, Array]:
+def _cells(panel: Panel) -> tuple[_Reach, Array, Array]:
     """The cells of one panel, the t of each one's highest point, and their statuses."""
     edges = xp.arange(_CELLS) * 1.0
 
@@ -101,7 +101,7 @@ def _cells(panel: Panel) -> tuple[_Bracket, Array, Array]:
     high = xp.where(resolved, height(top), panel.ends[1, 0])
     known = (resolved | (panel.right - panel.left < _NARROW)) & ~xp.isnan(high)
     status = first(panel.status_at(t), unless(known, Status.NOT_CONVERGED))
-    return _Bracket(edges / _CELLS, top / _CELLS, height(edges), high), t, status
+    return _Reach(edges / _CELLS, top / _CELLS, height(edges), high), t, status
 
 
 def _tabulate(path: FamilyPath) -> Table:
@@ -119,7 +119,7 @@ def _tabulate(path: FamilyPath) -> Table:
     return table_of(sample, path, path, xp.arange(2) * path.reach)
 
 
-def _invert(path: FamilyPath, panel: Panel, bracket: _Bracket, goal: Array, wanted: Array) -> Point:
+def _invert(path: FamilyPath, panel: Panel, bracket: _Reach, goal: Array, wanted: Array) -> Point:
     """The one point in the bracket where s equals the goal."""
     fixed, aim = hold((panel, goal))
     (left, right, low, high), width = bracket, fixed.right - fixed.left
@@ -144,8 +144,8 @@ def _invert(path: FamilyPath, panel: Panel, bracket: _Bracket, goal: Array, want
         tolerance = 1e-5
     else:  # Just below a crest the root is nearly a double one, and Newton is slow.
         last, tolerance = xp.ones_like(start), 1e-8
-    limits = {"low": left - 1e-9, "high": right + 1e-9}
-    root = keep(newton(evaluate, start, tolerance=tolerance, last=last, **limits)[0])
+    below, above = left - 1e-9, right + 1e-9
+    root = keep(newton(evaluate, start, tolerance=tolerance, last=last, low=below, high=above)[0])
     root_with_derivatives = implicit(functools.partial(gap, panel, goal), root)
     t = xp.clip(fixed.left + width * root_with_derivatives, -1e-300, 1.0)
     error = fixed.error + width * xp.where(

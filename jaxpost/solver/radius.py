@@ -7,7 +7,7 @@ from jaxpost.engines.tabulation import is_worth_a_table
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import blocked_map
-from jaxpost.solver.lookup import Climb, look_up
+from jaxpost.solver.lookup import Crests, look_up
 from jaxpost.solver.search import ROUNDING, Point, search
 from jaxpost.status import Status, first, unless
 
@@ -24,7 +24,7 @@ def locate(path: FamilyPath, radii: Array) -> Point:
         ends.status,
         unless(excess >= -1e-12 * ends.r_min, Status.INFEASIBLE),
     )
-    climb = None if path.monotone else Climb.of(path)
+    climb = None if path.monotone else Crests.of(path)
     at_target = excess >= (climb.highest if climb else ends.span) * (1 - ROUNDING)
     inside = (status == 0) & (excess > 0) & ~at_target
     goal = xp.sqrt(xp.where(inside, excess, 1.0))

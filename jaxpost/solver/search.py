@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.engines.family import Ends, FamilyPath, Probe
-from jaxpost.numerics.newton import FIRST_REACH, implicit, newton
+from jaxpost.numerics.newton import FIRST_REACH, ScalarRoot, implicit, newton
 from jaxpost.runtime.arrays import fori_loop, xp
 from jaxpost.runtime.autodiff import hold
 from jaxpost.runtime.batching import keep
@@ -83,12 +83,13 @@ def search(path: FamilyPath, goal: Array, wanted: Array) -> Point:
         odds = xp.where((better > 0) & (better < np.inf), better, odds)
     elif not path.cost:
         odds, last = hurry(rough_step, odds, lambda before, after: xp.abs(after - before) / after)
-    extra = (xp.zeros(()), xp.int32(Status.OK)) if path.cost else None
+    extra: tuple[Array, Array] | None = (xp.zeros(()), xp.int32(Status.OK)) if path.cost else None
     tolerance = max(path.precision, 1e-9) ** 0.5
     odds, last = xp.where(wanted, odds, 1.0), xp.where(wanted, last, 0.0)
-    root, error, extra = newton(
+    found: ScalarRoot[tuple[Array, Array] | None] = newton(
         evaluate, xp.zeros_like(odds), tolerance=tolerance, last=last, extra=extra
     )
+    root, error, extra = found
     probe_error, status = extra or (0.0, Status.OK)
     status = first(status, unless(error <= 1.001 * tolerance**2, Status.NOT_CONVERGED))
 

@@ -14,6 +14,7 @@ from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Conjugate, Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.layout import Layout, as_arrays
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, map_batch, pad_batch, reshape_batch, take
 from jaxpost.runtime.boundary import Values, entry, is_traced, namespace
 from jaxpost.runtime.module import Module, static
@@ -145,7 +146,7 @@ def read_likelihood(
 
 def read_starts(init: object, layout: Layout) -> Array:
     """The starting points of a `Function`: one, or none."""
-    starts = np.zeros((0, layout.size)) if init is None else layout.ravel(init, "init")[None]
+    starts = xp.zeros((0, layout.size)) if init is None else layout.ravel(init, "init")[None]
     if starts.ndim != 2:
         raise JaxpostError(f"init must be one parameter {layout}.")
     return starts

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 from jax.tree_util import PyTreeDef
 
 from jaxpost.densities.term import Term
@@ -18,6 +19,7 @@ from jaxpost.models.summary import SummaryModel
 from jaxpost.rules.choice import Choice
 from jaxpost.rules.rule import Rule
 from jaxpost.rules.studies import HISTORY, Studies
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, in_blocks
 from jaxpost.runtime.boundary import Values, host_entry
 from jaxpost.runtime.module import Module, static
@@ -30,9 +32,9 @@ class Posteriors(NamedTuple):
     """A row for each outcome."""
 
     density: Conjugates
-    mean: np.ndarray
-    borrowed: np.ndarray
-    status: np.ndarray
+    mean: Values
+    borrowed: Values
+    status: Values
 
 
 class Arm(Module, Generic[S]):
@@ -44,15 +46,15 @@ class Arm(Module, Generic[S]):
 
     @property
     def n(self) -> float:
-        return self.sampling.n
+        return float(self.sampling.n)
 
-    def resized(self, n: Values | float) -> Self:
+    def resized(self, n: Array | float) -> Self:
         return self.replace(sampling=self.sampling.replace(n=n))
 
-    def term(self, outcomes: Values) -> Term:
+    def term(self, outcomes: Array) -> Term:
         return self.model.term(self.sampling.summary(outcomes), self.model.describe())
 
-    def choose(self, outcomes: Values) -> Choice:
+    def choose(self, outcomes: Array) -> Choice:
         return self.rule.evaluate(self.studies.replace(current=self.term(outcomes)), Accuracy())
 
     def attempt(self, outcomes: np.ndarray) -> Posteriors:
@@ -70,12 +72,12 @@ class Arm(Module, Generic[S]):
     def _unaided(self, outcomes: np.ndarray) -> Posteriors | None:
         """The rule would cost many times these few sums. It is left to explain failures."""
         with np.errstate(all="ignore"):
-            first, second, mean = self.sampling.update(self.studies.prior, outcomes)
+            first, second, mean = self.sampling.update(self.studies.prior, xp.asarray(outcomes))
         low, zeros = self.sampling.bounds[0], np.zeros(len(outcomes))
-        if not np.all((second > 0) & np.isfinite(second + mean) & (first > low)):
+        if not np.all((second > 0) & xp.isfinite(second + mean) & (first > low)):
             return None
-        columns = (np.add(x, zeros)[:, None] for x in (1.0, first, second))
-        density = Conjugates(*columns, self.sampling.family)
+        ones, a, b = (np.add(x, zeros)[:, None] for x in (1.0, first, second))
+        density = Conjugates(ones, a, b, self.sampling.family)
         return Posteriors(density, mean, zeros, np.zeros(len(outcomes), np.int32))
 
     def posteriors(self, outcomes: np.ndarray) -> Posteriors:
@@ -96,8 +98,8 @@ def _suits_host(arm: Arm[Sampling], _: object) -> bool:
 
 
 @host_entry(_suits_host)
-def _fit(arm: Arm[Sampling], outcomes: np.ndarray) -> Posteriors:
-    choice = arm.choose(outcomes)
+def _fit(arm: Arm[Sampling], outcomes: Values) -> Posteriors:
+    choice = arm.choose(xp.asarray(outcomes))
     density = Conjugates.of(choice.posterior, arm.sampling.family, len(outcomes))
     mean = choice.posterior._mean_and_sd()[0][:, 0]
     return Posteriors(density, mean, choice.borrowed(arm.studies), choice.status)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Self, TypeGuard
 
 import jax
 import numpy as np
@@ -27,6 +27,7 @@ from jaxpost.models.sampling import Sampling, Truth
 from jaxpost.models.summary import SummaryModel
 from jaxpost.rules.fixed import Fixed
 from jaxpost.rules.rule import Rule
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.batching import Shape, take
 from jaxpost.runtime.boundary import common_shape
 
@@ -175,19 +176,25 @@ class DesignBatch:
     def assurance(self, *truths: object) -> np.ndarray:
         """Arrays hold draws, which must not broadcast against the designs."""
         checked = list(map(self.check_truth, truths, self.truth_names))
-        drawn = [isinstance(truth, np.ndarray) and truth.ndim > 0 for truth in checked]
-        if not any(drawn):
+        if not any(map(_holds_draws, checked)):
             return self.evaluate(Design.power, checked)
         batch = (1,) * len(self.shape)
-        checked = [x.reshape(-1, *batch) if d else x for x, d in zip(checked, drawn, strict=True)]
+        checked = [x.reshape(-1, *batch) if _holds_draws(x) else x for x in checked]
         return self.evaluate(Design.power, checked).mean(0)
+
+
+def _holds_draws(truth: Truth) -> TypeGuard[np.ndarray]:
+    return isinstance(truth, np.ndarray) and truth.ndim > 0
 
 
 def _sampled(
     model: Model, sigma: ArrayLike | None, exposure: ArrayLike | None
 ) -> tuple[SummaryModel, Sampling]:
     given = {"sigma": sigma, "exposure": exposure}
-    units = {name: None if x is None else finite(x, name, 1e-150) for name, x in given.items()}
+    units = {
+        name: None if x is None else xp.asarray(finite(x, name, 1e-150))
+        for name, x in given.items()
+    }
     if isinstance(model, SummaryModel) and (sampling := model.sampling(**units)):
         return model, sampling
     raise JaxpostError(

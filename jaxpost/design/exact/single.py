@@ -12,7 +12,7 @@ from jaxpost.design.exact import integrals, sums
 from jaxpost.design.exact.arms import Arm
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.decision import Decision
-from jaxpost.estimands.estimand import Estimand
+from jaxpost.estimands.estimand import Estimand, Number
 from jaxpost.models.count_sampling import CountSampling
 from jaxpost.models.sampling import Sampling, Truth
 from jaxpost.runtime.batching import take
@@ -43,7 +43,7 @@ class Design(NamedTuple):
     def method(self) -> ModuleType:
         return sums if isinstance(self.sampling, CountSampling) else integrals
 
-    def effect(self, values: Sequence[np.ndarray]) -> np.ndarray:
+    def effect(self, values: Sequence[Number]) -> Number:
         return self.decision.hypothesis.estimand.value(values)
 
     def tabulate(self, span: Sequence[Truth]) -> sums.Exceeds:

@@ -11,6 +11,7 @@ from jaxpost.estimands.two_arms import first_above, pairs
 from jaxpost.models.count_sampling import CountSampling
 from jaxpost.models.sampling import Truth
 from jaxpost.runtime.batching import in_blocks
+from jaxpost.runtime.boundary import Values
 
 T = TypeVar("T")
 
@@ -69,9 +70,7 @@ def moments(arm: Arm[CountSampling], values: np.ndarray) -> np.ndarray:
     return over_truths(of_block, values, cost=len(events))
 
 
-def average(
-    mass: np.ndarray, mean: np.ndarray, borrowed: np.ndarray, values: np.ndarray
-) -> np.ndarray:
+def average(mass: np.ndarray, mean: Values, borrowed: Values, values: np.ndarray) -> np.ndarray:
     error = mean - values[:, None]
     return np.array([np.vecdot(mass, x) for x in (error, error**2, borrowed)])
 

@@ -186,6 +186,8 @@ def _safe_step(design: Design, truths: list[Truth], power: float, target: float)
             (arm.sampling, value) for arm, value in zip(design.arms, values, strict=True) if arm.n
         ]
         variance = sum(np.mean(arm.se(value) ** 2) for arm, value in present)
-        tooth = sum(1 / arm.expected(1.0) for arm, _ in present) / np.sqrt(variance + 1e-300)
+        tooth = sum(1 / float(arm.expected(1.0)) for arm, _ in present) / math.sqrt(
+            variance + 1e-300
+        )
     room = (abs(z - goal) - tooth) / (max(abs(z), abs(goal)) + abs(threshold) + 1)
     return max(int(design.arms[-1].n * np.clip(room, 0.0, 0.2)), 1)

@@ -23,7 +23,7 @@ from jaxpost.estimands.two_arms import normal_score
 from jaxpost.models.count_sampling import CountSampling
 from jaxpost.models.sampling import Sampling
 from jaxpost.rules.settings import Scale
-from jaxpost.runtime.boundary import Values, entry
+from jaxpost.runtime.boundary import entry
 
 _OUTCOMES, _NULLS, _STEPS = 96, 25, 300
 # A logistic step of this width, in posterior sds, stands in for the decision.
@@ -104,7 +104,7 @@ def optimize(
         threshold=ndtri(design.decision.threshold),
         allocation=np.clip(arm.n / total, *_SHARE) if "allocation" in free else arm.n / total,
     )
-    tuned = dial and _Tuned(dial.name, dial.scale)
+    tuned = _Tuned(dial.name, dial.scale) if dial else None
     best = _descend(start, design, scenarios, cap, free, tuned)
     changes = {"rule": dial.rule_at(dial.scale.value(expit(best.setting)))} if dial else {}
     controls = np.round(best.allocation * total) + np.arange(-1, 2) * ("allocation" in free)
@@ -145,11 +145,11 @@ def keeps_cap(free: frozenset[str]) -> str:
 
 
 class _Turns(NamedTuple):
-    setting: Values
+    setting: Array
     """The logit of the share of the rule's setting."""
-    threshold: Values
+    threshold: Array
     """Its probit."""
-    allocation: Values
+    allocation: Array | float
     """The controls' share of the subjects."""
 
 
@@ -162,7 +162,7 @@ class _Tuned(NamedTuple):
 def _descend(
     start: _Turns,
     design: Design,
-    scenarios: Values,
+    scenarios: Array,
     cap: float,
     free: frozenset[str],
     tuned: _Tuned | None,
@@ -187,29 +187,27 @@ def _descend(
             for x, speed, move in zip(turns, pace, moves, strict=True)
         )
         allocation = jnp.clip(allocation, *_SHARE) if "allocation" in free else allocation
-        return _Turns(jnp.clip(setting, -14.0, 7.0), threshold, allocation), memory
+        return _Turns(jnp.clip(setting, -14.0, 7.0), jnp.asarray(threshold), allocation), memory
 
     turns, _ = jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))
     return turns
 
 
-def _smoothed_power(
-    turns: _Turns, tuned: _Tuned | None, design: Design, scenarios: Values
-) -> Array:
+def _smoothed_power(turns: _Turns, tuned: _Tuned | None, design: Design, scenarios: Array) -> Array:
     """Sizes and outcomes are real numbers here, and the effect's posterior is taken as normal."""
     control, treatment = design.arms
-    total = control.n + treatment.n
+    total = control.sampling.n + treatment.sampling.n
     control = control.resized(jnp.maximum(total * turns.allocation, 1e-3))
     if tuned:
         value = tuned.scale.value(jax.nn.sigmoid(turns.setting))
         control = control.replace(rule=control.rule.replace(**{tuned.name: value}))
     mass, mean, sd = _smoothed_arm(control, scenarios[0])
-    own_mass, *own = _smoothed_arm(treatment.resized(total - control.n), scenarios[1])
+    own_mass, *own = _smoothed_arm(treatment.resized(total - control.sampling.n), scenarios[1])
     z = design.sign * normal_score((mean[:, None], sd[:, None]), (own[0], own[1]), design.margin)
     return jnp.vecdot(mass @ jax.nn.sigmoid((z - turns.threshold) / _SOFTNESS), own_mass)
 
 
-def _smoothed_arm(arm: Arm[Sampling], values: Values) -> tuple[Array, Array, Array]:
+def _smoothed_arm(arm: Arm[Sampling], values: Array) -> tuple[Array, Array, Array]:
     """For a grid of outcomes: their chances under each value, and the posterior's mean and sd."""
     sampling, counts = arm.sampling, isinstance(arm.sampling, CountSampling)
     spread = 5 * sampling.se(values) + (2 / sampling.expected(1.0) if counts else 0)

@@ -1,7 +1,7 @@
 """The analysis of one simulated trial, by the quickest method that proves accurate enough."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,12 +10,13 @@ from jax.scipy.special import ndtr
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.multivariate_normal import MultivariateNormal
 from jaxpost.densities.student import StudentT
-from jaxpost.design.simulation.jobs import Job, Values
+from jaxpost.design.simulation.jobs import Job, Record
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import is_adaptive
 from jaxpost.estimands.estimand import Parameter
 from jaxpost.rules import Rule
 from jaxpost.rules.studies import Studies
+from jaxpost.runtime.boundary import Values
 from jaxpost.runtime.module import Module, static
 from jaxpost.status import Status, first, unless
 
@@ -28,7 +29,7 @@ class Simulated(NamedTuple):
     studies: Studies
     parameters: Array
     """The true ones, from which the search for the mode starts."""
-    origins: Any = None
+    origins: Array | None = None
     """The row of the population that each subject was drawn from."""
 
 
@@ -114,10 +115,12 @@ class Analyzed(Job):
         analysis = self.analysis.harder(self.template)
         return self.replace(analysis=analysis) if analysis else None
 
-    def analyze(self, trial: Simulated, margin: Array, level: Array) -> tuple[Values, Array]:
+    def analyze(
+        self, trial: Simulated, margin: Array | float, level: Values
+    ) -> tuple[Record, Array]:
         """What every trial reports, and the posterior probability below the margin."""
         truth = self.analysis.estimand.value(trial.parameters)
-        found = self.analysis(trial, jnp.stack([margin, truth]))
+        found = self.analysis(trial, jnp.array([margin, truth]))
         values = {
             "status": first(found.status, unless(jnp.isfinite(found.below).all(), Status.IMPROPER)),
             "error": found.estimate - truth,

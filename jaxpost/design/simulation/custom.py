@@ -1,18 +1,18 @@
 """A trial that is generated and decided by the user's own functions."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxpost.design.arguments import single, whole
-from jaxpost.design.simulation.jobs import Job, Values, as_truth, realize, scenarios
+from jaxpost.design.simulation.jobs import Job, Record, TrueValue, as_truth, realize, scenarios
 from jaxpost.errors import JaxpostError
+from jaxpost.runtime.jaxprs import fingerprint
 from jaxpost.runtime.module import static
 from jaxpost.status import Status, first, unless
 
@@ -27,13 +27,18 @@ class Custom:
             `"claim"`, `"error"`, `"covered"` and `"borrowed"`, and others of your own. The trial
             has failed if its `"status"` is not 0, its `"failed"` is true, or any value is NaN.
         width: how many trials to `vmap` at once. Lower it if one trial needs much memory.
+
+    Example:
+        >>> trial = jp.design.Custom(lambda key, p: jax.random.uniform(key) < p, lambda hit: hit)
+        >>> print(jp.design.simulate(trial, 100, p=[0.0, 1.0]).power.value)
+        [0. 1.]
     """
 
-    generate: Callable[..., Any]
-    decide: Callable[[Any], Any]
+    generate: Callable[..., object]
+    decide: Callable[..., ArrayLike | Mapping[str, ArrayLike]]
     width: int = 256
 
-    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
+    def _jobs(self, truth: Mapping[str, object]) -> np.ndarray:
         if not (callable(self.generate) and callable(self.decide)):
             raise JaxpostError("generate and decide must be functions.")
         single(whole(self.width, "width", 1, 2**16), "width")
@@ -51,23 +56,27 @@ class _Code:
 
 
 class _Own(Job):
-    truth: Any
+    truth: TrueValue
     code: _Code = static()
 
     @property
     def width(self) -> int:
         return int(self.code.source.width)
 
-    def trial(self, key: Array) -> Values:
+    def trial(self, key: Array) -> Record:
         truth_key, key = jax.random.split(key)
         source = self.code.source
         result = source.decide(source.generate(key, **realize(self.truth, truth_key)))
-        values = dict(result) if isinstance(result, Mapping) else {"claim": result}
+        given = result if isinstance(result, Mapping) else {"claim": result}
+        values = {name: jnp.asarray(value) for name, value in given.items()}
         if not values or any(jnp.ndim(value) for value in values.values()):
             raise JaxpostError("decide must give one trial's claim, or a mapping of scalars.")
         if jnp.result_type(values.get("claim", True)) != jnp.bool:
             raise JaxpostError("A claim must be true or false, as `probability > 0.975` is.")
-        status, failed = values.pop("status", 0), jnp.asarray(values.pop("failed", False), bool)
+        status, failed = (
+            values.pop("status", Status.OK),
+            jnp.asarray(values.pop("failed", False), bool),
+        )
         for value in values.values():
             failed |= jnp.isnan(value)
         return values | {"status": first(status, unless(~failed, Status.INVALID_DENSITY))}
@@ -75,12 +84,8 @@ class _Own(Job):
 
 def _digest(job: _Own) -> str:
     """Of the traced program and what it captures, so that a changed closure is a new study."""
-    with jax.enable_x64(True):
-        traced = jax.jit(lambda truth, key: job.replace(truth=truth).trial(key)).trace(
-            job.truth, jax.random.key(0)
-        )
-        digest = hashlib.sha256(traced.lower().as_text().encode())
-    for constant in traced.jaxpr.consts:
-        if not jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
-            digest.update(np.asarray(constant).tobytes())
-    return f"{digest.hexdigest()} {job.width}"
+
+    def trial(truth: TrueValue, key: Array) -> Record:
+        return job.replace(truth=truth).trial(key)
+
+    return f"{fingerprint(trial, job.truth, jax.random.key(0))} {job.width}"

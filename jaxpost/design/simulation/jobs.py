@@ -2,8 +2,8 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,19 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.parametric import Parametric
 from jaxpost.design.arguments import batch_of, finite, pick
+from jaxpost.design.simulation.results import Records
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.batching import Shape, blocked_map, reshape_batch, take
 from jaxpost.runtime.boundary import entry
 from jaxpost.runtime.devices import block_elements, devices
 from jaxpost.runtime.module import Module
+from jaxpost.runtime.refine import refine
 from jaxpost.status import Status
 
-Values = dict[str, Any]
+T = TypeVar("T")
+Record: TypeAlias = dict[str, Array]
+"""One trial's scalars by name, or a group's, while they are traced."""
+TrueValue: TypeAlias = np.ndarray | Distribution | dict[str, "TrueValue"]
 
 # One call of the compiled program takes up to this many steps. In each, every lane runs one group.
 _STEPS = 16
@@ -41,7 +46,7 @@ class Job(Module, abc.ABC):
         return _STEPS * _lanes() * self.padded().width
 
     @abc.abstractmethod
-    def trial(self, key: Array) -> Values:
+    def trial(self, key: Array) -> Record:
         """One trial's scalars, with its `status`. This is traced."""
 
     def padded(self) -> "Job":
@@ -52,28 +57,39 @@ class Job(Module, abc.ABC):
         """The job that redoes the trials for which this one was not accurate."""
         return None
 
-    def finish(self, values: Values) -> Values:
+    def finish(self, values: Records) -> Records:
         """Any work on a group's results that is not traced."""
         return values
 
-    def run(self, seed: int, start: int, stop: int) -> Values:
+    def run(self, seed: int, start: int, stop: int) -> Records:
         """Groups begin at multiples of `width`, so that no block size can change a rounding."""
-        job: Any = self.padded()
+        job = self.padded()
         skip = start % job.width
         values = job._groups(seed, np.arange(start - skip, stop, job.width), job.width)
         values = take(values, slice(skip, skip + stop - start))
-        while len(rows := np.flatnonzero(values["status"] == Status.INACCURATE)) and (
-            job := job.harder()
-        ):
+
+        def inaccurate(values: Records) -> np.ndarray:
+            return np.flatnonzero(values["status"] == Status.INACCURATE)
+
+        def redo(values: Records, job: Job) -> Records:
+            rows = inaccurate(values)
             for name, value in job._groups(seed, start + rows, 1).items():
                 values[name][rows] = value
+            return values
+
+        refine(values, job._harder_ones(), retry=redo, unsolved=lambda x: len(inaccurate(x)) > 0)
         failed = values["status"] != 0
         for name, value in values.items():
             if name != "status":
                 value[failed] = False if name == "claim" else np.nan
         return values
 
-    def _groups(self, seed: int, firsts: np.ndarray, width: int) -> Values:
+    def _harder_ones(self) -> Iterator["Job"]:
+        job: Job | None = self
+        while job and (job := job.harder()):
+            yield job
+
+    def _groups(self, seed: int, firsts: np.ndarray, width: int) -> Records:
         """The results of `width` trials from each of these on."""
         room, groups = _STEPS * _lanes(), []
         for some in np.split(firsts, range(room, len(firsts), room)):
@@ -88,10 +104,10 @@ def _lanes() -> int:
 
 
 @functools.partial(entry, static_argnums=4)
-def _run(job: Job, seed: int, firsts: Any, count: int, width: int) -> Values:
+def _run(job: Job, seed: int, firsts: np.ndarray, count: int, width: int) -> Records:
     """A row for each group. Only the steps that the first `count` groups need are taken."""
 
-    def advance(step: Array, values: Values) -> Values:
+    def advance(step: Array, values: Records) -> Records:
         found = _step(job, seed, firsts[step], width)
         return jax.tree.map(lambda whole, part: whole.at[step].set(part), values, found)
 
@@ -102,8 +118,8 @@ def _run(job: Job, seed: int, firsts: Any, count: int, width: int) -> Values:
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _step(job: Job, seed: int, firsts: Array, width: int) -> Values:
-    def one(index: Array) -> Values:
+def _step(job: Job, seed: int, firsts: Array, width: int) -> Record:
+    def one(index: Array) -> Record:
         values = job.trial(jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index))
         kinds = {"status": jnp.int8, "claim": jnp.bool}
         return {name: jnp.asarray(x, kinds.get(name, jnp.float64)) for name, x in values.items()}
@@ -113,7 +129,7 @@ def _step(job: Job, seed: int, firsts: Array, width: int) -> Values:
     )
 
 
-def as_truth(value: Any, name: str) -> Any:
+def as_truth(value: object, name: str) -> TrueValue:
     """Numbers as an array, a sampling prior as a density, and a mapping of them likewise."""
     if isinstance(value, Mapping):
         return {key: as_truth(each, str(key)) for key, each in value.items()}
@@ -128,12 +144,12 @@ def as_truth(value: Any, name: str) -> Any:
     return prior
 
 
-def extremes(truth: Any) -> Any:
+def extremes(truth: TrueValue) -> object:
     """The numbers, or the ends of all but a negligible part of a sampling prior."""
     return truth.interval(1 - 1e-9) if isinstance(truth, Distribution) else truth
 
 
-def realize(truth: Any, key: Array) -> Any:
+def realize(truth: object, key: Array) -> Any:
     """The truth of one trial, with a draw in place of each sampling prior."""
     leaves, tree = jax.tree.flatten(truth, lambda x: isinstance(x, Distribution))
     drawn = [
@@ -144,7 +160,7 @@ def realize(truth: Any, key: Array) -> Any:
 
 
 def scenarios(
-    truth: Any, shapes: dict[str, Shape], build: Callable[[Shape, Shape, Any], Job]
+    truth: T, shapes: dict[str, Shape], build: Callable[[Shape, Shape, T], Job]
 ) -> np.ndarray:
     """`build(shape, index, truth)` for each member of the truth broadcast against `shapes`."""
     paths = jax.tree.leaves_with_path(truth)

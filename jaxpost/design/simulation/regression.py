@@ -1,7 +1,6 @@
 """A randomized trial that is analysed by regression, survival included."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from jaxpost.design.arguments import (
     whole,
 )
 from jaxpost.design.simulation.analysis import Simulated
-from jaxpost.design.simulation.jobs import Job, Values, realize, scenarios
+from jaxpost.design.simulation.jobs import Job, Record, TrueValue, realize, scenarios
 from jaxpost.design.simulation.subjects import Population, WithRows, code, rows_for
 from jaxpost.design.simulation.tail_quadrature import quickest
 from jaxpost.design.simulation.wald import Newton
@@ -28,6 +27,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.estimands.decision import Decision
 from jaxpost.estimands.estimand import Parameter
 from jaxpost.models import Regression
+from jaxpost.models.model import StudyData
 from jaxpost.rules import Rule
 from jaxpost.runtime.batching import Shape
 from jaxpost.runtime.module import static
@@ -41,8 +41,15 @@ class RegressionTrial:
     threshold, margin and the rule's settings may be arrays, as for `TwoArm`.
 
     Args:
+        model: a `Regression`.
         historical: a table, a list of several, or `None`. One without the treatment column holds
             controls only.
+        rule: from `jaxpost.rules`. It may be `None` if there is no history.
+        n_control: the subjects in the control arm.
+        n_treatment: the subjects in the treatment arm.
+        threshold: the posterior probability above which the claim is made.
+        margin: the value of the coefficient to beat.
+        direction: `"greater"`, or `"less"` to claim `coefficient < margin`.
         treatment: the formula's column for the arm.
         arms: its values for control and for treatment.
         coefficient: the name of the one to test, if it is not the treatment's own.
@@ -50,14 +57,21 @@ class RegressionTrial:
         decision: `"posterior"`, whose tail probability is good to 0.003, or `"wald"` for a normal
             approximation at the mode.
         follow_up: for survival, when subjects are censored: a time, or a pair between which it is
-            uniform. `dropout` is the rate at which they leave before that.
+            uniform.
+        dropout: the rate at which they leave before that.
         level: of the interval whose coverage is reported.
+
+    Example:
+        >>> model = jp.models.Regression("y ~ treat", "binomial")
+        >>> trial = jp.design.RegressionTrial(model, {"y": [0, 1, 0]}, jp.rules.Fixed(0.5), 50, 50)
+        >>> trial.names
+        ('Intercept', 'treat')
     """
 
     def __init__(
         self,
         model: Regression,
-        historical: Any,
+        historical: object,
         rule: Rule | None,
         n_control: ArrayLike,
         n_treatment: ArrayLike,
@@ -66,9 +80,9 @@ class RegressionTrial:
         *,
         direction: str = "greater",
         treatment: str = "treat",
-        arms: Sequence[Any] = (0, 1),
+        arms: Sequence[object] = (0, 1),
         coefficient: str | None = None,
-        covariates: Any = None,
+        covariates: StudyData = None,
         decision: str = "posterior",
         follow_up: ArrayLike | None = None,
         dropout: float = 0.0,
@@ -99,11 +113,11 @@ class RegressionTrial:
         self._wald = decision == "wald"
         self._newton = Newton.of(self._rule, estimand, *self._coded) if self._wald else None
 
-    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
+    def _jobs(self, truth: Mapping[str, object]) -> np.ndarray:
         population, template, history = self._coded
         given = named(truth, ("coefficients",), "true values")["coefficients"]
 
-        def build(shape: Shape, index: Shape, own: Any) -> Job:
+        def build(shape: Shape, index: Shape, own: dict[str, TrueValue]) -> Job:
             rule = self._rule.member(template, shape, index)
             numbers, decision = pick((self._numbers, self._decision), shape, index)
             newton = self._newton and self._newton.replace(rule=rule)
@@ -121,8 +135,8 @@ class RegressionTrial:
 class _Randomized(WithRows):
     population: Population
     history: list[Rows]
-    truth: Any
-    numbers: dict[str, Array]
+    truth: dict[str, TrueValue]
+    numbers: dict[str, np.ndarray]
     decision: Decision[Parameter]
     size: int = static()
 
@@ -133,10 +147,10 @@ class _Randomized(WithRows):
     def resized(self, rows: Callable[[int], int]) -> Job:
         return self.replace(size=rows(self.size))
 
-    def trial(self, key: Array) -> Values:
+    def trial(self, key: Array) -> Record:
         truth_key, key = jax.random.split(key)
         numbers, parameters = self.numbers, self.population.vector(realize(self.truth, truth_key))
-        ends = numbers["n_control"] + jnp.stack([0.0, numbers["n_treatment"]])
+        ends = jnp.array([0.0, numbers["n_treatment"]]) + numbers["n_control"]
         rows, origins = self.population.draw(key, parameters, ends, self.size)
         studies = self.population.studies(self.template, rows, self.history)
         hypothesis = self.decision.hypothesis

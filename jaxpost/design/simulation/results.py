@@ -1,7 +1,7 @@
 """Simulated trials, and what they estimate."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,23 +11,41 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+Records: TypeAlias = dict[str, np.ndarray]
+"""Each result by name, with the trials along a last axis."""
+
+
 class Estimate(NamedTuple):
+    """A summary of simulated trials.
+
+    Attributes:
+        value: one for each scenario.
+        se: its Monte Carlo standard error.
+    """
+
     value: np.ndarray
     se: np.ndarray
-    """The Monte Carlo standard error."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simulation:
-    """Every summary has the shape of the scenarios.
+    """Simulated trials. Every summary has the shape of the scenarios.
 
     Attributes:
         values: each trial's results, with the trials along the last axis. A trial has failed if
             its `"status"` is not 0. Then it makes no claim, and its other values are NaN.
             From an unfinished store these are masked arrays, and no summary counts a masked trial.
+        seed: that of the random numbers.
+
+    Example:
+        >>> found = jp.design.Simulation({"status": np.zeros(4), "size": np.arange(4.0)}, seed=0)
+        >>> print(found.mean("size").value, found.quantile("size", 0.5).value)
+        1.5 1.5
+        >>> found.summary().columns.tolist()
+        ['trials', 'failed', 'size', 'size_se']
     """
 
-    values: dict[str, np.ndarray]
+    values: Records
     seed: int
 
     @property
@@ -52,26 +70,32 @@ class Simulation:
 
     @property
     def power_if_failures_claimed(self) -> Estimate:
+        """The power if every failed trial had made the claim."""
         return _mean(self["claim"] | (self.values["status"] != 0))
 
     @property
     def bias(self) -> Estimate:
+        """The mean error of the estimate."""
         return self.mean("error")
 
     @property
     def mse(self) -> Estimate:
+        """Its mean squared error."""
         return _mean(self["error"] ** 2)
 
     @property
     def coverage(self) -> Estimate:
+        """The share of intervals that hold the true value."""
         return self.mean("covered")
 
     @property
     def borrowed(self) -> Estimate:
+        """The mean number of subjects borrowed."""
         return self.mean("borrowed")
 
     @property
     def eta(self) -> Estimate:
+        """The mean of η."""
         return self.mean("eta")
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -80,15 +104,31 @@ class Simulation:
         return self.values[name]
 
     def mean(self, name: str) -> Estimate:
-        """Over the trials that have the value."""
+        """The mean of a result, over the trials that have it.
+
+        Args:
+            name: one of the keys of `values`.
+
+        Returns:
+            The mean in each scenario, with its standard error.
+        """
         return _mean(self[name])
 
     def quantile(self, name: str, q: float) -> Estimate:
-        """Its error is half the distance between the quantiles one binomial sd to either side."""
+        """A quantile of a result, over the trials that have it.
+
+        Args:
+            name: one of the keys of `values`.
+            q: the share of trials below the quantile.
+
+        Returns:
+            The quantile in each scenario. Its error is half the distance between the quantiles one
+            binomial sd to either side.
+        """
         if not (np.ndim(q) == 0 and 0 < q < 1):
             raise JaxpostError(f"q must be one number above 0 and below 1, not {q!r:.60}.")
 
-        def three(values: np.ndarray) -> Any:
+        def three(values: np.ndarray) -> np.ndarray:
             known = values[~np.isnan(values)]
             step = np.sqrt(q * (1 - q) / max(len(known), 1))
             levels = np.clip([q - step, q, q + step], 0, 1)
@@ -99,7 +139,11 @@ class Simulation:
         return Estimate(middle, (high - low) / 2)
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each scenario, in C order, with each estimate beside its standard error."""
+        """All the estimates at once.
+
+        Returns:
+            A row for each scenario, in C order, with each estimate beside its standard error.
+        """
         import pandas as pd
 
         derived = {

@@ -10,7 +10,8 @@ from jaxpost.design.arguments import pick
 from jaxpost.design.exact.arms import Arm, Posteriors
 from jaxpost.design.exact.batch import DesignBatch
 from jaxpost.design.exact.single import Design
-from jaxpost.design.simulation.jobs import Job, Values, realize, scenarios
+from jaxpost.design.simulation.jobs import Job, Record, realize, scenarios
+from jaxpost.design.simulation.results import Records
 from jaxpost.models.sampling import Sampling, Truth
 from jaxpost.runtime.batching import Shape, take
 
@@ -23,14 +24,14 @@ class _ExactJob(Job):
     def width(self) -> int:
         return 4096
 
-    def trial(self, key: Array) -> Values:
+    def trial(self, key: Array) -> Record:
         truth_key, *keys = jax.random.split(key, 3)
         values = realize(self.truths, truth_key)
         arms = zip(self.design.arms, keys, values, strict=False)
         outcomes = {arm.name: arm.sampling.draw(key, value) for arm, key, value in arms}
         return outcomes | {"effect": self.design.effect(values)}
 
-    def finish(self, values: Values) -> Values:
+    def finish(self, values: Records) -> Records:
         arms, decision = self.design
         hypothesis = decision.hypothesis
         tables, rows = zip(*(_solve(arm, values[arm.name]) for arm in arms), strict=True)
@@ -41,8 +42,8 @@ class _ExactJob(Job):
             "status": np.max([arm.status for arm in each], 0).astype(np.int8),
             "claim": decision.claims(probability),
             "probability": probability,
-            "error": self.design.effect([arm.mean for arm in each]) - values["effect"],
-            "borrowed": each[0].borrowed,
+            "error": self.design.effect([np.asarray(arm.mean) for arm in each]) - values["effect"],
+            "borrowed": np.asarray(each[0].borrowed),
         }
 
 

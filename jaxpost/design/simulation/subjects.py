@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpost.densities.distribution import Distribution
 from jaxpost.design.arguments import finite, named, single
 from jaxpost.design.simulation.analysis import Analyzed
-from jaxpost.design.simulation.jobs import Job, as_truth, extremes
+from jaxpost.design.simulation.jobs import Job, TrueValue, as_truth, extremes
 from jaxpost.errors import JaxpostError
 from jaxpost.models import Regression
 from jaxpost.models.families.family import Family
@@ -47,12 +46,13 @@ class Population(Module):
     has_weak_prior: bool = static()
     """Whether each trial's data scale its prior."""
 
-    def truth(self, given: object, study: int = 0) -> dict[str, np.ndarray | Distribution]:
+    def truth(self, given: object, study: int = 0) -> dict[str, TrueValue]:
         """Checked true values. A shape that the model knows needs none."""
         shape, known = self.family.shape_name, self.family.known_shape(study)
         if isinstance(given, Mapping) and known is not None:
             given = {shape: known, **given}
-        truth = as_truth(named(given, self.names, "a mapping of true values"), "")
+        values = named(given, self.names, "a mapping of true values")
+        truth = {name: as_truth(value, name) for name, value in values.items()}
         if shape:
             finite(extremes(truth[shape]), f"The true {shape}", 1e-300)
         return truth
@@ -84,7 +84,7 @@ class Population(Module):
         return rows._replace(y=jnp.minimum(y, end), event=1.0 * (y <= end)), index
 
     def studies(
-        self, template: Studies, rows: Rows, history: Sequence[Rows], study: int = 0
+        self, template: Studies, rows: Rows, history: Sequence[Rows], *, study: int = 0
     ) -> Studies:
         """The template with these rows as its current study, and with the prior that they scale."""
         family, weak = self.family, self.has_weak_prior
@@ -191,7 +191,8 @@ def _candidates(
     if model.weights:
         table[model.weights] = 1.0
     for name, values in arms.items():
-        table = pd.concat([table.assign(**{name: value}) for value in values], ignore_index=True)
+        arm = pd.Series(list(values)).repeat(len(table)).to_numpy()
+        table = pd.concat([table] * len(values), ignore_index=True).assign(**{name: arm})
     return table
 
 

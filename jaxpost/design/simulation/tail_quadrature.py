@@ -1,7 +1,5 @@
 """The real posterior under a fixed weight or a radius, on nodes laid out for one tail area."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +20,7 @@ from jaxpost.engines.adaptive.nodes import AdaptiveNodes
 from jaxpost.engines.adaptive.on_rule import OnRule
 from jaxpost.engines.combine import is_closed_form
 from jaxpost.estimands.estimand import Parameter
+from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.laplace import LogDensity, Peak
 from jaxpost.numerics.layout import Layout
 from jaxpost.rules import Rule
@@ -39,12 +38,12 @@ _SMALL_RADIUS = 0.3
 def quickest(rule: Rule, template: Studies, estimand: Parameter, *, wald: bool) -> Analysis:
     """The first method to try, for a rule without batch axes."""
     general = General(rule, estimand, wald, None)
-    if not is_closed_form(rule.terms(template)) and Sliced.suits(rule, template):
-        return Sliced.at_level(general, template, 0)
+    if not is_closed_form(rule.terms(template)) and TailQuadrature.suits(rule, template):
+        return TailQuadrature.at_level(general, template, 0)
     return general.general(template)
 
 
-class Sliced(Analysis):
+class TailQuadrature(Analysis):
     nodes: Slices
     level: int = static()
     follows: bool = static()
@@ -57,7 +56,7 @@ class Sliced(Analysis):
         return declared and smooth and studies.prior.layout.size <= 40
 
     @classmethod
-    def at_level(cls, like: Analysis, studies: Studies, level: int) -> "Sliced":
+    def at_level(cls, like: Analysis, studies: Studies, level: int) -> "TailQuadrature":
         rule, follows = like.rule, False
         if walk := rule.walk:
             # The pooled posterior is proper whenever the center is, so it needs no search.
@@ -92,8 +91,9 @@ class Sliced(Analysis):
                 status = first(nodes.status, status)
             drift = found.error * nodes.statistic(line.end - line.start)
         else:
-            weights = rule.fixed_weights(studies)
-            assert weights is not None
+            fixed = rule.fixed_weights(studies)
+            assert fixed is not None
+            weights = fixed
             nodes, eta, drift = family.nodes(weights), 1 - weights[HISTORY].mean(), jnp.zeros(())
             status = (
                 nodes.status if self.wald else family.replace(kept=nodes).measure(weights).status
@@ -189,7 +189,7 @@ class _Rough(Term):
         return self.term.layout
 
     @property
-    def box(self) -> Any:
+    def box(self) -> Box | None:
         return self.term.box
 
     @property

@@ -1,7 +1,6 @@
 """A Monte Carlo study of η and of the estimate, in which history is simulated too."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +22,20 @@ from jaxpost.design.arguments import (
 )
 from jaxpost.design.paper import papers_rule
 from jaxpost.design.simulation.analysis import Simulated
-from jaxpost.design.simulation.jobs import Job, Values, as_truth, extremes, realize, scenarios
+from jaxpost.design.simulation.jobs import (
+    Job,
+    Record,
+    TrueValue,
+    as_truth,
+    extremes,
+    realize,
+    scenarios,
+)
 from jaxpost.design.simulation.subjects import Population, WithRows, code, rows_for
 from jaxpost.design.simulation.tail_quadrature import quickest
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.estimand import Parameter
+from jaxpost.models.model import StudyData
 from jaxpost.models.summary import SummaryModel
 from jaxpost.rules import Rule
 from jaxpost.rules.studies import Studies
@@ -46,10 +54,20 @@ class TwoStudies:
 
     Args:
         model: any but `Multinomial`, `Likelihood` and `NumPyro`, which need a `Custom` trial.
+        n_historical: the subjects in history.
+        n_current: the subjects in the current study.
         rule: any. The default is that of `eta_by_size`.
         parameter: the name of the one to estimate. The default is the last coefficient.
         sigma: the true sd of one observation in a model of a mean, if it is not the model's.
-        covariates: for a regression, as in `RegressionTrial`; likewise `follow_up` and `dropout`.
+        covariates: for a regression, as in `RegressionTrial`.
+        follow_up: for survival, when subjects are censored: a time, or a pair between which it is
+            uniform.
+        dropout: the rate at which they leave before that.
+        level: of the interval whose coverage is reported.
+
+    Example:
+        >>> jp.design.TwoStudies(jp.models.Binomial(), 100, [20, 40]).names
+        ('probability',)
     """
 
     def __init__(
@@ -61,7 +79,7 @@ class TwoStudies:
         *,
         parameter: str | None = None,
         sigma: float | None = None,
-        covariates: Any = None,
+        covariates: StudyData = None,
         follow_up: ArrayLike | None = None,
         dropout: float = 0.0,
         level: float = 0.95,
@@ -70,12 +88,12 @@ class TwoStudies:
         self._shapes = {"n_current": self._sizes[0].shape, "n_historical": self._sizes[1].shape}
         common_shape(**self._shapes)
         self._level = np.array(single(probability(level, "level"), "level"))
-        self._source: _Rows | _Summaries
+        self._source: _Subjects | _Summaries
         if isinstance(model, models.Regression):
             if sigma is not None:
                 raise JaxpostError("A regression's true sigma goes among its true values.")
             population, self._template, _ = code(model, None, covariates, {}, follow_up, dropout)
-            self._source = _Rows(population, *map(rows_for, self._sizes))
+            self._source = _Subjects(population, *map(rows_for, self._sizes))
             default = (
                 population.columns[-1]
                 if population.columns[-1] in population.names
@@ -96,11 +114,11 @@ class TwoStudies:
             raise JaxpostError(f"parameter must be one of {estimated}, not {parameter!r}.")
         self._estimand = Parameter(parameter or default, self.names.index(parameter or default))
 
-    def jobs(self, truth: Mapping[str, Any]) -> np.ndarray:
+    def _jobs(self, truth: Mapping[str, object]) -> np.ndarray:
         given = named(truth, _STUDIES, "true values")
         truths = {name: self._source.truth(given[name], k) for k, name in enumerate(_STUDIES)}
 
-        def build(shape: Shape, index: Shape, own: Any) -> Job:
+        def build(shape: Shape, index: Shape, own: dict[str, dict[str, TrueValue]]) -> Job:
             rule = self._rule.member(self._template, shape, index)
             analysis = quickest(rule, self._template, self._estimand, wald=False)
             sizes = pick(self._sizes, shape, index)
@@ -110,33 +128,35 @@ class TwoStudies:
 
 
 class _Both(WithRows):
-    source: "_Rows | _Summaries"
-    truth: Any
-    sizes: tuple[Array, Array]
-    level: Any
+    source: "_Subjects | _Summaries"
+    truth: dict[str, dict[str, TrueValue]]
+    sizes: tuple[np.ndarray, np.ndarray]
+    level: np.ndarray
 
     @property
     def width(self) -> int:
-        if isinstance(rows := self.source, _Rows):
+        if isinstance(rows := self.source, _Subjects):
             return max(min(self.analysis.width, 2**18 // (rows.current + rows.historical)), 1)
         return self.analysis.width
 
     def resized(self, rows: Callable[[int], int]) -> Job:
-        if not isinstance(own := self.source, _Rows):
+        if not isinstance(own := self.source, _Subjects):
             return self
-        return self.replace(source=_Rows(own.population, rows(own.current), rows(own.historical)))
+        return self.replace(
+            source=_Subjects(own.population, rows(own.current), rows(own.historical))
+        )
 
-    def trial(self, key: Array) -> Values:
+    def trial(self, key: Array) -> Record:
         truth_key, *keys = jax.random.split(key, 3)
         truth = realize(self.truth, truth_key)
         parameters = [jnp.stack([truth[s][name] for name in self.source.names]) for s in _STUDIES]
-        studies = self.source.draw(self.template, keys, parameters, self.sizes)
+        studies = self.source.draw(self.template, keys, parameters, [*map(jnp.asarray, self.sizes)])
         trial = Simulated(studies.replace(sizes=self.sizes[1:]), parameters[0])
         # With the truth as margin, it is the tail area behind coverage whose error is checked.
         return self.analyze(trial, self.analysis.estimand.value(parameters[0]), self.level)[0]
 
 
-class _Rows(Module):
+class _Subjects(Module):
     population: Population
     current: int = static()
     historical: int = static()
@@ -145,10 +165,16 @@ class _Rows(Module):
     def names(self) -> tuple[str, ...]:
         return self.population.names
 
-    def truth(self, given: Any, study: int) -> dict[str, Any]:
+    def truth(self, given: object, study: int) -> dict[str, TrueValue]:
         return self.population.truth(given, study)
 
-    def draw(self, template: Studies, keys: Any, parameters: Any, sizes: Any) -> Studies:
+    def draw(
+        self,
+        template: Studies,
+        keys: Sequence[Array],
+        parameters: Sequence[Array],
+        sizes: Sequence[Array],
+    ) -> Studies:
         population = self.population
         now, past = (
             population.draw(key, own, n[None], size)[0]
@@ -162,12 +188,12 @@ class _Rows(Module):
 
 class _Summaries(Module):
     model: SummaryModel
-    sigma: Any
+    sigma: list[np.ndarray]
     """The true sd in the current study, and in the historical one."""
     names: tuple[str, ...] = static()
 
     @classmethod
-    def of(cls, model: Any, sigma: float | None) -> "_Summaries":
+    def of(cls, model: models.Model, sigma: float | None) -> "_Summaries":
         if not isinstance(model, SummaryModel):
             raise JaxpostError(
                 f"TwoStudies cannot simulate a {type(model).__name__} model. Write a Custom trial."
@@ -177,13 +203,19 @@ class _Summaries(Module):
         sds = [np.array(single(np.asarray(x), "sigma")) for x in model.true_sds(sigma)]
         return cls(model.replace(prior=None), sds, model.describe().names)
 
-    def truth(self, given: Any, study: int) -> dict[str, Any]:
+    def truth(self, given: object, study: int) -> dict[str, TrueValue]:
         value = as_truth(given, _STUDIES[study])
         finite(extremes(value), f"The true {_STUDIES[study]} value", *self.model.bounds)
         return dict(zip(self.names, (value, self.sigma[study]), strict=False))
 
-    def draw(self, template: Studies, keys: Any, parameters: Any, sizes: Any) -> Studies:
-        drawn = map(self.model.draw, keys, parameters, sizes, self.sigma)
+    def draw(
+        self,
+        template: Studies,
+        keys: Sequence[Array],
+        parameters: Sequence[Array],
+        sizes: Sequence[Array],
+    ) -> Studies:
+        drawn = map(self.model.draw, keys, parameters, sizes, map(jnp.asarray, self.sigma))
         now, past = (
             self.model.likelihood(self.model.summary(summary, "data"), study)
             for study, summary in enumerate(drawn)

@@ -18,7 +18,7 @@ from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.term import Flat
 from jaxpost.design.simulation.analysis import Analysis, Finding, Simulated
 from jaxpost.design.simulation.subjects import Population
-from jaxpost.design.simulation.tail_quadrature import Sliced
+from jaxpost.design.simulation.tail_quadrature import TailQuadrature
 from jaxpost.estimands.estimand import Parameter
 from jaxpost.models.families.family import RowLikelihood
 from jaxpost.numerics.linalg import invert
@@ -103,7 +103,7 @@ class Newton(Analysis):
     def harder(self, studies: Studies) -> Analysis:
         if self.steps == _QUICK:
             return self.replace(steps=_PATIENT)
-        return Sliced.at_level(self, studies, 0)
+        return TailQuadrature.at_level(self, studies, 0)
 
     def __call__(self, trial: Simulated, points: Array) -> Finding:
         current, weights = trial.studies.current, self.rule.fixed_weights(trial.studies)

@@ -18,12 +18,12 @@ def blend(
     """A family whose member at weight 1 is the mixture. It keeps the nodes of its components."""
     present = probabilities > 0
     log_shares = xp.log(xp.where(present, probabilities, 1.0)) - log_normalizers
-    term = _MixtureTerm(family.afresh(), weights, xp.where(present, log_shares, -np.inf))
+    term = _MixtureOfMembers(family.afresh(), weights, xp.where(present, log_shares, -np.inf))
     pool = family.pool and family.pool.of_one_term(term.of_values, len(weights))
     return family.replace(terms=(term,), pool=pool)
 
 
-class _MixtureTerm(OfFamily):
+class _MixtureOfMembers(OfFamily):
     """The log of a weighted sum of a family's members, one for each row of `weights`."""
 
     weights: Array

@@ -68,7 +68,7 @@ class Gaussian(Family):
             message = f"The {label} leaves no residual variance to plug in. Give `sigma`."
             estimate = require(estimate, estimate > 0, message)
         sigma = self.noise.sigma(study, estimate)
-        if np.shape(sigma):
+        if sigma is not None and np.shape(sigma):
             raise JaxpostError(
                 "A regression takes one sigma for each side. Use `jax.vmap` for a sweep."
             )

@@ -12,7 +12,7 @@ from jaxpost.densities.custom import as_jax
 from jaxpost.errors import JaxpostError
 from jaxpost.models.model import StudyData
 from jaxpost.runtime.boundary import has_tracers, namespace
-from jaxpost.runtime.dependence import Output, outputs_of
+from jaxpost.runtime.dependence import TracedOutput, outputs_of
 
 if TYPE_CHECKING:
     from numpyro import distributions
@@ -26,9 +26,9 @@ _SPREADS = ("scale", "scale_tril", "concentration", "concentration1")
 class Dependence(NamedTuple):
     """What a site's parts are computed from."""
 
-    log_density: Output
-    bounds: tuple[Output, Output]
-    spreads: list[Output]
+    log_density: TracedOutput
+    bounds: tuple[TracedOutput, TracedOutput]
+    spreads: list[TracedOutput]
 
     @property
     def bounded_by(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.numpyro.sites import Dependence, Run, Site, bounds, support, weights
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.boundary import has_tracers, namespace, real
 from jaxpost.runtime.staging import stage
 
@@ -100,7 +101,7 @@ class Support(NamedTuple):
         self, run: Run, names: tuple[str, ...]
     ) -> Iterator[tuple[str, int, np.ndarray]]:
         """For each side of each site, the coordinate that each bound is, or -1 if it is none."""
-        z = np.random.default_rng(0).normal(size=self.layout.size)
+        z = xp.asarray(np.random.default_rng(0).normal(size=self.layout.size))
         tried = [_walk(run, self.layout, sign * z)[0] for sign in (1, -1)]
         if has_tracers([(s["value"], bounds(s), weights(s)) for s in tried[0].values()]):
             return

@@ -216,7 +216,7 @@ def bmom(formula: str | ArrayLike, data: object, *, dropna: bool = False) -> BMO
         coding = _MatrixCoding(tuple(f"x{k}" for k in range(np.shape(formula)[-1])))
         rows, formula = coding.rows((formula, data)), "a design matrix"
     else:
-        coding, (rows,) = encode(formula, {"the data": data}, outcome="real", dropna=dropna)
+        coding, (rows,) = encode(str(formula), {"the data": data}, outcome="real", dropna=dropna)
     (count, size), xp = rows.x.shape, namespace(rows)
     if xp is np and (flaw := explain([rows], coding.names, "real", has_prior=False)):
         raise JaxpostError(flaw)
