@@ -173,8 +173,10 @@ NAMES = ("Intercept", "arm[T.drug]", "site[T.B]", "site[T.C]", "I(x > 3)", "exp(
 )
 def test_hypotheses_are_read(text, expected):
     claim = parse(text, NAMES)
-    assert claim[1:] == pytest.approx(expected)
-    assert parse(claim.text, NAMES) == claim
+    floor = -np.inf if claim.floor is None else claim.floor
+    bounds = (claim.margin, np.inf) if claim.sign > 0 else (floor, claim.margin)
+    assert (claim.estimand.index, *bounds) == pytest.approx(expected)
+    assert repr(parse(claim.text, NAMES)) == repr(claim)
 
 
 @pytest.mark.parametrize(

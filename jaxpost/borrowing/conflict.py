@@ -126,15 +126,17 @@ def _least_squares(rows: np.ndarray, targets: np.ndarray) -> tuple[float, int]:
 def _top(terms: Sequence[Term], start: np.ndarray, basis: np.ndarray) -> tuple[float, int]:
     """The supremum along the basis, and its number of columns."""
     surface, rank = _surface(terms, start, basis), basis.shape[1]
-    origin = xp.zeros((1, rank))
+    origin, unit = xp.zeros((1, rank)), xp.eye(rank)
     if rank == 0:
         return float(surface.heights(origin)[0]), 0
-    peak = climb(surface, origin, xp.eye(rank), smooth=True, gain=1e-10)
+    peak = climb(surface, origin, unit, smooth=True, gain=1e-10)
     height = float(peak.height[0])
     if not peak.found[0]:
         # Separation puts the top at infinity but levels off, as an unbounded likelihood does not.
         further = climb(surface, peak.center, peak.scale, smooth=True, gain=1e-10).height[0]
-        height = height if abs(further - height) < 1e-6 else np.nan
+        # Rounding can also stall the climb, but then on a spike, which a tiny step falls off.
+        beside = surface.heights(peak.center[:, None] + 1e-6 * np.vstack([unit, -unit])).min()
+        height = height if abs(further - height) < 1e-6 and beside > height - 1 else np.nan
     return height, rank
 
 

@@ -146,14 +146,14 @@ def _gather(array: Array, index: Array) -> Array:
 @functools.cache
 def _subdivision(degree: int) -> tuple[np.ndarray, np.ndarray]:
     """From a panel's coefficients to the values where its pieces meet, and to theirs."""
-    unit, transform = _lobatto(degree // 4 + 1)
+    unit, transform = lobatto(degree // 4 + 1)
     points = 2 * (np.arange(_PIECES)[:, None] + unit) / _PIECES - 1
     values = np.polynomial.chebyshev.chebvander(points, degree)
     return values[1:, 0], transform @ values
 
 
 @functools.cache
-def _lobatto(degree: int) -> tuple[np.ndarray, np.ndarray]:
+def lobatto(degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Points in [0, 1], and the matrix that takes values there to Chebyshev coefficients."""
     points = np.polynomial.chebyshev.chebpts2(degree + 1)
     return (points + 1) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(points, degree))
@@ -184,7 +184,7 @@ def tabulate(
     the number of elements that one call makes.
     """
     fixed, low, high = hold((parameters, low, high))
-    unit, transform = _lobatto(degree)
+    unit, transform = lobatto(degree)
 
     @traced_once
     def fit(parameters: X, left: Array, right: Array) -> tuple[Panel, Array]:

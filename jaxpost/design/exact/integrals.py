@@ -16,9 +16,9 @@ from jaxpost.design.exact.sums import Exceeds, average, over_truths
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.two_arms import mean_needed
 from jaxpost.models.sampling import MeanSampling, Truth
+from jaxpost.numerics.chebyshev import lobatto
 
-_POINTS = chebyshev.chebpts2(17)
-_TO_SERIES = np.linalg.inv(chebyshev.chebvander(_POINTS, 16))
+_POINTS, _TO_SERIES = lobatto(16)
 _WEIGHTS = np.diff(chebyshev.chebval([-1, 1], chebyshev.chebint(_TO_SERIES)))[:, 0]
 _REACH, _TOLERANCE, _MAX_SPLITS, _MAX_PANELS = 7.0, 5e-8, 12, 20_000
 
@@ -151,7 +151,7 @@ def _resolve(
     done: list[_Panels] = []
     for splits in range(_MAX_SPLITS + 1):
         _refuse_beyond(len(left))
-        points = left[:, None] + width * (_POINTS + 1) / 2
+        points = left[:, None] + width * _POINTS
         values = fn(points.ravel()).reshape(-1, *points.shape)
         tail = np.abs(values @ _TO_SERIES[-2:].T).max(-1)
         rounding = 1e-14 * (np.abs(values).max(-1) + np.abs(left) / arm.sampling.se())
