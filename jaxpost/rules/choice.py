@@ -68,6 +68,11 @@ class Choice(Module):
         weights = void(ones, status[..., None])
         return _Unweighted(family.posterior(weights), status, error, Factors.single(terms, weights))
 
+    def replace(self, **changes: object) -> "Choice":  # type: ignore[override]
+        """A copy with some fields changed. Another posterior keeps no weights or factors."""
+        own = Choice(self.posterior, self.status, self.error) if "posterior" in changes else self
+        return Module.replace(own, **changes)
+
     @property
     def factors(self) -> Factors | None:
         """The terms that the posterior is made of, if they are known."""

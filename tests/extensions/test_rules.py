@@ -51,7 +51,15 @@ class Bare(Inflated):
         return rules.Choice.of(super().choose(studies, accuracy).posterior)
 
 
-@pytest.mark.parametrize("rule", [Inflated(0.5), WiderThenFixed(1.0), Bare(0.5)], ids=repr)
+class Swapped(Inflated):
+    def choose(self, studies, accuracy):
+        pooled = rules.Fixed(1.0).choose(studies, accuracy)
+        return pooled.replace(posterior=super().choose(studies, accuracy).posterior)
+
+
+@pytest.mark.parametrize(
+    "rule", [Inflated(0.5), WiderThenFixed(1.0), Bare(0.5), Swapped(0.5)], ids=repr
+)
 def test_a_posterior_without_weights(rule):
     fit, (mean, sd) = jp.borrow(models.Estimate(), OLD, NEW, rule), inflated(0.5)
     assert_allclose([fit.posterior.mean, fit.posterior.sd], [mean, sd], rtol=1e-12)
