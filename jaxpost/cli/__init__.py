@@ -9,6 +9,7 @@ from jaxpost.cli.bmom import bmom
 from jaxpost.cli.demo import demo
 from jaxpost.cli.design import design
 from jaxpost.cli.fit import fit
+from jaxpost.cli.groups import grouped
 from jaxpost.cli.running import Command, StudyCommand, tell
 from jaxpost.cli.streams import guard_streams
 from jaxpost.errors import JaxpostError
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for function in (demo, fit, design, bmom):
+for function in (demo, grouped(fit), design, bmom):
     app.command(cls=StudyCommand if function is design else Command)(function)
 
 

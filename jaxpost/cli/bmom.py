@@ -1,13 +1,16 @@
 """`jaxpost bmom`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from jaxpost.cli import options as o
 from jaxpost.cli.running import check_outputs, command_line, progress
 from jaxpost.report.section import Section, measured, number
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def bmom(
@@ -50,7 +53,11 @@ def bmom(
             *fit.assumptions,
         ]
         sections = [Section(f"{formula} (BMOM)", _formatted(summary), notes)]
-        record = {"parameters": summary.to_dict("index"), "s2": fit.s2, "dof": fit.dof}
+        record: dict[str, object] = {
+            "parameters": summary.to_dict("index"),
+            "s2": fit.s2,
+            "dof": fit.dof,
+        }
         if forecast is not None:
             new = read_table(forecast, columns_of(formula), decimal=decimal)
             f = fit.forecast(new)
@@ -71,6 +78,6 @@ def bmom(
         terminal.show(sections)
 
 
-def _formatted(frame: Any) -> dict[str, list[Any]]:
-    cells = {key: list(map(measured, column, frame["sd"])) for key, column in frame.items()}
-    return {frame.index.name: list(frame.index)} | cells
+def _formatted(frame: "pd.DataFrame") -> dict[str, list[object]]:
+    table: dict[str, list[object]] = {str(frame.index.name): list(frame.index)}
+    return table | {str(key): list(map(measured, x, frame["sd"])) for key, x in frame.items()}

@@ -1,11 +1,12 @@
 """`jaxpost demo`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxpost.cli.running import progress
 from jaxpost.report.section import Section, measured, number
 
 if TYPE_CHECKING:
+    from jaxpost.datasets import Dataset
     from jaxpost.models import Regression
 
 RADII = 10_000
@@ -31,7 +32,7 @@ def demo() -> None:
     show([*sections, Section("How to read this", notes=reading)])
 
 
-def _sweep(title: str, model: "Regression", data: Any, name: str) -> Section:
+def _sweep(title: str, model: "Regression", data: "Dataset", name: str) -> Section:
     import numpy as np
 
     from jaxpost import borrow, rules

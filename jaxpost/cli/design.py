@@ -1,7 +1,7 @@
 """`jaxpost design`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from jaxpost.cli import options as o
+from jaxpost.cli import plugins
 from jaxpost.cli.running import check_outputs, command_line, progress
 from jaxpost.errors import JaxpostError
 
@@ -32,6 +33,7 @@ def design(
     report: o.Page = None,
     store: Store = None,
     scheduler: Scheduler = None,
+    plugin: o.Plugins = None,
 ) -> None:
     """Plan a trial that borrows: power, type I error, calibration and sample size.
 
@@ -51,12 +53,13 @@ def design(
     from jaxpost.report import design as shown
     from jaxpost.report.files import as_csv, as_json, write
 
+    code = plugins.load(plugin)
     given = read_study(study)
-    check_outputs([csv, report], given.inputs)
+    check_outputs([csv, report], inputs := [*given.inputs, *code])
     steps.check(given)
     if (store or scheduler) and not steps.simulates(given):
         raise JaxpostError("--store and --scheduler are for simulations. Add a [simulate] table.")
-    with _workers(scheduler) as executor:
+    with _workers(scheduler, [x for x in plugin or () if x.endswith(".py")]) as executor:
         with progress("Computing") as say:
             trial, tables = steps.exact_steps(given, say)
         if steps.simulates(given):
@@ -66,7 +69,7 @@ def design(
         from jaxpost.report.page import page
         from jaxpost.report.provenance import provenance
 
-        origin = provenance(command_line(), given.inputs)
+        origin = provenance(command_line(), inputs)
         outputs[report] = page(given.title, [*shown.sections(tables), origin])
     for path, content in outputs.items():
         write(path, content)
@@ -79,7 +82,8 @@ def design(
 
 
 @contextlib.contextmanager
-def _workers(address: str | None) -> Iterator[Executor | None]:
+def _workers(address: str | None, files: Iterable[str]) -> Iterator[Executor | None]:
+    """Dask's workers, which are sent the plugins that are not installed."""
     if not address:
         yield None
         return
@@ -92,4 +96,6 @@ def _workers(address: str | None) -> Iterator[Executor | None]:
     except (OSError, ValueError) as error:
         raise JaxpostError(f"No Dask scheduler answers at {address}: {error}") from None
     with client:
+        for file in files:
+            client.upload_file(file)
         yield client.get_executor()

@@ -1,79 +1,137 @@
-"""The rules that `jaxpost fit` was given."""
+"""Any rule from its name and its declared settings, for `jaxpost fit` and for study files."""
 
-from types import SimpleNamespace
-from typing import Any
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import get_args
 
 import numpy as np
 
-from jaxpost import rules
 from jaxpost.cli import values
-from jaxpost.cli.options import RULES
+from jaxpost.cli.groups import option_of
+from jaxpost.cli.options import RULES, Alias, RuleOptions
+from jaxpost.cli.running import located
+from jaxpost.cli.schema import Listed, Number, Numbers, read, read_keys
 from jaxpost.errors import JaxpostError
+from jaxpost.rules.rule import KNOWN, Rule
+from jaxpost.rules.settings import Setting
+from jaxpost.tables.spelling import fold, show
+
+_DENSITIES = ("density", "prior")
+_BY_AXES = (Number, Numbers, Number | Listed[Numbers])
 
 
-def rules_of(given: SimpleNamespace, studies: int) -> tuple[list[rules.Rule], int]:
+@dataclasses.dataclass
+class _Wanted:
+    """A rule as the user wrote it."""
+
+    kind: type[Rule]
+    settings: dict[str, object]
+    where: str
+    options: dict[str, str] = dataclasses.field(default_factory=dict)
+    """For each setting that a short option gave, that option."""
+
+    def make(self, *, sweeps: bool) -> Rule:
+        declared = self.kind.settings
+        types = {name: _type_of(x, sweeps=sweeps) for name, x in declared.items()}
+        given = read_keys(types, self.settings, self.where)
+        arguments = {}
+        for name, setting in declared.items():
+            if (value := given.get(name)) is not None:
+                where = self.options.get(name, f"{self.where}.{name}")
+                arguments[name] = (
+                    values.density(value, where) if setting.kind in _DENSITIES else value
+                )
+            elif setting.required:
+                how = f" Write '{self.kind.name}({name}=VALUE)'." * sweeps
+                raise JaxpostError(f"{self.where} needs {show(name)}: {setting.help}.{how}")
+        with located(self.source):
+            rule = self.kind(**arguments)
+            rule.check()
+        return rule
+
+    @property
+    def source(self) -> str:
+        """What to blame for a value that the rule refuses."""
+        by_name = len(self.settings) > len(self.options) or not self.options
+        return ", ".join([self.where] * by_name + list(self.options.values()))
+
+
+def rule_of(table: object, where: str) -> Rule:
+    """From a study file's table, whose `kind` is the rule's name."""
+    settings = dict(read(dict[str, object], table, where))
+    name = read(str, settings.pop("kind"), f"{where}.kind") if "kind" in settings else None
+    return _Wanted(_named(name, f"{where}.kind"), settings, where).make(sweeps=False)
+
+
+def rules_of(options: RuleOptions, studies: int) -> tuple[list[Rule], int]:
     """The rules in order, and how many members were put before the first one's own."""
-    wanted = {values.choice(name, RULES, "--rule") for name in given.rule or ()}
-    implied = {
-        "radius": (given.r, given.fraction, given.center, given.target),
-        "fixed": (given.a0,),
-        "normalized": (given.a0_prior,),
-        "robust-mixture": (given.vague_weight, given.vague),
-    }
-    wanted |= {k for k, options in implied.items() if any(x not in (None, []) for x in options)}
-    weight = 0.2 if given.vague_weight is None else given.vague_weight
-    makers = {
-        "radius": lambda: _radius(given, studies),
-        "fixed": lambda: _fixed(given.a0, studies),
-        "empirical-bayes": rules.EmpiricalBayes,
-        "normalized": lambda: _normalized(given.a0_prior),
-        "robust-mixture": lambda: rules.RobustMixture(
-            _share(weight, "--vague-weight"), vague=_density(given.vague, "--vague")
-        ),
-    }
-    chosen = [makers[name]() for name in RULES if name in (wanted or {"radius"})]
-    return chosen, 2 if given.r or given.fraction else 0
+    wanted = _wanted(options, studies)
+    rules = [x.make(sweeps=True) for x in wanted]
+    for rule, x in zip(rules, wanted, strict=True):
+        with located(x.source):
+            _check_against(rule, x.settings, studies)
+    first, lead = _with_ends(rules[0], wanted[0].settings)
+    return [first, *rules[1:]], lead
 
 
-def _radius(given: SimpleNamespace, studies: int) -> rules.Radius:
-    center = _end(given.center or "current", "--center", studies)
-    target = _end(
-        given.target or ("current" if center == "pooled" else "pooled"), "--target", studies
-    )
-    if center == target:
-        raise JaxpostError(f"--center and --target are both {center}, which leaves no path.")
-    if given.r and given.fraction:
-        raise JaxpostError("Give the radius with --r or with --fraction, not both.")
-    if bad := [r for r in given.r or () if not r >= 0]:
-        raise JaxpostError(f"--r must be 0 or more, not {bad[0]:g}.")
-    # With the path's ends in the same batch, one compiled program gives the whole comparison.
-    if given.fraction:
-        fractions = [0, 1, *(_share(x, "--fraction") for x in given.fraction)]
-        return rules.Radius(None, center, target, fraction=np.array(fractions))
-    return rules.Radius(np.array([0, np.inf, *given.r]) if given.r else None, center, target)
+def _named(name: str | None, where: str) -> type[Rule]:
+    known = sorted((x for x in KNOWN.values() if not inspect.isabstract(x)), key=_place)
+    return KNOWN[values.choice(name, [x.name for x in known], where)]
 
 
-def _fixed(texts: list[str] | None, studies: int) -> rules.Fixed:
-    if not texts:
-        raise JaxpostError("--rule fixed needs a weight, such as --a0 0.5.")
-    weights = np.array([_weights(text, "--a0", studies) for text in texts])
-    return rules.Fixed(weights if studies > 1 else weights[:, 0])
+def _place(kind: type[Rule]) -> int:
+    return (*RULES, kind.name).index(kind.name)
 
 
-def _normalized(text: str | None) -> rules.Normalized:
-    prior = values.density_of_kind(text, "--a0-prior", "beta")
-    if prior is not None and not min(prior.a, prior.b) > 0:
-        raise JaxpostError(f"--a0-prior must be proper, with both shapes above 0, not {text}.")
-    return rules.Normalized(prior)
+def _type_of(setting: Setting, *, sweeps: bool) -> object:
+    """A study file holds one design, so a list there can only be of the studies' values."""
+    if setting.kind in _DENSITIES:
+        return str
+    numbers = _BY_AXES[setting.per_study + sweeps]
+    return numbers if setting.kind == "number" else numbers | str
 
 
-def _end(text: str, option: str, studies: int) -> Any:
-    if isinstance(values.word_or_numbers(text, option), str):
-        return values.choice(text, ("current", "historical", "pooled"), option)
-    return _weights(text, option, studies)
+def _wanted(options: RuleOptions, studies: int) -> list[_Wanted]:
+    """A short option fills in each `--rule` of its rule's name, or else adds one."""
+    wanted: list[_Wanted] = []
+
+    def add(name: str, settings: dict[str, object]) -> None:
+        kind = _named(name, "--rule")
+        if (new := _Wanted(kind, settings, f"--rule {kind.name}")) not in wanted:
+            wanted.append(new)
+
+    for text in options.rule or ():
+        add(*values.call(text, "--rule"))
+    for (name, setting), option, value in _aliases(options, studies):
+        if not any(x.kind.name == name for x in wanted):
+            add(name, {})
+        for x in (x for x in wanted if x.kind.name == name):
+            if setting in x.settings:
+                raise JaxpostError(f"{option} and {x.where} both give {setting}. Give it once.")
+            x.settings[setting], x.options[setting] = value, option
+    if not wanted:
+        add(RULES[0], {})
+    return sorted(wanted, key=lambda x: _place(x.kind))
 
 
-def _weights(text: str, option: str, studies: int) -> list[float]:
+def _aliases(options: RuleOptions, studies: int) -> Iterator[tuple[Alias, str, object]]:
+    """Each short option that was given, with its value as `--rule` would have it."""
+    given = options.given(but="rule")
+    if fold(given.get("center")) == "pooled":
+        given.setdefault("target", "current")
+    for key, value in given.items():
+        alias, option = get_args(RuleOptions.__annotations__[key])[-1], option_of(key)
+        setting = KNOWN[alias.rule].settings[alias.setting]
+        if setting.kind == "word or number":
+            word = values.word_or_numbers(value, option)
+            value = word if isinstance(word, str) else _weights(value, option, studies)
+        elif setting.kind == "number" and setting.per_study:
+            value = [_weights(text, option, studies) for text in value]
+        yield alias, option, value
+
+
+def _weights(text: str, option: str, studies: int) -> float | list[float]:
     weights = values.numbers(text, option)
     if len(weights) not in (1, studies):
         raise JaxpostError(
@@ -81,16 +139,27 @@ def _weights(text: str, option: str, studies: int) -> list[float]:
             f"{'study' if studies == 1 else 'studies'}. Give one in all or one for each, with a "
             "point for decimals; to compare weights, repeat --a0."
         )
-    return [_share(x, option) for x in np.broadcast_to(weights, studies).tolist()]
+    return np.broadcast_to(weights, studies).tolist() if studies > 1 else weights[0]
 
 
-def _share(value: float, option: str) -> float:
-    if not 0 <= value <= 1:
-        raise JaxpostError(f"{option} must be from 0 to 1, not {value:g}.")
-    return value
+def _check_against(rule: Rule, given: Mapping[str, object], studies: int) -> None:
+    """Refuse what a report could not show, or what the library would explain in Python's terms."""
+    if (walk := rule.walk) and repr(walk.center) == repr(walk.target):
+        raise JaxpostError("The center and the target are the same, which leaves no path.")
+    for name, value in given.items():
+        count = np.shape(value)[-1] if isinstance(value, list) else 1
+        if rule.settings[name].per_study and studies > 1 and count not in (1, studies):
+            raise JaxpostError(
+                f"{name} has {count} values for {studies} historical studies. Give one in all "
+                f"or one for each. To compare values, nest them, as in {name}=[[0.2], [0.5]]."
+            )
 
 
-def _density(text: str | None, option: str) -> object:
-    if isinstance(density := values.density(text, option), str):
-        raise JaxpostError(f"{option} must be a proper density, such as 'beta(1,1)'.")
-    return density
+def _with_ends(rule: Rule, given: Mapping[str, object]) -> tuple[Rule, int]:
+    """With a path's ends in the same batch, one compiled program gives the whole comparison."""
+    swept = [rule.settings[name] for name in given if rule.settings[name].swept]
+    if rule.walk is None or len(swept) != 1:
+        return rule, 0
+    (setting,) = swept
+    members = np.append([setting.low, setting.high], getattr(rule, setting.name))
+    return rule.replace(**{setting.name: members}), 2

@@ -20,6 +20,7 @@ from jaxpost.report.section import printable
 class Command(TyperCommand):
     """Refuses an option given twice, and ends a `JaxpostError` in a message and a status of 1."""
 
+    # The type of a context is Click's or Typer's private copy of it, by Typer's version.
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         rest = super().parse_args(ctx, args)
@@ -28,7 +29,7 @@ class Command(TyperCommand):
                 ctx.fail(f"{option.opts[0]} is given {count} times. Give it once.")
         return rest
 
-    def invoke(self, ctx: Any) -> Any:
+    def invoke(self, ctx: Any) -> object:
         try:
             return super().invoke(ctx)
         except JaxpostError as error:
@@ -44,6 +45,15 @@ class StudyCommand(Command):
 
     def reword(self, message: str, names: Collection[str]) -> str:
         return wording.with_keys(message)
+
+
+@contextlib.contextmanager
+def located(where: object) -> Iterator[None]:
+    """Begin the message of any mistake with the file, the table or the option that holds it."""
+    try:
+        yield
+    except JaxpostError as error:
+        raise JaxpostError(f"{where}: {error}") from None
 
 
 def command_line() -> str:

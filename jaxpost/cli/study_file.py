@@ -1,235 +1,239 @@
 """Read a design study from TOML. It is data: each key has a type, and nothing is evaluated."""
 
 import dataclasses
-import inspect
+import math
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxpost import design, models, rules
+from jaxpost import design, models
 from jaxpost.cli import values
-from jaxpost.cli.options import MODELS, RULES
+from jaxpost.cli.models import check_arguments, model_of
+from jaxpost.cli.options import MODELS, ModelKeys
+from jaxpost.cli.rules import rule_of
+from jaxpost.cli.running import located
+from jaxpost.cli.schema import Keys, Label, Listed, Number, Numbers, read, read_keys
 from jaxpost.design.exact.trial import ExactTrial
+from jaxpost.design.simulation.run import Simulable
 from jaxpost.errors import JaxpostError
-from jaxpost.tables.spelling import show, suggest
+from jaxpost.models.model import StudyData
+from jaxpost.models.summary import SummaryModel
+from jaxpost.rules import Rule
 
 _MAX_BYTES = 2**20
-# A reader checks one value and converts it. Its second argument names the key for messages.
-Reader = Callable[[Any, str], Any]
-
-
-def _of_type(what: str, *kinds: type) -> Reader:
-    def read(value: Any, where: str) -> Any:
-        if type(value) not in kinds or value != value:
-            raise JaxpostError(f"{where} must be {what}, not {value!r:.60}.")
-        return value
-
-    return read
-
-
-number, text = _of_type("a number", int, float), _of_type("text in quotes", str)
-label, table = _of_type("text or a number", str, int, float), _of_type("a table", dict)
-
-
-def list_of(reader: Reader) -> Reader:
-    def read(value: Any, where: str) -> list[Any]:
-        if not _of_type("a list", list)(value, where):
-            raise JaxpostError(f"{where} is an empty list. Fill it, or leave it out.")
-        return [reader(item, where) for item in value]
-
-    return read
-
-
-def one_or_more(reader: Reader) -> Reader:
-    return lambda value, where: (list_of(reader) if isinstance(value, list) else reader)(
-        value, where
-    )
-
-
-def any_keys(reader: Reader) -> Reader:
-    return lambda value, where: {
-        k: reader(x, f"{where}.{k}") for k, x in table(value, where).items()
-    }
-
-
-def keys(*required: str, **readers: Reader) -> Reader:
-    def read(value: Any, where: str) -> dict[str, Any]:
-        for name in table(value, where):
-            if name not in readers:
-                raise JaxpostError(
-                    f"{where or 'The file'} has an unknown key {show(name)}. "
-                    f"{suggest(name, readers)}"
-                )
-        for name in required:
-            if name not in value:
-                raise JaxpostError(f"{where or 'The file'} needs the key {show(name)}.")
-        return {name: readers[name](x, f"{where}.{name}".lstrip(".")) for name, x in value.items()}
-
-    return read
-
-
-def density(value: Any, where: str) -> Any:
-    return values.density(text(value, where), where)
-
-
-def word_or_numbers(value: Any, where: str) -> Any:
-    return value if isinstance(value, str) else numbers(value, where)
-
-
-def true_value(value: Any, where: str) -> Any:
-    """Numbers, a sampling prior, or a table of them."""
-    if isinstance(value, dict):
-        return any_keys(true_value)(value, where)
-    return density(value, where) if isinstance(value, str) else numbers(value, where)
-
-
-def of_kind(kinds: Mapping[str, Callable[..., Any]], **readers: Reader) -> Reader:
-    """A table whose `kind` picks a class, and whose other keys are that class's arguments."""
-
-    def read(value: Any, where: str) -> Any:
-        settings = dict(table(value, where))
-        kind = text(settings.pop("kind", ""), f"{where}.kind")
-        return construct(
-            kinds[values.choice(kind, kinds, f"{where}.kind")], settings, where, readers
-        )
-
-    return read
-
-
-def construct(
-    make: Callable[..., Any], settings: Any, where: str, readers: Mapping[str, Reader], **known: Any
-) -> Any:
-    wanted = {k: x for k, x in inspect.signature(make).parameters.items() if k not in known}
-    required = (name for name, x in wanted.items() if x.default is x.empty)
-    arguments = keys(*required, **{k: readers[k] for k in wanted if k in readers})(settings, where)
-    try:
-        return make(**known, **arguments)
-    except JaxpostError as error:
-        raise JaxpostError(f"{where}: {error}") from None
-
-
-numbers = one_or_more(number)
-_model = of_kind(
-    {
-        name: getattr(models, name.title())
-        for name in (*MODELS, "regression")
-        if name != "multinomial"
-    },
-    **dict.fromkeys(["formula", "family", "weights"], text),
-    **dict.fromkeys(["prior", "precision_prior"], density),
-    sigma=word_or_numbers,
-    control=any_keys(label),
-    event=label,
-    breaks=numbers,
-    dropna=_of_type("true or false", bool),
-)
-_rule = of_kind(
-    {name: getattr(rules, name.title().replace("-", "")) for name in RULES},
-    **dict.fromkeys(["r", "fraction", "weight"], number),
-    **dict.fromkeys(["center", "target"], word_or_numbers),
-    **dict.fromkeys(["prior", "vague"], density),
-    a0=numbers,
-)
+_MODELS = [name for name in (*MODELS, "regression") if name != "multinomial"]
 _TRIALS = {
-    "one-arm": design.OneArm,
-    "two-arm": design.TwoArm,
-    "regression": design.RegressionTrial,
-    "two-studies": design.TwoStudies,
+    "one-arm": "OneArm",
+    "two-arm": "TwoArm",
+    "regression": "RegressionTrial",
+    "two-studies": "TwoStudies",
 }
-_range = {"drift": list_of(number), "between": list_of(number)}
-_file = keys(
-    "model",
-    "trial",
-    "truth",
-    title=text,
-    model=_model,
-    historical=one_or_more(table),
-    rule=_rule,
-    trial=table,
-    truth=any_keys(true_value),
-    sampling_priors=any_keys(true_value),
-    calibrate=keys("cap", setting=text, cap=number, **_range),
-    optimize=keys("cap", settings=list_of(text), cap=number, **_range),
-    sample_size=keys(power=number, up_to=number),
-    drift=keys("low", "high", low=number, high=number, points=number),
-    compare=keys(rules=any_keys(_rule), **_range),
-    simulate=keys(trials=number, seed=number, block=number),
-)
+
+Open = dict[str, object]
+"""A table whose keys depend on the model, the rule or the trial, and so are checked later."""
 
 
-@dataclasses.dataclass(frozen=True)
+class DataFile(Keys, frozen=True):
+    file: str
+    sheet: Label | None = None
+    decimal: str | None = None
+
+
+class TrialKeys(Keys, frozen=True):
+    """The arguments of every kind of trial."""
+
+    kind: str | None = None
+    n: Numbers | None = None
+    n_control: Numbers | None = None
+    n_treatment: Numbers | None = None
+    n_historical: Numbers | None = None
+    n_current: Numbers | None = None
+    threshold: Number | None = None
+    margin: Number | None = None
+    direction: str | None = None
+    sigma: Number | None = None
+    exposure: Number | None = None
+    treatment_prior: str | None = None
+    treatment: str | None = None
+    arms: Listed[Label] | None = None
+    coefficient: str | None = None
+    parameter: str | None = None
+    covariates: str | DataFile | None = None
+    decision: str | None = None
+    follow_up: Numbers | None = None
+    dropout: Number | None = None
+    level: Number | None = None
+
+
+class RangeKeys(Keys, frozen=True, kw_only=True):
+    """Where the worst type I error is sought."""
+
+    drift: Listed[Number] | None = None
+    between: Listed[Number] | None = None
+
+
+class OptimizeKeys(RangeKeys, frozen=True):
+    cap: Number
+    settings: Listed[str] | None = None
+
+
+class CalibrateKeys(RangeKeys, frozen=True):
+    cap: Number
+    setting: str = "threshold"
+
+
+class CompareKeys(RangeKeys, frozen=True):
+    rules: Open | None = None
+
+
+class SampleSizeKeys(Keys, frozen=True):
+    power: Number = 0.8
+    up_to: Number | None = None
+
+
+class DriftKeys(Keys, frozen=True):
+    low: Number
+    high: Number
+    points: Number = 21
+
+
+class SimulateKeys(Keys, frozen=True):
+    trials: Number = 10_000
+    seed: Number = 0
+    block: Number | None = None
+
+
+class StudyKeys(Keys, frozen=True):
+    model: ModelKeys
+    trial: TrialKeys
+    truth: Open
+    title: str | None = None
+    historical: Open | Listed[Open] | None = None
+    rule: Open | None = None
+    sampling_priors: Open | None = None
+    optimize: OptimizeKeys | None = None
+    calibrate: CalibrateKeys | None = None
+    sample_size: SampleSizeKeys | None = None
+    drift: DriftKeys | None = None
+    compare: CompareKeys | None = None
+    simulate: SimulateKeys | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class StudyFile:
+    """A file's tables, and the objects that they describe."""
+
+    keys: StudyKeys
     title: str
-    trial: Any
-    settings: dict[str, Any]
-    """Every table of the file, converted."""
+    trial: ExactTrial | Simulable
+    truth: dict[str, Any]
+    sampling_priors: dict[str, Any] | None
+    compared: dict[str, Rule]
     inputs: list[Path]
+    """The file itself, and then those that it names."""
 
 
 def read_study(path: Path) -> StudyFile:
+    with located(path):
+        keys, inputs = read(StudyKeys, _parse(path)), [path]
+        rules = (keys.compare and keys.compare.rules) or {}
+        priors = keys.sampling_priors
+        return StudyFile(
+            keys=keys,
+            title=f"Design study: {path.name}" if keys.title is None else keys.title,
+            trial=_trial(keys, inputs),
+            truth=_truth(keys.truth, "truth"),
+            sampling_priors=None if priors is None else _truth(priors, "sampling_priors"),
+            compared={name: rule_of(x, f"compare.rules.{name}") for name, x in rules.items()},
+            inputs=inputs,
+        )
+
+
+def _parse(path: Path) -> Open:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise JaxpostError("is over 1 MB, which is too large for a study file.")
-        return _build(_file(tomllib.loads(content.decode("utf-8-sig")), ""), path)
+        return tomllib.loads(content.decode("utf-8-sig"), parse_float=_unless_nan)
     except OSError as error:
-        raise JaxpostError(f"{path}: cannot be read: {error.strerror}.") from None
+        raise JaxpostError(f"cannot be read: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise JaxpostError(f"{path}: is not TOML in UTF-8: {error}") from None
-    except JaxpostError as error:
-        raise JaxpostError(f"{path}: {error}") from None
+        raise JaxpostError(f"is not TOML in UTF-8: {error}") from None
 
 
-def _build(settings: dict[str, Any], path: Path) -> StudyFile:
-    model, inputs = settings["model"], [path]
+def _unless_nan(text: str) -> float | str:
+    """NaN stays text, so that no key takes it for a number."""
+    return text if math.isnan(float(text)) else float(text)
 
-    def data_file(value: Any, where: str) -> Any:
-        from jaxpost.tables.files import read_table
-        from jaxpost.tables.formula import columns_of
 
-        if not isinstance(model, models.Regression):
-            raise JaxpostError(f"{where} is only for a regression.")
-        given = value if isinstance(value, dict) else {"file": text(value, where)}
-        options = keys("file", file=text, sheet=label, decimal=text)(given, where)
-        inputs.append(path.parent / options.pop("file"))
-        return read_table(inputs[-1], columns_of(model.formula), **options)
+def _truth(table: Mapping[str, object], where: str) -> Open:
+    """Each value is numbers, a sampling prior, or a table of them."""
+    truth: Open = {}
+    for name, given in table.items():
+        key = f"{where}.{name}"
+        if isinstance(given, dict):
+            truth[name] = _truth(given, key)
+        elif isinstance(given, str):
+            truth[name] = values.density(given, key)
+        else:
+            truth[name] = read(Numbers, given, key)
+    return truth
 
-    def study(given: dict[str, Any]) -> Any:
-        if isinstance(model, models.Regression):
-            return data_file(given, "historical")
-        return keys(*model.required, **dict.fromkeys(model.keys, number))(given, "historical")
 
-    own = dict(settings["trial"])
-    kind = values.choice(text(own.pop("kind", ""), "trial.kind"), _TRIALS, "trial.kind")
-    known = {"model": model, "rule": settings.get("rule")}
-    past = settings.get("historical")
-    if kind != "two-studies":
-        known["historical"] = (
-            list(map(study, past)) if isinstance(past, list) else past and study(past)
-        )
-    elif past is not None:
-        raise JaxpostError("A two-studies trial simulates its own history. Remove [historical].")
-    rule = known["rule"]
+def _trial(keys: StudyKeys, inputs: list[Path]) -> ExactTrial | Simulable:
+    """The trial. Each file that it reads is added to the inputs."""
+    model_name = values.choice(keys.model.kind, _MODELS, "model.kind")
+    model = model_of(model_name, keys.model, "model.{}".format)
+    name = values.choice(keys.trial.kind, _TRIALS, "trial.kind")
+    rule = None if keys.rule is None else rule_of(keys.rule, "rule")
+    arguments = keys.trial.given(but="kind") | {"model": model, "rule": rule}
+    past = keys.historical
+    if name == "two-studies":
+        if past is not None:
+            raise JaxpostError(
+                "A two-studies trial simulates its own history. Remove [historical]."
+            )
+    elif isinstance(past, list):
+        arguments["historical"] = [_study(x, model, inputs) for x in past]
+    else:
+        arguments["historical"] = past and _study(past, model, inputs)
     if rule is None and past is not None:
         raise JaxpostError("To say how much of [historical] is borrowed, add a [rule] table.")
     if rule is not None and rule.walk and rule.walk.length.ndim:
         raise JaxpostError("rule needs the key 'r' or 'fraction'. There is no default radius.")
-    sizes = number if kind.endswith("arm") else numbers
-    readers = {
-        **dict.fromkeys(["n", "n_control", "n_treatment", "n_historical", "n_current"], sizes),
-        **dict.fromkeys(["threshold", "margin", "sigma", "exposure", "dropout", "level"], number),
-        **dict.fromkeys(["direction", "treatment", "coefficient", "decision", "parameter"], text),
-        "treatment_prior": density,
-        "arms": list_of(label),
-        "follow_up": numbers,
-        "covariates": data_file,
-    }
-    trial = construct(_TRIALS[kind], own, "trial", readers, **known)
+    kind = getattr(design, _TRIALS[name])
+    check_arguments(kind, arguments, f"a {name} trial", "trial.{}".format)
+    if (prior := keys.trial.treatment_prior) is not None:
+        arguments["treatment_prior"] = values.density(prior, "trial.treatment_prior")
+    if (covariates := keys.trial.covariates) is not None:
+        source = DataFile(covariates) if isinstance(covariates, str) else covariates
+        arguments["covariates"] = _table(source, model, inputs, "trial.covariates")
+    with located("trial"):
+        trial = kind(**arguments)
     if isinstance(trial, ExactTrial) and trial.shape:
         raise JaxpostError(
-            "rule must make one design, with one a0 in all or one for each [[historical]] study. "
-            "To try several rules, list them in [compare]."
+            "rule and trial must make one design: one number for each size, and for a setting "
+            "one in all or one for each [[historical]] study. To try several rules, list them in "
+            "[compare]."
         )
-    return StudyFile(settings.get("title", f"Design study: {path.name}"), trial, settings, inputs)
+    return trial
+
+
+def _study(given: Open, model: models.Model, inputs: list[Path]) -> StudyData:
+    if not isinstance(model, SummaryModel):
+        return _table(read(DataFile, given, "historical"), model, inputs, "historical")
+    return read_keys(
+        dict.fromkeys(model.keys, Number), given, "historical", required=model.required
+    )
+
+
+def _table(source: DataFile, model: models.Model, inputs: list[Path], where: str) -> StudyData:
+    from jaxpost.tables.files import read_table
+    from jaxpost.tables.formula import columns_of
+
+    if not isinstance(model, models.Regression):
+        raise JaxpostError(f"{where} is only for a regression.")
+    inputs.append(inputs[0].parent / source.file)
+    return read_table(inputs[-1], columns_of(model.formula), **source.given(but="file"))

@@ -1,7 +1,7 @@
 """A design study's tables as sections, and its type I error and power against drift as a plot."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,10 @@ import pandas as pd
 from jaxpost.errors import JaxpostError
 from jaxpost.report.section import Section, measured, number
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_OF_WEIGHTS = ("a0", "eta", "borrowed")
 _HEADINGS = {
     "type_one_error": "type I error",
     "worst_type_one_error": "worst type I error",
@@ -23,15 +27,29 @@ _HEADINGS = {
 }
 
 
-def against_drift(table: pd.DataFrame, *, cap: float | None = None, ax: Any = None) -> Any:
+def against_drift(
+    table: pd.DataFrame, *, cap: float | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Draw the table from a design's `against_drift` on the given axes, or on new ones.
 
     The scale is a square root, so that a small type I error and a large power can both be read.
 
     Args:
+        table: with the columns `drift`, `type_one_error` and `power`.
         cap: a type I error to mark, such as 0.025.
+        ax: the Matplotlib axes to draw on. The default is new ones.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> from jaxpost.report.design import against_drift
+        >>> model, history = jp.models.Binomial(), {"events": 30, "n": 100}
+        >>> trial = jp.design.TwoArm(model, history, jp.rules.Fixed(0.5), 10, 20)
+        >>> len(against_drift(trial.against_drift([-0.1, 0, 0.1], effect=0.3)).lines)
+        2
     """
-    from jaxpost.report.axes import BLUE, GREY, RED, legend, prepared
+    from jaxpost.report.axes import BLUE, GREY, RED, ROOT, legend, prepared
 
     if not {"drift", "type_one_error", "power"} <= set(getattr(table, "columns", ())):
         raise JaxpostError("Give the table that a design's `against_drift` returns.")
@@ -40,9 +58,7 @@ def against_drift(table: pd.DataFrame, *, cap: float | None = None, ax: Any = No
     ax.plot(table["drift"], table["type_one_error"], color=RED, ls="--", label="type I error")
     if cap is not None:
         ax.axhline(cap, color=GREY, lw=0.8, ls=":", label=f"cap {cap:g}")
-    ax.set_yscale(
-        "function", functions=(lambda y: np.sign(y) * np.abs(y) ** 0.5, lambda y: y * np.abs(y))
-    )
+    ax.set_yscale("function", functions=ROOT)
     ticks = [0, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]
     ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set_ylim(0, 1.02)
@@ -53,7 +69,7 @@ def against_drift(table: pd.DataFrame, *, cap: float | None = None, ax: Any = No
 
 
 def sections(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
-    return [make(tables[name]) for name, make in _SECTIONS.items() if name in tables]
+    return [make(_trimmed(tables[name])) for name, make in _SECTIONS.items() if name in tables]
 
 
 def long_form(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -61,14 +77,24 @@ def long_form(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     cells = [
         (name, row, quantity, value)
         for name, table in tables.items()
-        for row, record in enumerate(table.to_dict("records"))
+        for row, record in enumerate(_trimmed(table).to_dict("records"))
         for quantity, value in record.items()
     ]
     return pd.DataFrame(cells, columns=["table", "row", "quantity", "value"], dtype=object)
 
 
+def _trimmed(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns of weights, if no rule in the table has any."""
+    empty = [name for name in _OF_WEIGHTS if name in table and table[name].isna().all()]
+    return table.drop(columns=[*empty, *(f"{name}_se" for name in empty)], errors="ignore")
+
+
+def _columns(table: pd.DataFrame) -> dict[str, pd.Series]:
+    return {_heading(str(name)): column for name, column in table.items()}
+
+
 def _design(table: pd.DataFrame) -> Section:
-    row: Any = table.to_dict("records")[0]
+    row = {str(name): value for name, value in table.to_dict("records")[0].items()}
     effect = "treatment − control" if "control" in row else "the value"
     relation = ">" if row.pop("direction") == "greater" else "<"
     notes = [
@@ -94,13 +120,14 @@ def _sample_size(table: pd.DataFrame) -> Section:
         "number is what borrowing costs. With no cap it has the same threshold, and a higher "
         "worst type I error is what pays for any saving.",
     ]
-    return Section("Sample size", table.fillna(np.nan).rename(columns=_heading), notes)
+    return Section("Sample size", _columns(table.fillna(np.nan)), notes)
 
 
 def _drift(table: pd.DataFrame) -> Section:
     plots = {"Type I error and power against drift": lambda ax: against_drift(table, ax=ax)}
-    note = "Drift is the true value less the historical estimate. 'borrowed' counts subjects."
-    return Section("If history is wrong", table.rename(columns=_heading), [note], plots)
+    note = "Drift is the true value less the historical estimate."
+    note += " 'borrowed' counts subjects." * ("borrowed" in table)
+    return Section("If history is wrong", _columns(table), [note], plots)
 
 
 def _compare(table: pd.DataFrame) -> Section:
@@ -110,7 +137,7 @@ def _compare(table: pd.DataFrame) -> Section:
     )
     short = {"type_one_error": "type I", "worst_type_one_error": "worst type I"}
     shown = table.drop(columns=["worst_at", "matched_threshold"]).rename(columns=short)
-    return Section("Rules compared", shown.rename(columns=_heading), [note])
+    return Section("Rules compared", _columns(shown), [note])
 
 
 def _simulation(table: pd.DataFrame) -> Section:

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxpost.errors import JaxpostError
 from jaxpost.tables.atomic import replace_whole
@@ -32,19 +32,19 @@ def write(path: str | os.PathLike[str], content: str | bytes) -> None:
 def as_csv(frame: "pd.DataFrame") -> str:
     """The columns, with an apostrophe before any text that a spreadsheet would run."""
 
-    def inert(cell: Any) -> Any:
+    def inert(cell: object) -> object:
         runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if runs else cell
 
     return frame.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     """Strict JSON, in which a number that is NaN or infinite is null."""
     return json.dumps(plain(value), indent=2, allow_nan=False)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """The value in JSON's own types."""
     if hasattr(value, "tolist"):
         value = value.tolist()

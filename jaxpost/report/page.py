@@ -3,14 +3,11 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import jinja2
 
-from jaxpost.report.section import Section, printable
-
-Draw = Callable[[Any], object]
+from jaxpost.report.section import Draw, Section, printable
 
 
 def page(title: str, sections: Iterable[Section]) -> str:

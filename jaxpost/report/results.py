@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
+from jaxpost.borrowing.base_fit import BaseFit
 from jaxpost.borrowing.distance import precision_gain
 from jaxpost.borrowing.guarantee import least_probability
+from jaxpost.borrowing.tipping import decision_on
 from jaxpost.borrowing.treatment import is_main_effect
-from jaxpost.estimands.hypothesis import Hypothesis
+from jaxpost.estimands.decision import Decision, require_probability
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.report.members import Member, by_member, members_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,13 +22,26 @@ if TYPE_CHECKING:
 RATIOS = ("ratio", "ratio_lower", "ratio_upper")
 
 
-class Result(NamedTuple):
-    """One posterior. `borrowing` is "none", "full", or the name of the rule that chose it."""
+class Request(NamedTuple):
+    """What a report is asked about."""
 
-    borrowing: str
+    decision: Decision[Parameter] | None = None
+    level: float = 0.95
+
+    @classmethod
+    def of(cls, names: Sequence[str], claim: str | None, threshold: float, level: float) -> Self:
+        require_probability(threshold, "threshold")
+        require_probability(level, "level")
+        return cls(None if claim is None else decision_on(names, claim, threshold), level)
+
+
+class Result(NamedTuple):
+    """One posterior. A number that it does not have is NaN, and one not asked for is None."""
+
+    member: Member
     r: float
-    eta: Any
-    a0: Any
+    eta: float | list[float]
+    a0: float | list[float]
     borrowed: float
     error: float
     parameters: dict[str, dict[str, float]]
@@ -32,49 +49,59 @@ class Result(NamedTuple):
     probability: float | None = None
     guarantee: float | None = None
 
-    def against(self, alone: "Result | None") -> "Result":
-        """With the precision that it has gained over the result without borrowing."""
-        if alone is None:
-            return self
-        sds = (np.array([x["sd"] for x in y.parameters.values()]) for y in (self, alone))
-        gains = zip(self.parameters, precision_gain(*sds).tolist(), strict=True)
-        return self._replace(precision_gain=dict(gains))
-
-    def as_dict(self) -> dict[str, Any]:
-        unasked = ("probability", "guarantee") if self.probability is None else ()
-        return {key: value for key, value in self._asdict().items() if key not in unasked}
+    def as_dict(self) -> dict[str, object]:
+        left_out = ("member", *("probability", "guarantee") * (self.probability is None))
+        numbers = {key: value for key, value in self._asdict().items() if key not in left_out}
+        return {"borrowing": self.member.borrowing, "settings": self.member.settings} | numbers
 
 
 def results(
-    fit: DiagnosedFit, level: float, hypothesis: Hypothesis | None = None, *, distances: bool = True
+    fit: BaseFit,
+    request: Request,
+    *,
+    members: Sequence[Member] | None = None,
+    sd_alone: np.ndarray | None = None,
+    distances: bool = True,
 ) -> list[Result]:
-    """A record for each member. Without `distances`, those that would cost work are left out."""
-    f, shape, size = fit.posterior, np.shape(fit.status), len(fit.names)
+    """A record for each member.
 
-    def flat(values: Any, *event: int) -> list[Any]:
-        return np.broadcast_to(values, shape + event).reshape(-1, *event).tolist()
+    Args:
+        fit: a batch of posteriors.
+        request: the level, and any claim.
+        members: their names, if they must be told from those of other fits.
+        sd_alone: the sds without borrowing, if they are at hand. That spares a fit.
+        distances: whether to work out those that the fit does not hold, and the guarantees.
+    """
+    f, ratios = fit.posterior, ratio_names(fit)
 
-    summaries = map(f.layout.ravel, (f.mean, f.sd, *f.interval(level)))
-    estimates = zip(*(flat(x, size) for x in summaries), strict=True)
-    ratios = ratio_names(fit)
+    def by_parameter(values: ArrayLike) -> list[list[float]]:
+        return by_member(fit, values, len(fit.names))
+
+    mean, sd, lower, upper = map(f.layout.ravel, (f.mean, f.sd, *f.interval(request.level)))
+    gains = (
+        f.layout.ravel(fit.precision_gain)
+        if sd_alone is None
+        else precision_gain(np.asarray(sd), sd_alone)
+    )
     parameters = [
         {name: _estimate(name in ratios, *row) for name, *row in zip(fit.names, *x, strict=True)}
-        for x in estimates
+        for x in zip(*map(by_parameter, (mean, sd, lower, upper)), strict=True)
     ]
     columns = [
-        flat(fit.r if fit.solution else fit.distance if distances else np.nan),
-        *(flat(x, *np.shape(x)[len(shape) :]) for x in (fit.eta, fit.a0)),
-        flat(fit.borrowed),
-        flat(fit.error),
+        members or members_of([fit])[0],
+        by_member(fit, fit.r if fit.solution or distances else np.nan),
+        *(by_member(fit, x, *np.shape(x)[np.ndim(fit.status) :]) for x in (fit.eta, fit.a0)),
+        by_member(fit, fit.borrowed),
+        by_member(fit, fit.error),
         parameters,
-        [dict.fromkeys(fit.names, np.nan)] * len(parameters),
+        [dict(zip(fit.names, row, strict=True)) for row in by_parameter(gains)],
     ]
-    if hypothesis is not None:
-        probability = hypothesis.probability(f)
-        columns.append(flat(probability))
+    if request.decision is not None:
+        probability = request.decision.hypothesis.probability(f)
+        columns.append(by_member(fit, probability))
         if distances:
-            columns.append(flat(least_probability(probability, fit.distance)))
-    return [Result(fit.rule.label, *row) for row in zip(*columns, strict=True)]
+            columns.append(by_member(fit, least_probability(probability, fit.distance)))
+    return [Result(*row) for row in zip(*columns, strict=True)]
 
 
 def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -> dict[str, float]:
@@ -86,25 +113,21 @@ def _estimate(ratio: bool, mean: float, sd: float, lower: float, upper: float) -
     return estimate
 
 
-def ratio_kind(fit: DiagnosedFit) -> str | None:
-    """What the exponential of a coefficient is called, if anything."""
-    return getattr(getattr(fit.model, "glm", None), "ratio", None)
-
-
-def ratio_names(fit: DiagnosedFit) -> list[str]:
+def ratio_names(fit: BaseFit) -> list[str]:
     """The coefficients that compare something, which leaves out baselines and shapes."""
-    columns = fit.description.coding.names if ratio_kind(fit) else ()
+    coding = fit.description.coding
+    columns = coding.names if coding and fit.model.ratio else ()
     # Without an intercept, the levels of a category are each a baseline.
     baseline = "Intercept" if "Intercept" in columns else r"[^:]*\[(?!T\.)[^:]*\]"
     return [name for name in columns if not re.fullmatch(baseline, name)]
 
 
-def effects(fit: DiagnosedFit) -> list[str]:
+def effects(fit: BaseFit) -> list[str]:
     """The parameters most worth plotting: a regression's slopes, the treatment's first, or all."""
-    columns = getattr(fit.description.coding, "names", ())
-    slopes = [name for name in columns if name != "Intercept"]
-    treatments = getattr(fit.description.coding, "treatments", ())
-    slopes.sort(key=lambda name: not any(is_main_effect(name, x) for x in treatments))
+    if (coding := fit.description.coding) is None:
+        return list(fit.names)
+    slopes = [name for name in coding.names if name != "Intercept"]
+    slopes.sort(key=lambda name: not any(is_main_effect(name, x) for x in coding.treatments))
     return slopes or list(fit.names)
 
 
@@ -114,10 +137,15 @@ def as_frame(records: Sequence[Result]) -> "pd.DataFrame":
 
     rows = []
     for record in records:
-        shared: dict[str, Any] = {}
-        for key, value in record.as_dict().items():
+        own = record.as_dict()
+        if isinstance(record.eta, list):
+            del own["eta"]
+        for name in record.member.differs_in:
+            own[f"rule {name}" if name in own else name] = record.member.settings[name]
+        shared: dict[str, object] = {}
+        for key, value in own.items():
             if isinstance(value, list):
-                shared |= {f"{key}[{k}]": x for k, x in enumerate(value, 1) if key == "a0"}
+                shared |= {f"{key}[{k}]": x for k, x in enumerate(value, 1)}
             elif not isinstance(value, dict):
                 shared[key] = value
         rows += [

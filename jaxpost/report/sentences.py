@@ -10,11 +10,12 @@ from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.failures import explain
 from jaxpost.borrowing.sensitivity_path import SensitivityPath
 from jaxpost.borrowing.sweep import Sweep
-from jaxpost.estimands.hypothesis import Hypothesis
+from jaxpost.estimands.decision import Decision
+from jaxpost.estimands.estimand import Parameter
+from jaxpost.report.members import NONE, has_weights
 from jaxpost.report.results import Result
 from jaxpost.report.section import chance, measured, number
 from jaxpost.report.tables import describe, lower_bound, percent, share
-from jaxpost.rules import Radius
 from jaxpost.rules.walk import Walk
 from jaxpost.status import Status
 
@@ -28,14 +29,16 @@ _ENDS = {
 def reading(fits: Sequence[DiagnosedFit], r_star: float) -> Iterator[str]:
     """How to read the table of weights."""
     fit = fits[0]
-    total = number(float(sum(map(np.sum, fit.studies.sizes))), 6)
-    unit = fit.model.size_unit
-    yield f"a0 is history's weight; borrowed is its share of the {total} historical {unit}."
-    center, target = _ends(walk := fit.rule.walk or Radius(0).walk)
+    if any(map(has_weights, fits)):
+        total = number(float(sum(map(np.sum, fit.studies.sizes))), 6)
+        unit = fit.model.size_unit
+        yield f"a0 is history's weight; borrowed is its share of the {total} historical {unit}."
+    walk = fit.rule.walk
+    center, target = _ends(walk) if walk else (_ENDS["current"], _ENDS["pooled"])
     if not math.isnan(r_star):
         yield f"r is the KL divergence from the posterior of {center}."
         yield f"The path reaches that of {target} at r* = {number(r_star, 7)}."
-    if walk.center.name != "current" and len(fits) > 1:
+    if walk and walk.center.name != "current" and len(fits) > 1:
         yield "For the other rules, r is from the posterior of the current data alone."
 
 
@@ -104,8 +107,8 @@ def guarantee(claim: str, records: Sequence[Result], lack: str | None) -> list[s
 def precision(name: str, records: Sequence[Result], lack: str | None) -> list[str]:
     if lack:
         return [f"It has no measure here, as {name} has no posterior without borrowing."]
-    alone = next(x.parameters[name]["sd"] for x in records if x.borrowing == "none")
-    chosen = [x for x in records if x.borrowing not in ("none", "full")]
+    alone = next(x.parameters[name]["sd"] for x in records if x.member is NONE)
+    chosen = [x for x in records if not x.member.is_extreme]
     said = []
     for x in chosen if 0 < len(chosen) <= 6 else records[-1:]:
         gain, sd = x.precision_gain[name], x.parameters[name]["sd"]
@@ -116,26 +119,27 @@ def precision(name: str, records: Sequence[Result], lack: str | None) -> list[st
         )
         sds = f"{measured(sd, sd)}, against {measured(alone, sd)} without it"
         said.append(f"{describe(x)}: {change}. The sd of {name} is {sds}.")
-    if any(x.precision_gain[name] < -0.0005 for x in chosen):
+    if any(x.precision_gain[name] < -0.0005 for x in chosen if x.member.has_weights):
         said.append("Subjects count as borrowed even where they widen the posterior.")
     return said
 
 
-def tipping(sweep: Sweep, claim: Hypothesis, threshold: float, count: int) -> str:
+def tipping(sweep: Sweep, decision: Decision[Parameter], *, tips: bool) -> str:
+    claim, threshold = decision.hypothesis, decision.threshold
     if sweep.path is not None:
         center, end = _ends(sweep.path.walk)
         start = f"with {center}"
     else:
         first, end = map(share, sweep.span)
         start = f"where the {sweep.dial.label} is {first}"
-    holds = np.ravel(claim.probability(sweep.start.posterior))[0] > threshold
+    holds = np.ravel(decision.claims(claim.probability(sweep.start.posterior)))[0]
     said = f"the claim P({claim.text}) > {threshold:g} {'holds' if holds else 'fails'} {start}"
     rest = (
         f"changes as shown above on the way to {end}."
-        if count
+        if tips
         else f"all the way to {end}. There is no tipping point."
     )
-    return f"{sweep.fit.rule.label}: {said}, and {rest} {sweep.dial.note or ''}".rstrip()
+    return f"{said}, and {rest} {sweep.dial.note or ''}".rstrip()
 
 
 def error(records: Sequence[Result]) -> str:

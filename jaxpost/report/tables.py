@@ -5,22 +5,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpost.borrowing.diagnosed_fit import DiagnosedFit
 from jaxpost.borrowing.tipping import TippingPoint
+from jaxpost.report.members import NONE, shown
 from jaxpost.report.results import RATIOS, Result
 from jaxpost.report.section import chance, measured, number
 
 
-def weights_table(records: Sequence[Result], hypothesis: str | None = None) -> dict[str, list[str]]:
-    """How much each record borrows, and what that does to the hypothesis."""
-    on_path = ("none", "radius", "full") if any(x.borrowing == "radius" for x in records) else ()
+def weights_table(
+    records: Sequence[Result], hypothesis: str | None = None, *, weighted: bool
+) -> dict[str, list[str]]:
+    """How much each record borrows, and what that does to the hypothesis.
+
+    Unless some rule is `weighted`, the weights of the extremes are left out too.
+    """
+    has_path = any(x.member.known_by == "r" for x in records)
+    on_path = [has_path and (x.member.known_by == "r" or x.member.is_extreme) for x in records]
+    etas = np.ravel([x.eta if on else math.nan for x, on in zip(records, on_path, strict=True)])
     table = {
-        "borrowing": [x.borrowing for x in records],
+        "borrowing": [x.member.qualified(x.member.borrowing) for x in records],
         "r": [number(x.r) for x in records],
-        "η": [weight(x.eta if x.borrowing in on_path else math.nan) for x in records],
-        **a0_columns([x.a0 for x in records]),
-        "borrowed": [subjects(x.borrowed) for x in records],
+        "η": list(map(weight, etas)),
     }
+    if weighted:
+        table |= _weight_columns(records)
     if hypothesis is not None:
         table[f"P({hypothesis})"] = [chance(x.probability) for x in records]
         table["guarantee"] = [lower_bound(x.guarantee) for x in records]
@@ -46,7 +53,7 @@ def estimates_table(
                 "upper": upper,
             }.items():
                 row[heading] = measured(x[key], unit)
-            gain = math.nan if record.borrowing == "none" else record.precision_gain[name]
+            gain = math.nan if record.member is NONE else record.precision_gain[name]
             row["precision"] = "" if math.isnan(gain) else percent(gain, signed=True)
             if ratio is not None:
                 digits = 3 + (math.ceil(-math.log10(unit)) - 1 if unit < 0.1 else 0)
@@ -56,27 +63,26 @@ def estimates_table(
     return _without_blanks({heading: [row[heading] for row in rows] for heading in rows[0]})
 
 
-def tipping_table(
-    found: Sequence[tuple[DiagnosedFit, TippingPoint]], named: bool
-) -> dict[str, list[str]]:
-    """A column for each rule's own setting, before those that all of them share."""
-    labels, points = [fit._sweep.dial.label for fit, _ in found], [x for _, x in found]
+def tipping_table(found: Sequence[tuple[str, str, TippingPoint]]) -> dict[str, list[str]]:
+    """A column for each rule's own setting, before those that all of them share.
+
+    Args:
+        found: the name of a rule, the label of its setting, and a point.
+    """
+    points = [x for _, _, x in found]
     settings = {
-        label: [
-            share(x.value) if own == label else "" for own, x in zip(labels, points, strict=True)
-        ]
-        for label, point in zip(labels, points, strict=True)
-        if point.setting not in TippingPoint._fields
+        label: [share(x.value) if own == label else "" for _, own, x in found]
+        for _, label, point in found
+        if point.setting not in TippingPoint._fields or math.isnan(point.borrowed)
     }
+    shared = {"r": [number(x.r) for x in points]} | _weight_columns(points)
     return _without_blanks(
         {
-            "borrowing": [fit.rule.label * named for fit, _ in found],
+            "borrowing": [name for name, _, _ in found],
             "claim": ["gained" if x.gained else "lost" for x in points],
-            **settings,
-            "r": [number(x.r) for x in points],
-            **a0_columns([x.a0 for x in points]),
-            "borrowed": [subjects(x.borrowed) for x in points],
         }
+        | settings
+        | _without_blanks(shared)
     )
 
 
@@ -86,19 +92,19 @@ def interval_headings(level: float) -> tuple[str, str]:
 
 def describe(record: Result) -> str:
     """A short name that tells a record from the others."""
-    if record.borrowing == "radius":
-        return f"r = {number(record.r)}"
-    if record.borrowing == "fixed":
-        return f"a0 = {', '.join(map(number, np.ravel(record.a0)))}"
-    return record.borrowing
+    member = record.member
+    key = member.known_by
+    return member.qualified(f"{key} = {shown(getattr(record, key))}" if key else member.borrowing)
 
 
-def a0_columns(weights: Sequence[object]) -> dict[str, list[str]]:
-    """One column, or one for each study if their weights differ."""
-    columns = np.reshape(np.array(weights, float), (len(weights), -1)).T
+def _weight_columns(records: Sequence[Result | TippingPoint]) -> dict[str, list[str]]:
+    """One column of a0, or one for each study if their weights differ, and the subjects."""
+    columns = np.reshape(np.array([x.a0 for x in records], float), (len(records), -1)).T
     if np.allclose(columns, columns[0], rtol=1e-9, atol=0, equal_nan=True):
-        return {"a0": list(map(weight, columns[0]))}
-    return {f"a0[{k}]": list(map(weight, column)) for k, column in enumerate(columns, 1)}
+        table = {"a0": list(map(weight, columns[0]))}
+    else:
+        table = {f"a0[{k}]": list(map(weight, column)) for k, column in enumerate(columns, 1)}
+    return table | {"borrowed": [subjects(x.borrowed) for x in records]}
 
 
 def weight(value: float) -> str:
@@ -131,5 +137,5 @@ def lower_bound(probability: float | None) -> str:
 
 
 def _without_blanks(table: dict[str, list[str]]) -> dict[str, list[str]]:
-    keep = ("mean", "sd", "a0")
+    keep = ("mean", "sd")
     return {k: cells for k, cells in table.items() if k in keep or set(cells) - {"", "–"}}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -20,6 +21,8 @@ ESTIMATES = (
 COUNTS = "fit --model binomial --historical 30/50 --current events=6,n=20"
 FORMULA = "share ~ price + discount"
 SHARE = f"fit old.csv new.csv --formula '{FORMULA}'"
+SURVIVAL = "fit old.csv new.csv --formula 'Surv(share, discount) ~ price'"
+SURVIVAL += " --family piecewise-exponential"
 
 
 def parsed(run):
@@ -91,6 +94,37 @@ def test_rules_side_by_side_and_every_export(jaxpost):
         )
 
 
+def test_short_options_are_settings_of_rules(jaxpost):
+    line = f"{COUNTS} --historical 12/40 --json"
+    short = "--r 0.1 --r inf --center 0.2,0 --a0 0.2,0.8 --a0 1 --a0-prior 'beta(2,1)'"
+    short += " --vague-weight 0.5 --rule 'robust-mixture(vague=beta(1,2))'"
+    calls = [
+        "Robust_Mixture(weight=0.5, vague=beta(1, 2))",
+        'normalized(prior="beta(2,1)")',
+        "fixed(a0=[[0.2, 0.8], [1, 1]])",
+        "radius(r=[0.1, inf], center=[0.2, 0], target=pooled)",
+    ]
+    answer = parsed(jaxpost(line + "".join(f" --rule '{x}'" for x in calls)))
+    assert answer == parsed(jaxpost(f"{line} {short}"))
+    order = ["radius", "radius", "fixed", "fixed", "normalized", "robust mixture"]
+    assert [x["borrowing"] for x in answer["results"]] == order
+
+
+def test_one_rule_twice_is_told_apart_by_its_settings(jaxpost):
+    rules = "--rule 'robust-mixture(a0=0.5)' --rule robust-mixture --rule robust-mixture"
+    text = jaxpost(f"{COUNTS} {rules} --hypothesis 'probability < 0.6' --csv t.csv").out
+    assert "\nrobust mixture (a0 = 0.5): the claim" in text
+    assert "\nrobust mixture (a0 = 1): the claim" in text
+    assert pd.read_csv("t.csv")["rule a0"].dropna().tolist() == [0.5, 1]
+
+
+def test_a_plugin_cannot_take_another_modules_name(jaxpost, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("json.py").write_text("raise SystemExit(3)")
+    status, _, err = jaxpost(f"{COUNTS} --plugin json.py")
+    assert status == 1 and "Rename the file" in err
+
+
 def test_a_file_of_summaries_with_a_weight_for_each_study(jaxpost):
     Path("s.csv").write_text("trial,estimate,se,n\nA,1,1,10\nnow,4,1,10\nB,2,0.5,40\n")
     line = "fit s.csv --study trial --current now --model estimate --a0 0.5,0.25 --json"
@@ -146,22 +180,43 @@ def test_bmom(jaxpost, share):
         (f"{SHARE} --breaks 3", "piecewise"),
         (f"{SHARE} --control discount", "COLUMN=VALUE"),
         (f"{SHARE} --sheet 2 --historical 3/4", "not both"),
-        (f"{COUNTS} --r -1", "--r must be 0 or more"),
-        (f"{COUNTS} --r 1 --fraction 0.5", "not both"),
+        (f"{COUNTS} --r -1", "--r: r must be at least 0"),
+        (f"{COUNTS} --r 1 --fraction 0.5", "either a radius r or a fraction"),
         (f"{COUNTS} --a0 1.5", "from 0 to 1"),
         (f"{COUNTS} --a0 0,5", "2 weights for 1 historical study"),
-        (f"{COUNTS} --rule fixed", "needs a weight"),
+        (f"{COUNTS} --rule fixed", "needs 'a0': the weight of history"),
         (f"{COUNTS} --center pooled --target pooled", "no path"),
-        (f"{COUNTS} --level 95", "--level is a probability such as"),
-        (f"{COUNTS} --threshold 0", "--threshold is a probability"),
-        (f"{COUNTS} --tol 0", "--tol must be"),
-        (f"{COUNTS} --center middle", "--center is one of"),
-        (f"{COUNTS} --a0-prior 'beta(0,1)'", "--a0-prior must be proper"),
-        (f"{COUNTS} --a0-prior 'gamma(1,1)'", "--a0-prior is written as 'beta(1,1)'"),
-        (f"{SHARE} --precision-prior flat", "--precision-prior is written as 'gamma(1,1)'"),
-        (f"{SHARE} --sigma 1,2,3", "--sigma is a positive number"),
-        (f"{SHARE} --sigma known", "--sigma is a positive number"),
-        (f"{SHARE} --breaks 3,2", "--breaks is a number of intervals"),
+        (f"{COUNTS} --level 95", "level is a probability such as"),
+        (f"{COUNTS} --threshold 0", "threshold is a probability"),
+        (f"{COUNTS} --tol 0", "tol must be"),
+        (f"{COUNTS} --center middle", "--center: center must be 'current'"),
+        (f"{COUNTS} --a0-prior 'beta(0,1)'", "needs two positive shapes"),
+        (f"{COUNTS} --a0-prior 'gamma(1,1)'", "--a0-prior: The prior of a0 must be a Beta"),
+        (f"{SHARE} --precision-prior flat", "--precision-prior is written as"),
+        (f"{SHARE} --precision-prior 'beta(1,1)'", "must be one Gamma"),
+        (f"{SHARE} --sigma 0", "sigma must be a positive number"),
+        (f"{SHARE} --sigma 1,2,3", "as a pair"),
+        (f"{SHARE} --sigma known", "or 'plug-in'"),
+        (f"{SURVIVAL} --breaks 3,2", "breaks must be increasing times"),
+        (f"{SURVIVAL} --breaks 0", "at least 1 interval"),
+        (f"{COUNTS} --prior flat", "--prior is written as"),
+        (f"{COUNTS} --vague flat", "--vague is written as"),
+        (f"{COUNTS} --vague-weight 2", "--vague-weight: weight must be from 0 to 1"),
+        (f"{COUNTS} --rule normalised", "Did you mean 'normalized'"),
+        (f"{COUNTS} --rule 'fixed(a=1)'", "Did you mean 'a0'"),
+        (f"{COUNTS} --rule 'empirical-bayes(a0=1)'", "It takes none"),
+        (f"{COUNTS} --rule 'fixed(a0=2)'", "--rule fixed: a0 must be from 0 to 1"),
+        (f"{COUNTS} --rule 'fixed(a0=[])'", "a0 is an empty list"),
+        (f"{COUNTS} --rule 'fixed(a0=1)' --a0 1", "both give a0"),
+        (f"{COUNTS} --rule 'fixed(a0=[0, 0.5, 1])' --historical 1/9", "3 values for 2"),
+        (f"{COUNTS} --rule 'fixed(a0=1/2)'", "a0 must be a number or a list, not '1 / 2'"),
+        (f"""{COUNTS} --rule 'fixed(a0=open("made", "w"))'""", "a0 must be a number"),
+        *(
+            (f"{COUNTS} --rule '{text}'", "cannot be read")
+            for text in ("fixed(0.5)", "fixed(a0=1", "fixed(a0=1, a0=0)", "fixed(a0=1)(a0=1)")
+        ),
+        (f"{COUNTS} --plugin nowhere.py", "no such file or module"),
+        (f"{COUNTS} --plugin no.where", "no such file or module"),
         (f"{SHARE} --control discount=0 --control Discount=1", "names 'Discount' twice"),
         (f"{SHARE} --decimal x", "old.csv: --decimal is"),
         (f"{COUNTS} --prior 'beta(1)'", "beta(a, b)"),

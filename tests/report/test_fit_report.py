@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import jaxpost as jp
+from tests.extensions.inflated import Inflated
 
 LABEL = r"<img src=x>$\frac$/[b]"
 NAME = f"arm[T.{LABEL}]"
@@ -120,3 +121,36 @@ def test_a_browser_shows_the_page(html, tmp_path):
     shown = subprocess.run(line, capture_output=True, encoding="utf-8", timeout=120).stdout
     assert "<title>true,true,true,true,true true</title>" in shown
     assert NAME in unescape(shown)
+
+
+def test_a_setting_without_an_upper_bound_is_drawn_to_infinity(ax):
+    old, new = {"estimate": -0.6, "se": 0.1}, {"estimate": -0.3, "se": 0.2}
+    fit = jp.borrow(jp.models.Estimate(), old, new, Inflated(0.5))
+    x, mean = jp.plots.sensitivity(fit, hypothesis="-2 < effect < 0", ax=ax).lines[0].get_data()
+    ticks = {text.get_text(): text.get_position()[0] for text in ax.get_xticklabels()}
+    expected = {"∞": -0.3, "0.5": -0.34, "0": -0.54}
+    found = np.interp([ticks[key] for key in expected], x[::-1], mean[::-1])
+    assert found == pytest.approx(list(expected.values()))
+    assert ax.get_xlim()[0] > ticks["∞"] > ticks["0"] > ax.get_xlim()[1]
+    labels = [line.get_label() for line in jp.plots.densities(fit, ax=Figure().subplots()).lines]
+    assert (labels[0], labels[-1]) == ("tau = ∞", "tau = 0")
+    sweep = fit.refit(Inflated([0.1, 0.5]))
+    assert "a0" not in str(sweep) and "inflated (tau = 0.1)" in str(sweep)
+    coordinates = sweep.to_datatree(jax.random.key(0), 2)["posterior"].coords
+    assert "a0" not in coordinates and coordinates["tau"].values.tolist() == [0.1, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "curve", "label"),
+    [
+        ("event ~ x", "cloglog", lambda a, b, x: stats.gumbel_l.cdf(a + b * x), "event"),
+        ("Surv(t, event) ~ x", "lognormal", lambda a, b, x: np.exp(b * (x - 1)), "time ratio"),
+    ],
+)
+def test_curves_follow_the_family(ax, formula, family, curve, label):
+    random = np.random.default_rng(0)
+    table = {"x": np.arange(30) % 3, "t": random.lognormal(size=30), "event": np.arange(30) % 2}
+    fit = jp.borrow(jp.models.Regression(formula, family), table, table, jp.rules.Fixed(0.5))
+    x, y = jp.plots.curves(fit, table, "x", ax=ax).lines[1].get_data()
+    assert y == pytest.approx(curve(*fit.posterior.mean[:2], x))
+    assert ax.get_ylabel().startswith(label)
