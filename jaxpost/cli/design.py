@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +11,9 @@ from jaxpost.cli import options as o
 from jaxpost.cli import plugins
 from jaxpost.cli.running import check_outputs, command_line, progress
 from jaxpost.errors import JaxpostError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _CONNECT_SECONDS = 10
 
@@ -82,7 +84,7 @@ def design(
 
 
 @contextlib.contextmanager
-def _workers(address: str | None, files: Iterable[str]) -> Iterator[Executor | None]:
+def _workers(address: str | None, files: Iterable[str]) -> Iterator["Executor | None"]:
     """Dask's workers, which are sent the plugins that are not installed."""
     if not address:
         yield None

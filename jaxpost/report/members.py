@@ -1,9 +1,11 @@
 """What a report calls each member of a fit, from what its rule declares."""
 
 import collections
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -118,5 +120,13 @@ def _values(fit: BaseFit, setting: Setting) -> list[SettingValue]:
         each = [len(studies.historical)] * (setting.per_study and studies.listed)
         return by_member(fit, value, *each)
     if not setting.batch_shape(value, studies):
-        return [str(value).strip("'")] * np.size(fit.status)
-    return [str(setting.member(value, studies, batch, index)) for index in np.ndindex(batch)]
+        return [_plain(setting, value)] * np.size(fit.status)
+    return [_plain(setting, setting.member(value, studies, batch, k)) for k in np.ndindex(batch)]
+
+
+def _plain(setting: Setting, value: object) -> SettingValue:
+    """A density or a word as text. A rule may hold a word or a number in a class of its own."""
+    text = str(value).strip("'")
+    if setting.kind == "word or number" and re.search(r"\d", text) and not isinstance(value, str):
+        return np.asarray(jax.tree.leaves(value)[0]).tolist()
+    return text

@@ -38,8 +38,11 @@ def reading(fits: Sequence[DiagnosedFit], r_star: float) -> Iterator[str]:
     if not math.isnan(r_star):
         yield f"r is the KL divergence from the posterior of {center}."
         yield f"The path reaches that of {target} at r* = {number(r_star, 7)}."
-    if walk and walk.center.name != "current" and len(fits) > 1:
+    others = [x.rule.walk for x in fits[1:]]
+    if center != _ENDS["current"] and None in others:
         yield "For the other rules, r is from the posterior of the current data alone."
+    if any(other and _ends(other)[0] != center for other in others):
+        yield "A radius that has another center is measured from that one."
 
 
 def extremes(path: SensitivityPath) -> Iterator[str]:

@@ -77,11 +77,11 @@ class SideBySide:
     def extremes(self) -> tuple[Result | None, Result]:
         """The results without borrowing, if there is one, and with full borrowing."""
         path, ends = self._path, self._ends
-        records = (
-            self._results[0]
-            if ends.fit is self.fit
-            else results(ends.fit, self.request, sd_alone=self._sd_alone, distances=False)
-        )
+        if ends.fit is self.fit:
+            records = self._results[0]
+        else:  # It holds the two extremes alone.
+            alone, both = self._sd_alone, [NONE, FULL]
+            records = results(ends.fit, self.request, members=both, sd_alone=alone, distances=False)
         none, full = (
             x._replace(member=member, r=np.minimum(x.r, self._reach), guarantee=None)
             for x, member in [(records[ends.none], NONE), (records[ends.full], FULL)]

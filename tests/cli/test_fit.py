@@ -118,6 +118,12 @@ def test_one_rule_twice_is_told_apart_by_its_settings(jaxpost):
     assert pd.read_csv("t.csv")["rule a0"].dropna().tolist() == [0.5, 1]
 
 
+def test_two_radii_with_their_own_centers(jaxpost):
+    text = jaxpost(f"{COUNTS} --rule 'radius(r=0.1)' --rule 'radius(r=0.1, center=0.3)'").out
+    assert "r = 0.1 (center = current)" in text and "r = 0.1 (center = 0.3)" in text
+    assert "another center is measured from that one" in text
+
+
 def test_a_plugin_cannot_take_another_modules_name(jaxpost, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("json.py").write_text("raise SystemExit(3)")

@@ -59,6 +59,16 @@ def test_a_fit_prints_and_exports(report, tmp_path):
         report.save(tmp_path / "fit.doc")
 
 
+@pytest.mark.parametrize("center", ["current", "pooled"])
+def test_a_sweep_that_reaches_neither_extreme(center):
+    old, new = {"events": 30, "n": 50}, {"events": 6, "n": 20}
+    rule = jp.rules.Radius([0.1, 0.2, 0.3], center, "current" if center == "pooled" else "pooled")
+    frame = jp.borrow(jp.models.Binomial(), old, new, rule).report().to_frame()
+    assert list(frame.borrowing) == ["none", *["radius"] * 3, "full"]
+    assert frame["mean"].values[[0, -1]] == pytest.approx([7 / 22, 37 / 72])
+    assert frame["a0"].is_monotonic_increasing and frame["precision_gain"][0] == 0
+
+
 def test_draws(report):
     posterior = report.fit.to_datatree(jax.random.key(0), 2000)["posterior"]
     assert dict(posterior.sizes) == {"chain": 1, "draw": 2000, "member": 3}
