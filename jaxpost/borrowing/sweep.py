@@ -86,7 +86,7 @@ def sweep_of(paths: SensitivityPaths) -> Sweep:
     require_one_data_set(fit)
     dial = fit.rule.dial(fit.studies, fit.choice)
     if dial is None:
-        known = fit._each_a0 is not None
+        known = fit.choice.a0 is not None
         stand_in = "those it chose" if known else "it"
         dial = dataclasses.replace(
             Fixed(fit.a0 if known else 0.0).dial(fit.studies, fit.choice),

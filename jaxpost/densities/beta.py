@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.kernel import Conjugate, Kernel
 from jaxpost.densities.parametric import Parametric, spread_over
-from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.gamma_draws import log_gamma_draws

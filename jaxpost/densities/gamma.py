@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.kernel import Conjugate, Kernel
 from jaxpost.densities.parametric import Parametric, spread_over
-from jaxpost.densities.term import Conjugate, Kernel
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.gamma_draws import log_gamma_draws
 from jaxpost.numerics.special import log_gamma, log_gap, stirling_curvature, stirling_gap

@@ -7,9 +7,9 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.kernel import Kernel, weighted_sum
 from jaxpost.densities.normal import LOG_2PI, GaussianForm, Normal
 from jaxpost.densities.parametric import Parametric
-from jaxpost.densities.term import Kernel, weighted_sum
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.layout import Layout
 from jaxpost.numerics.special import log_gap

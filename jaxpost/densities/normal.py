@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxpost.densities.kernel import Conjugate, Kernel, weighted_sum
 from jaxpost.densities.parametric import Parametric
-from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.beta_tail import normal_cdf
 from jaxpost.numerics.special import log_gap
 from jaxpost.runtime.arrays import special, xp

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.gamma import Gamma, GammaKernel
+from jaxpost.densities.kernel import Conjugate, Kernel, weighted_sum
 from jaxpost.densities.multivariate_normal import GaussianKernel
 from jaxpost.densities.normal import GaussianForm, NormalKernel
 from jaxpost.densities.parametric import Parametric
-from jaxpost.densities.term import Conjugate, Kernel, weighted_sum
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import SCALAR, Layout
 from jaxpost.numerics.quadrature import FINE_DOF

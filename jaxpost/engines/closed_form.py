@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpost.densities.distribution import Distribution
-from jaxpost.densities.term import Conjugate, Kernel
+from jaxpost.densities.kernel import Conjugate, Kernel
 from jaxpost.engines.family import Ends, FamilyPath, Measure, PowerFamily, Probe, WeightLine
 from jaxpost.engines.lazy_sweep import LazySweep
 from jaxpost.runtime.arrays import on_host, xp

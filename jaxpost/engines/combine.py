@@ -10,7 +10,8 @@ from jax import Array
 from jaxpost import limits
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
-from jaxpost.densities.term import Kernel, Term
+from jaxpost.densities.kernel import Kernel
+from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.adaptive.engine import MOST_ON_HOST, Adaptive
 from jaxpost.engines.closed_form import ClosedForm, formulas_suit_host

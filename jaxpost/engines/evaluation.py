@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.densities.kernel import weighted_sum
+from jaxpost.densities.term import Term
 from jaxpost.numerics.laplace import or_lowest
 from jaxpost.runtime.arrays import on_host, traced_once, xp
 from jaxpost.runtime.autodiff import hold

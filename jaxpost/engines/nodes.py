@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Term, weighted_sum
+from jaxpost.densities.kernel import weighted_sum
+from jaxpost.densities.term import Term
 from jaxpost.engines.evaluation import differentiable_values, held_values
 from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.autodiff import graft, hold

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.grid import Mesh, Tabulated, cell_edges, without_floor
+from jaxpost.densities.kernel import Kernel
 from jaxpost.densities.marginals import Curve, Marginals
-from jaxpost.densities.term import Kernel, Term, box_of
+from jaxpost.densities.term import Term, box_of
 from jaxpost.engines.nodes import Nodes, evaluate
 from jaxpost.engines.numerical import OnFixedNodes
 from jaxpost.errors import JaxpostError

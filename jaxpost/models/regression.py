@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.inputs import DensityLike
-from jaxpost.densities.term import Kernel, Term
+from jaxpost.densities.kernel import Kernel
+from jaxpost.densities.term import Term
 from jaxpost.errors import JaxpostError
 from jaxpost.models.families.family import Family, RowLikelihood, named, spelling
 from jaxpost.models.families.priors import WIDTH, CodedStudies, on_coefficients

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.distribution import Distribution
+from jaxpost.densities.kernel import Kernel
 from jaxpost.densities.normal import Normal, NormalKernel
-from jaxpost.densities.term import Kernel
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.conjugates import BOUNDS
 from jaxpost.runtime.arrays import xp

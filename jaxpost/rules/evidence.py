@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.densities.term import Conjugate, Term
+from jaxpost.densities.kernel import Conjugate
+from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import Demand, Measure, PowerFamily

@@ -76,8 +76,13 @@ class Rule(Module, abc.ABC):
         flags = ("runs_on_host", "batched", "elementwise")
         methods = ("fixed_weights", "walk", "dial", "describe", "needs")
         withdraw_stale_claims(cls, Rule, about=["choose"], claims=flags + methods)
-        if not cls.name.startswith("_"):
-            KNOWN[cls.name] = cls
+        # A later class takes an earlier one's name, as in a notebook, unless that is jaxpost's.
+        holder = KNOWN.get(cls.name, cls).__module__
+        if holder.startswith("jaxpost.") and holder != cls.__module__:
+            raise JaxpostError(
+                f"jaxpost has a rule named {cls.name!r} already. Give this one another `name`."
+            )
+        KNOWN[cls.name] = cls
 
     def __post_init__(self) -> None:
         self._settle(**{name: getattr(self, name) for name in self.settings})

@@ -51,7 +51,7 @@ class PathEnd(Module):
         return studies.weights(a0, current=float(self.has_current))
 
     def __repr__(self) -> str:
-        return repr(self.name or self.a0)
+        return repr(self.name) if self.name else str(self.a0)
 
 
 class Walk(Module):

@@ -11,7 +11,8 @@ from jaxpost.densities.custom import Density
 from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.grid import Tabulated
 from jaxpost.densities.inputs import DensityLike, Source, as_source, as_term
-from jaxpost.densities.term import Kernel, Term
+from jaxpost.densities.kernel import Kernel
+from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm, ClosedFormPath
 from jaxpost.engines.combine import combine, cost_of, is_adaptive, suits_host

@@ -10,8 +10,9 @@ from jax import Array
 
 from jaxpost.densities.custom import Function, as_box, stage_log_density
 from jaxpost.densities.inputs import as_term
+from jaxpost.densities.kernel import Conjugate
 from jaxpost.densities.multivariate_normal import GaussianKernel
-from jaxpost.densities.term import Conjugate, Flat, Term
+from jaxpost.densities.term import Flat, Term
 from jaxpost.errors import JaxpostError
 from jaxpost.numerics.layout import Layout, as_arrays
 from jaxpost.runtime.arrays import xp

@@ -194,3 +194,21 @@ def test_a_model_with_another_likelihood_loses_its_parents_sampling():
 
     with pytest.raises(jp.JaxpostError, match="An exact design needs"):
         design.OneArm(Doubled(), None, None, 20, margin=0.2)
+
+
+def test_a_rule_without_settings_or_weights_tips_in_fixed_weights():
+    class Pooled(rules.Rule):
+        runs_on_host = True
+
+        def choose(self, studies, accuracy):
+            return rules.Choice.of_terms(studies.terms, accuracy)
+
+    report = jp.borrow(models.Estimate(), OLD, NEW, Pooled()).report("effect < 0")
+    assert "fixed weights stand in for it." in " ".join(str(report).split())
+
+
+def test_a_built_in_rule_keeps_its_name():
+    with pytest.raises(jp.JaxpostError, match="named 'fixed' already"):
+
+        class Fixed(rules.Fixed):
+            pass

@@ -12,8 +12,9 @@ from jaxpost.densities.distribution import Distribution
 from jaxpost.densities.foreign import translate
 from jaxpost.densities.gamma import Gamma, GammaKernel
 from jaxpost.densities.inputs import as_term
+from jaxpost.densities.kernel import Conjugate
 from jaxpost.densities.normal import Normal, NormalKernel
-from jaxpost.densities.term import Conjugate, Term
+from jaxpost.densities.term import Term
 from jaxpost.engines.node_posterior import NodePosterior
 from jaxpost.errors import JaxpostError
 from jaxpost.runtime.module import Module, static

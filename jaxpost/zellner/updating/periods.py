@@ -15,8 +15,9 @@ from jax.typing import ArrayLike
 
 from jaxpost.densities.custom import Sampled
 from jaxpost.densities.grid import Tabulated
+from jaxpost.densities.kernel import Conjugate
 from jaxpost.densities.multivariate_normal import GaussianKernel
-from jaxpost.densities.term import Conjugate, Term, box_of
+from jaxpost.densities.term import Term, box_of
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import check_terms, is_closed_form
 from jaxpost.engines.nodes import evaluate
