@@ -212,7 +212,7 @@ def regression_simulations() -> Iterator[Job]:
 
         @cache
         def first_trial():
-            job, key = make().jobs(true)[()], jax.random.fold_in(jax.random.key(0), 0)
+            job, key = make()._jobs(true)[()], jax.random.fold_in(jax.random.key(0), 0)
             ends = np.array([SUBJECTS / 2, SUBJECTS])
             rows = job.population.draw(jax.random.split(key)[1], truth, ends, SUBJECTS)[0]
             a0 = 1 - simulate(make(), 1, **true)["eta"][0]

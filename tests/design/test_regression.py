@@ -26,7 +26,7 @@ POOLED = Radius(0.5, "pooled", "current")
 
 def rows_of(trial, truth, count):
     """The data that the first trials of seed 0 were given."""
-    job = trial.jobs({"coefficients": truth})[()]
+    job = trial._jobs({"coefficients": truth})[()]
     ends = np.cumsum([job.numbers["n_control"], job.numbers["n_treatment"]])
 
     def draw(job, index):

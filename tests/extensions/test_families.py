@@ -144,7 +144,7 @@ def test_simulated_trials(name, decision, tolerance):
 
 def subjects(trial, count):
     """The data of the first trials of seed 0."""
-    job = trial.jobs({"coefficients": TRUTH})[()]
+    job = trial._jobs({"coefficients": TRUTH})[()]
     with jax.enable_x64(True):
         keys = [jax.random.split(jax.random.fold_in(jax.random.key(0), k))[1] for k in range(count)]
         drawn = [draw(job.population, key) for key in keys]
