@@ -22,6 +22,12 @@ def suspects(model: Regression, description: Description) -> Iterator[str]:
     coding, columns = description.coding, dict(zip(description.coding.names, rows.x.T, strict=True))
     if not len(rows.y):
         return
+    counted = model.glm.check(rows, "data")
+    if (bad := np.isnan(model.glm.try_out(rows)) & (counted.weight > 0)).any():
+        yield (
+            f"The {model.family} family's `log_likelihood` is NaN for {bad.sum()} of the rows, "
+            f"such as one whose outcome is {rows.y[bad][0]:g}. Change or remove those rows."
+        )
     # History is often weighted far down on purpose, which harms nothing.
     current = description.rows[0].weight
     least, most = current[current > 0].mean() if current.any() else 1.0, rows.weight.max()

@@ -223,7 +223,9 @@ def _mean_and_sd(fit: BaseFit) -> np.ndarray:
 
 def _between(low: float, high: float) -> float:
     """Halfway in the log odds, or a stride toward an end."""
-    if low == 0:
+    if (low, high) == (0, 1):
+        odds = 1.0
+    elif low == 0:
         odds = high / (1 - high) / _STRIDE
     elif high == 1:
         odds = low / (1 - low) * _STRIDE

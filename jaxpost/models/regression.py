@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -91,10 +91,7 @@ class Regression(Model):
                 "sigma, precision_prior and breaks go with a family's name. An object takes its "
                 "own, as in families.Gaussian(sigma=1.0)."
             )
-        if getattr(self.glm, "outcome", None) not in get_args(Outcome):
-            raise JaxpostError(
-                f"Set the {self.family} family's `outcome` to one of {get_args(Outcome)}."
-            )
+        self.glm.check_definition()
         if isinstance(prior, str) and prior not in ("flat", "weak"):
             raise JaxpostError(f"prior must be 'flat', 'weak' or a density, not {prior!r}.")
         if not isinstance(control or {}, Mapping):

@@ -112,7 +112,7 @@ class Report(SideBySide):
         found, notes = [], []
         for name, fit in zip(rule_names(self.fits), self.fits, strict=True):
             points = self._tipping_of(fit)
-            found += [(name * (len(self.fits) > 1), fit._sweep.dial.label, x) for x in points]
+            found += [(name * (len(self.fits) > 1), fit._sweep.dial, x) for x in points]
             notes.append(f"{name}: {sentences.tipping(fit._sweep, decision, tips=bool(points))}")
         return Section("Tipping points", tables.tipping_table(found) if found else None, notes)
 

@@ -9,6 +9,8 @@ from jaxpost.borrowing.tipping import TippingPoint
 from jaxpost.report.members import NONE, shown
 from jaxpost.report.results import RATIOS, Result
 from jaxpost.report.section import chance, measured, number
+from jaxpost.rules.dial import Dial
+from jaxpost.rules.rule import Rule
 
 
 def weights_table(
@@ -63,17 +65,17 @@ def estimates_table(
     return _without_blanks({heading: [row[heading] for row in rows] for heading in rows[0]})
 
 
-def tipping_table(found: Sequence[tuple[str, str, TippingPoint]]) -> dict[str, list[str]]:
+def tipping_table(found: Sequence[tuple[str, Dial[Rule], TippingPoint]]) -> dict[str, list[str]]:
     """A column for each rule's own setting, before those that all of them share.
 
     Args:
-        found: the name of a rule, the label of its setting, and a point.
+        found: the name of a rule, its dial, and a point.
     """
     points = [x for _, _, x in found]
     settings = {
-        label: [share(x.value) if own == label else "" for _, own, x in found]
-        for _, label, point in found
-        if point.setting not in TippingPoint._fields or math.isnan(point.borrowed)
+        dial.label: [share(x.value) if own.label == dial.label else "" for _, own, x in found]
+        for _, dial, _ in found
+        if not dial.is_a_result
     }
     shared = {"r": [number(x.r) for x in points]} | _weight_columns(points)
     return _without_blanks(

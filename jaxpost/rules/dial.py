@@ -30,12 +30,21 @@ class Dial(Generic[R]):
     averages_weights: bool = False
     """Whether the posterior is always an average of power priors."""
 
+    @property
+    def is_a_result(self) -> bool:
+        """Whether it is the r or the a0 that every fit reports."""
+        return False
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistanceDial(Dial[R]):
     """The divergence along the rule's own path."""
 
     of_radius: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def is_a_result(self) -> bool:
+        return self.name == "r"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +53,10 @@ class DiscountDial(Dial[R]):
 
     weights: np.ndarray
     """One for each study. The largest is 1."""
+
+    @property
+    def is_a_result(self) -> bool:
+        return True
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,7 @@
 """The weights under which the current data are most probable."""
 
-from collections.abc import Callable
-from typing import Self
-
 from jax import Array
 
-from jaxpost.densities.inputs import DensityLike
-from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.closed_form import ClosedForm
 from jaxpost.engines.family import PowerFamily
@@ -32,20 +27,19 @@ class EmpiricalBayes(Rule):
     """
 
     label = "empirical Bayes"
-    runs_on_host = batched = True
+    runs_on_host = batched = continuous = True
     max_studies = 100
 
     def describe(self) -> str:
         return "Empirical Bayes takes the a0 under which the current data are most probable."
 
-    def prepare(self, studies: Studies, as_prior: Callable[[DensityLike], Term]) -> Self:
+    def check_studies(self, studies: Studies) -> None:
         if studies.unrelated:
             raise JaxpostError(
                 "EmpiricalBayes cannot choose a weight: the current study and history inform "
                 "different coefficients, as when there are no current controls, so every weight "
                 "fits equally well. Use Fixed(a0) (--a0), with a weight agreed beforehand."
             )
-        return self
 
     def choose(self, studies: Studies, accuracy: Accuracy) -> Choice:
         evidence, count = Evidence.of(studies, accuracy), len(studies.historical)

@@ -36,7 +36,7 @@ class Fixed(Rule):
         "the weight of history", low=0, high=1, per_study=True, borrows="more", swept=True
     )
 
-    runs_on_host = batched = elementwise = True
+    runs_on_host = batched = elementwise = continuous = True
 
     def __init__(self, a0: ArrayLike) -> None:
         self._settle(a0=a0)

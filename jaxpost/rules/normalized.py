@@ -67,7 +67,7 @@ class Normalized(Rule):
     )
     fineness: int = static(default=0)
 
-    runs_on_host = batched = True
+    runs_on_host = batched = continuous = True
     max_studies = 50
 
     def __init__(self, prior: DensityLike | None = None) -> None:

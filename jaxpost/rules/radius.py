@@ -59,7 +59,7 @@ class Radius(Rule):
         "where the path ends", default="pooled", kind="word or number", per_study=True
     )
 
-    runs_on_host = batched = elementwise = True
+    runs_on_host = batched = elementwise = continuous = True
 
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """A mixture of the historical prior with a vague one."""
 
 import functools
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -74,7 +73,7 @@ class RobustMixture(Rule):
     )
     vague: Term | None = setting("the density of the vague part", default=None, kind="prior")
 
-    runs_on_host = batched = elementwise = True
+    runs_on_host = batched = elementwise = continuous = True
 
     def __init__(
         self, weight: ArrayLike = 0.2, a0: ArrayLike = 1.0, vague: DensityLike | None = None
@@ -88,7 +87,7 @@ class RobustMixture(Rule):
             f"{self.a0} times the posterior probability of the historical part."
         )
 
-    def prepare(self, studies: Studies, as_prior: Callable[[DensityLike], Term]) -> Self:
+    def check_studies(self, studies: Studies) -> None:
         if self.vague is None:
             size = sum(studies.sizes)
             diluted = not isinstance(studies.historical[0], BetaKernel | GammaKernel | NormalKernel)
@@ -98,13 +97,11 @@ class RobustMixture(Rule):
                     "would be history itself. Give its data with a row for each subject, or give "
                     "`vague=`."
                 )
-            return self
-        if studies.pinned:
+        elif studies.pinned:
             raise JaxpostError(
                 "History leaves some coefficients with a flat prior, so the odds against a given "
                 'vague part are arbitrary. Use prior="weak", or the default vague part.'
             )
-        return super().prepare(studies, as_prior)
 
     def dial(self, studies: Studies, choice: Choice) -> ShareDial[Self]:
         assert isinstance(choice, _TwoParts)

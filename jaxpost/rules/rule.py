@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxpost.densities.inputs import DensityLike
+from jaxpost.densities.student import NormalGammaKernel
 from jaxpost.densities.term import Term
 from jaxpost.engines.accuracy import Accuracy
 from jaxpost.engines.combine import cost_of, suits_host
@@ -31,6 +32,7 @@ from jaxpost.runtime.declarations import withdraw_stale_claims
 from jaxpost.runtime.module import Module
 from jaxpost.status import Status, first, unless, void
 
+_OF_DESIGNS, _OF_FITS = ("threshold", "allocation"), ("a0", "r", "eta")
 KNOWN: dict[str, type["Rule"]] = {}
 """Every rule that has been defined, by the name that the command and study files use."""
 
@@ -66,14 +68,20 @@ class Rule(Module, abc.ABC):
     """Whether `choose` takes whole batches, and gives settings out of range their own status."""
     elementwise: ClassVar[bool] = False
     """Whether the host can take a whole batch of `Kernel.elementwise` studies at once."""
+    continuous: ClassVar[bool] = False
+    """Whether the posterior has no jumps as the data change, such as a test would make."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.settings = settings_of(cls)
+        if taken := [x.name for x in cls.settings.values() if x.borrows and x.name in _OF_DESIGNS]:
+            raise JaxpostError(
+                f"A design has its own {taken[0]} to tune. Give this rule's setting another name."
+            )
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
         cls.name = vars(cls).get("name", words)
         cls.label = vars(cls).get("label", cls.name.replace("-", " "))
-        flags = ("runs_on_host", "batched", "elementwise")
+        flags = ("runs_on_host", "batched", "elementwise", "continuous")
         methods = ("fixed_weights", "walk", "dial", "describe", "needs")
         withdraw_stale_claims(cls, Rule, about=["choose"], claims=flags + methods)
         # A later class takes an earlier one's name, as in a notebook, unless that is jaxpost's.
@@ -118,8 +126,12 @@ class Rule(Module, abc.ABC):
         """The way along a path between two power priors, if that is the whole rule."""
         return None
 
+    def check_studies(self, studies: Studies) -> None:
+        """Raise a `JaxpostError` for studies that it cannot serve."""
+
     def prepare(self, studies: Studies, as_prior: Callable[[DensityLike], Term]) -> Self:
-        """Before tracing: refuse studies that it cannot serve, and turn priors into terms."""
+        """The rule as `choose` needs it, with its priors as terms."""
+        self.check_studies(studies)
         priors = {name: as_prior(value) for name, value in self._priors().items()}
         return self.replace(**priors) if priors else self
 
@@ -163,7 +175,7 @@ class Rule(Module, abc.ABC):
         scale = Scale(setting.low, setting.high, max(above, default=1.0), setting.borrows == "more")
         return Dial(
             name=setting.name,
-            label=setting.label,
+            label=f"{self.label} {setting.label}" if setting.label in _OF_FITS else setting.label,
             chosen=chosen,
             rule_at=lambda value: self.replace(**{setting.name: np.asarray(value, float)}),
             scale=scale,
@@ -236,14 +248,33 @@ def _choose_one(rule: Rule, studies: Studies, accuracy: Accuracy) -> Choice:
     inside = [xp.all((value >= x.low) & (value <= x.high)) for x, value in values.items()]
     status = unless(xp.all(xp.asarray([True, *inside])), Status.INVALID_WEIGHT)
     rule = rule.replace(**{x.name: void(value, status) for x, value in values.items()})
-    choice = rule.choose(studies, accuracy)
-    if not isinstance(choice, Choice) or choice.posterior.batch_shape:
-        raise JaxpostError(
-            f"{type(rule).__name__}.choose must return the `Choice` of one posterior. For a sweep, "
-            "or a value for each study, declare the field with `jaxpost.rules.setting`."
-        )
+    choice = _checked_choice(rule, studies, accuracy)
     choice = choice.vetted(studies, walks=rule.walk is not None)
     return choice.replace(status=first(status, choice.status))
+
+
+def _checked_choice(rule: Rule, studies: Studies, accuracy: Accuracy) -> Choice:
+    method = f"{type(rule).__name__}.choose"
+    try:
+        choice = rule.choose(studies, accuracy)
+    except jax.errors.ConcretizationTypeError as error:
+        raise JaxpostError(
+            f"{method} is traced by JAX here, so it cannot branch on a number or convert one. Use "
+            "`jax.numpy.where` in place of `if`."
+        ) from error
+    if not isinstance(choice, Choice) or choice.posterior.batch_shape:
+        raise JaxpostError(
+            f"{method} must return the `Choice` of one posterior. For a sweep, or a value for each "
+            "study, declare the field with `jaxpost.rules.setting`."
+        )
+    # A closed form may integrate σ out.
+    size, sigma = studies.current.layout.size, isinstance(studies.current, NormalGammaKernel)
+    if choice.posterior.layout.size not in (size, size - sigma):
+        raise JaxpostError(
+            f"{method} gave a posterior of {choice.posterior.layout.size} parameters, but the "
+            f"model has {size - sigma}."
+        )
+    return choice
 
 
 def _in_proportion(

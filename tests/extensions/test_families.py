@@ -254,3 +254,26 @@ def test_a_family_from_a_notebook_reaches_a_worker():
 def test_a_definition_that_cannot_work_is_refused(base, body, message):
     with pytest.raises(jp.JaxpostError, match=message):
         Regression("y ~ x", type("Mistaken", (base,), body | {"__module__": __name__})())
+
+
+def test_mistakes_in_a_family_are_named():
+    class Unshaped(Galton):
+        def log_likelihood(self, rows, eta, shape):
+            return shape * super().log_likelihood(rows, eta, shape)
+
+    class Circular(jp.families.Logit):
+        def log_likelihood(self, rows, eta, shape):
+            return rows.y * jax.numpy.log(self.probability(eta))
+
+    with pytest.raises(jp.JaxpostError, match="set its `shape_name`"):
+        jp.models.Regression("Surv(time) ~ 1", Unshaped())
+    with pytest.raises(jp.JaxpostError, match="define that in the same class"):
+        jp.models.Regression("y ~ 1", Circular())
+
+
+def test_times_of_zero_under_a_family_that_takes_their_log():
+    model, rule = jp.models.Regression("Surv(time, died) ~ 1", Galton()), jp.rules.Fixed(0.0)
+    fit = jp.borrow(model, None, {"time": [1, 4, 0], "died": [1, 1, 0]}, rule)
+    assert fit.posterior.mean == pytest.approx(np.log(2), abs=1e-6)
+    with pytest.raises(jp.JaxpostError, match=r"is NaN for 1 of the rows.*outcome is 0"):
+        jp.borrow(model, None, {"time": [1, 4, 0], "died": [1, 1, 1]}, rule)

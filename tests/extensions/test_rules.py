@@ -212,3 +212,69 @@ def test_a_built_in_rule_keeps_its_name():
 
         class Fixed(rules.Fixed):
             pass
+
+
+class PoolIfAlike(rules.Rule):
+    r: float = rules.setting("the largest gap", low=0, borrows="more")
+
+    def choose(self, studies, accuracy):
+        gap = abs(studies.current.mean - studies.historical[0].mean)
+        return rules.Fixed(1.0 * (gap < self.r)).choose(studies, accuracy)
+
+
+@pytest.mark.parametrize("gap", [0.02, 1e-3])
+def test_an_exact_design_finds_a_narrow_window_of_borrowing(gap):
+    old = OLD | {"estimate": -0.226}
+    trial = design.OneArm(models.Estimate(), old, PoolIfAlike(gap), 25, direction="less", sigma=1.0)
+    window = np.diff(stats.norm.cdf(-0.226 + np.array([-gap, gap]), 0, 0.2)).item()
+    assert trial.power(0.0) == pytest.approx(0.025 + window, abs=1e-6)
+
+
+@pytest.mark.parametrize("tau", [0.0, np.inf, [0.0, 0.5]])
+def test_a_setting_at_an_end_of_its_range_tips(tau):
+    (point,) = jp.borrow(models.Estimate(), OLD, NEW, Inflated(tau)).tipping_points("effect < 0")
+    assert stats.norm.cdf(0, *inflated(point.value)) == pytest.approx(0.975)
+
+
+def test_a_setting_named_as_a_result_is_shown_beside_it():
+    class Half(rules.Rule):
+        a0: float = rules.setting("twice the weight", low=0, high=1, borrows="more")
+        runs_on_host = True
+
+        def choose(self, studies, accuracy):
+            return rules.Fixed(self.a0 / 2).choose(studies, accuracy)
+
+    report = jp.borrow(models.Estimate(), OLD, NEW, Half(0.5)).report("effect < 0")
+    (table,) = (x.table for x in report.sections() if x.title == "Tipping points")
+    assert float(table["half a0"][0]) == pytest.approx(2 * float(table["a0"][0]), rel=1e-2)
+
+
+def test_a_store_is_refused_once_the_rules_code_has_changed(tmp_path):
+    def run(a0):
+        class Edited(rules.Rule):
+            def choose(self, studies, accuracy):
+                return rules.Fixed(a0).choose(studies, accuracy)
+
+        trial = design.OneArm(models.Binomial(), COUNTS, Edited(), 20, margin=0.2)
+        return design.simulate(trial, 100, value=0.3, store=tmp_path)
+
+    assert run(0.1).borrowed.value == run(0.1).borrowed.value == pytest.approx(14)
+    with pytest.raises(jp.JaxpostError, match="your own rule"):
+        run(1.0)
+
+
+def test_mistakes_in_a_rule_are_named():
+    class Scalar(rules.Rule):
+        def choose(self, studies, accuracy):
+            return rules.Choice.of(jp.Normal(1.0 if studies.sizes[0] > 9 else 0.0, 1.0))
+
+    model, data = models.Regression("y ~ x"), {"x": [0, 1, 2, 3], "y": [0, 2, 1, 4]}
+    with pytest.raises(jp.JaxpostError, match="in place of `if`"):
+        jp.borrow(model, data, data, Scalar())
+    Scalar.runs_on_host = True
+    with pytest.raises(jp.JaxpostError, match="of 1 parameters, but the model has 2"):
+        jp.borrow(model, data, data, Scalar())
+    with pytest.raises(jp.JaxpostError, match="its own threshold"):
+
+        class Gate(Scalar):
+            threshold: float = rules.setting("a p-value", low=0, high=1, borrows="less")

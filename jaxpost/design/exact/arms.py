@@ -48,6 +48,10 @@ class Arm(Module, Generic[S]):
     def n(self) -> float:
         return float(self.sampling.n)
 
+    def history(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each historical study's estimate times its size, and that size."""
+        return self.sampling.history(self.studies.historical)
+
     def resized(self, n: Array | float) -> Self:
         return self.replace(sampling=self.sampling.replace(n=n))
 

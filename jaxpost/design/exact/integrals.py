@@ -148,6 +148,9 @@ def _resolve(
     ends = np.unique(np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width]), axis=1)
     _refuse_beyond(np.max(ends[1] - ends[0]))
     left = np.unique(np.concatenate([np.arange(a, b + 1) for a, b in ends.T])) * width
+    totals, sizes = arm.history()
+    with np.errstate(invalid="ignore"):
+        estimates = np.append(totals / sizes, totals.sum() / sizes.sum())
     done: list[_Panels] = []
     for splits in range(_MAX_SPLITS + 1):
         _refuse_beyond(len(left))
@@ -158,6 +161,11 @@ def _resolve(
         allowed = _TOLERANCE * (1 if pointwise else 4**splits) + rounding
         # A rule without weights borrows NaN subjects, in which there is nothing to resolve.
         resolved = ((tail < allowed) & (np.ptp(values, -1) < max_rise) | np.isnan(tail)).all(0)
+        if not arm.rule.continuous:
+            # A jump there and back could hide between two points. Tests make such windows around
+            # history's estimates.
+            beside = np.abs(left[:, None] + width / 2 - estimates) <= width
+            resolved &= (splits > 0) & ~beside.any(1)
         # The narrowest panels hold too little probability to matter, even across a jump.
         resolved |= splits == _MAX_SPLITS
         done.append(_Panels(points[resolved], values[:, resolved]))

@@ -80,7 +80,7 @@ class Design(NamedTuple):
         return np.array([self.power(*values), bias, mse, coverage, borrowed])
 
     def historical_estimate(self) -> float:
-        totals, sizes = self.sampling.history(self.arms[0].studies.historical)
+        totals, sizes = self.arms[0].history()
         if not sizes.sum() > 0:
             raise JaxpostError("Without history there is no drift. Give the true values instead.")
         return totals.sum() / sizes.sum()
@@ -123,7 +123,7 @@ class Design(NamedTuple):
 
     def _whole_range(self) -> Range:
         """Where the parameter has no bound, a range that reaches far beyond any history."""
-        totals, sizes = self.sampling.history(self.arms[0].studies.historical)
+        totals, sizes = self.arms[0].history()
         center = totals.sum() / sizes.sum() if sizes.sum() > 0 else 0.0
         return self.sampling.far_range(center, self.margin, [arm.n for arm in self.arms])
 

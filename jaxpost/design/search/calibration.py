@@ -93,8 +93,7 @@ def calibrate(
         )
     good, bad = tries[last], tries[min(last + 1, len(tries) - 1)]
     value = float(knob.value(_bisect(plausible, keeps_cap, good, bad, relative=knob.is_relative)))
-    # The largest radius that is tried sets no limit.
-    value = np.inf if setting in ("radius", "r") and value > 9e8 else value
+    value = np.inf if value >= knob.endless else value
     worst = Worst(*np.array([*curve(value).worst(), *ends]))
     return Calibration(setting, value, worst, trial.replace(**knob.change(value)))
 

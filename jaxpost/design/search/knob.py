@@ -26,6 +26,8 @@ class Knob(NamedTuple):
     """From a value to the arguments of a design that has it."""
     is_relative: bool
     """Whether a coordinate is needed to six digits, and not to six decimals."""
+    endless: float = np.inf
+    """The value from which it sets no limit."""
 
 
 def knob_of(trial: ExactTrial, setting: str) -> Knob:
@@ -44,6 +46,7 @@ def knob_of(trial: ExactTrial, setting: str) -> Knob:
         lambda root: low + span * root**2,
         lambda value: {"rule": dial.rule_at(value)},
         is_relative=True,
+        endless=_UNBOUNDED[-1] / 2 if trial.rule and trial.rule.walk else np.inf,
     )
 
 

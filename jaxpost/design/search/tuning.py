@@ -127,7 +127,8 @@ def optimize(
 def free_settings(trial: ExactTrial, settings: Sequence[str] | None) -> frozenset[str]:
     dials = {} if trial.historical is None else dials_of(trial)
     always = ("threshold", "allocation")
-    default = [*always, "radius"] if "r" in dials else always
+    walk = trial.rule.walk if trial.rule and "radius" in dials else None
+    default = [*always, "radius"] if walk and not walk.is_fraction else always
     free = frozenset([settings] if isinstance(settings, str) else settings or default)
     own = free - set(always)
     if not isinstance(trial, TwoArm) or own - set(dials) or len(own) > 1 or free == {"allocation"}:

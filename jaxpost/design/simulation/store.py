@@ -30,6 +30,7 @@ from jaxpost.design.simulation.stored import (
     refusal,
 )
 from jaxpost.design.simulation.subjects import WithRows
+from jaxpost.runtime.module import Module
 from jaxpost.runtime.staging import Staged
 from jaxpost.tables.atomic import replace_whole
 
@@ -75,6 +76,13 @@ class Store:
                     f"Give another directory, or read this one with {_LOAD}.",
                 )
             self._sound, _ = read_blocks(self.path, found)
+            if _has_extensions(jobs.flat[0]) and not self._repeats(jobs, seed, list(self._sound)):
+                raise refusal(
+                    self.path,
+                    "holds trials that this call does not repeat, as when the code of your own "
+                    "rule, family or model has changed",
+                    f"Give another directory, or read this one with {_LOAD}.",
+                )
             if foreign:
                 self._adopt(found, study, jobs)
         except OSError as error:
@@ -151,6 +159,18 @@ def fingerprint(jobs: Iterable[Job]) -> str:
         for leaf in map(np.asarray, leaves):
             digest.update(repr(leaf.shape).encode() + leaf.astype("<f8").tobytes())
     return digest.hexdigest()
+
+
+def _has_extensions(job: Job) -> bool:
+    """Whether it runs a user's class, whose code no fingerprint covers."""
+    kinds: set[type] = set()
+
+    def note(node: object) -> bool:
+        kinds.add(type(node))
+        return False
+
+    jax.tree.leaves(job, is_leaf=note)
+    return any(issubclass(x, Module) and not x.__module__.startswith("jaxpost.") for x in kinds)
 
 
 def _count_unlike(stored: Records, fresh: Records) -> int:

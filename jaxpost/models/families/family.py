@@ -4,7 +4,7 @@ import abc
 import inspect
 import re
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, get_args
 
 import numpy as np
 from jax import Array
@@ -25,7 +25,8 @@ from jaxpost.models.families.rowwise import (
 from jaxpost.models.noise import Sigma
 from jaxpost.numerics.bounds import Box
 from jaxpost.numerics.layout import Layout
-from jaxpost.runtime.boundary import Values, always, host_entry
+from jaxpost.runtime.arrays import on_host
+from jaxpost.runtime.boundary import Values, always, host_entry, run_on_host
 from jaxpost.runtime.declarations import withdraw_stale_claims
 from jaxpost.runtime.module import Module, static
 from jaxpost.tables import identification
@@ -114,7 +115,10 @@ class Family(Module, abc.ABC):
 
     def check(self, rows: Rows, label: str) -> Rows:
         """The rows, after refusing any that its kind of outcome allows and the family does not."""
-        return rows
+        if self.outcome != "survival":
+            return rows
+        # A row that is censored at once says nothing, and the log of its time would spoil the sum.
+        return rows._replace(weight=rows.weight * ((rows.y > 0) | (rows.event > 0)))
 
     def totals(self, rows: Rows, points: Array) -> Array:
         """The weighted sum of `log_likelihood` at each point, where no derivative is needed."""
@@ -128,6 +132,31 @@ class Family(Module, abc.ABC):
         return None
 
     # The rest is what `Regression` and simulated trials ask. Few families need to change it.
+
+    def try_out(self, rows: Rows, shape: float = 1.0) -> np.ndarray:
+        """Each row's `log_likelihood` at an ordinary eta, to find mistakes in a user's own."""
+        eta = np.full(len(rows.y), 0.5)
+        try:
+            return np.asarray(run_on_host(self.log_likelihood, rows, eta, np.array(shape)))
+        except RecursionError:
+            raise JaxpostError(
+                f"The {self.name} family's `log_likelihood` calls a method that is derived from "
+                "it. If it calls `probability`, define that in the same class."
+            ) from None
+
+    def check_definition(self) -> None:
+        """Refuse a class of the user's that lacks a declaration."""
+        if getattr(self, "outcome", None) not in get_args(Outcome):
+            raise JaxpostError(
+                f"Set the {self.name} family's `outcome` to one of {get_args(Outcome)}."
+            )
+        if self.shape_name or type(self).__module__.startswith("jaxpost.") or not on_host():
+            return
+        row = Rows(np.ones((1, 1)), *np.array([[2.0], [3.0], [1.0], [0.0], [1.0]]))
+        if not np.array_equal(self.try_out(row), self.try_out(row, 2.0), equal_nan=True):
+            raise JaxpostError(
+                f"The {self.name} family's `log_likelihood` uses `shape`, so set its `shape_name`."
+            )
 
     @property
     def estimates_shape(self) -> bool:
