@@ -86,7 +86,8 @@ def _grids(lower: Conjugates, upper: Conjugates, gap: float, *, bounded: bool) -
     # Where the margin cuts a density off, it ends as one of shape 1 does.
     size, shape, reaches = 10.0 * bounded, 1.0 if gap else np.inf, []
     for arm, shift in ((lower, 0.0), (upper, gap)):
-        a, b = (x[arm.weights > 1e-16] for x in (arm.first, arm.second))
+        present = arm.weights > 1e-16
+        a, b = arm.first[present], arm.second[present]
         total = a + b if bounded else b
         size, shape = max(size, total.max()), min(shape, a.min(), b.min() if bounded else np.inf)
         root = np.arcsin(np.sqrt(a / total)) if bounded else np.sqrt(a / total)
@@ -94,7 +95,7 @@ def _grids(lower: Conjugates, upper: Conjugates, gap: float, *, bounded: bool) -
         ends = np.array([max((root - spread).min(), 0.0), (root + spread).max()])
         values = np.sin(np.minimum(ends, np.pi / 2)) ** 2 if bounded else ends**2
         reaches.append(np.maximum(values - shift, 0.0) / width)
-    low, high = np.min(reaches), np.max(reaches)
+    low, high = min(reach[0] for reach in reaches), max(reach[1] for reach in reaches)
     most = _MAX_NUMBERS // max(len(lower), len(upper))
     log_u, log_rest, log_weights = _nodes(size, shape, gap, (low, high), most, bounded=bounded)
     log_gap, log_width = np.log(gap) if gap else -np.inf, np.log(width)
@@ -104,7 +105,7 @@ def _grids(lower: Conjugates, upper: Conjugates, gap: float, *, bounded: bool) -
         if bounded
         else [(x, -np.exp(x)), (np.logaddexp(x, log_gap), -np.exp(x) - gap)]
     )
-    return [np.stack([*pair, np.ones_like(x), log_weights + log_width]) for pair in rows]
+    return [np.array([*pair, np.ones_like(x), log_weights + log_width]) for pair in rows]
 
 
 def _nodes(

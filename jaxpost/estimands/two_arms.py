@@ -34,7 +34,7 @@ def first_above(found: Pairs, level: float, shape: tuple[int, int]) -> np.ndarra
     More events on treatment raise that arm's posterior whatever the prior, so bisection works.
     """
     passed, count = np.zeros(shape[0], int), shape[1]
-    for step in 2 ** np.arange(count.bit_length())[::-1]:
+    for step in (2**k for k in reversed(range(count.bit_length()))):
         ahead = np.minimum(passed + step, count)
         passed = np.where(found.at(slice(None), ahead - 1) > level, passed, ahead)
     return passed

@@ -33,15 +33,15 @@ class CountSampling(Sampling[K]):
         reach = self._reach(truth)
         low, high = (float(self.expected(end)) for end in (reach.min(), reach.max()))
         # Bernstein's inequality, with the mean as a bound on the variance.
-        first = max(np.floor(low - 8 * np.sqrt(low)), 0)
+        first = max(np.floor(low - 8 * math.sqrt(low)), 0)
         most = float(self.expected(self.bounds[1])) if self.n else 0.0
-        last = min(np.ceil(high + 8 * np.sqrt(high) + 22), most)
+        last = min(np.ceil(high + 8 * math.sqrt(high) + 22), most)
         if last - first > MAX_OUTCOMES:
             raise JaxpostError(
                 f"The {arm} arm has {last - first:,.0f} likely outcomes, and exact sums stop "
                 f"at {MAX_OUTCOMES:,}. Narrow the range of true values, or use a Normal model."
             )
-        events = np.arange(first, last + 1)
+        events = np.arange(first, last + 1, dtype=float)
         if isinstance(truth, np.ndarray):
             truth = np.array([truth.min(), truth.max()])
         likely = np.flatnonzero(self.pmf(truth, events).max(0) > _NEGLIGIBLE)
@@ -98,7 +98,7 @@ class BinomialSampling(CountSampling[BetaKernel]):
             return np.exp(ways + betaln(a + events, b + others) - betaln(a, b))
         chance = np.asarray(truth)
         logs = [_log(chance), _log(1 - chance), np.ones_like(chance)]
-        return exp_of_product(logs, np.stack([events, others, ways]))
+        return exp_of_product(logs, np.array([events, others, ways]))
 
 
 class PoissonSampling(CountSampling[GammaKernel]):
@@ -144,7 +144,7 @@ class PoissonSampling(CountSampling[GammaKernel]):
             ways = -np.log(shape + events) - scipy.special.betaln(shape, events + 1)
             return np.exp(ways + events * _log(odds) - (shape + events) * np.log1p(odds))
         mean = np.asarray(self.expected(np.asarray(truth)))
-        terms = np.stack([events, np.ones_like(events), scipy.special.gammaln(events + 1)])
+        terms = np.array([events, np.ones_like(events), scipy.special.gammaln(events + 1)])
         return exp_of_product([_log(mean), -mean, -np.ones_like(mean)], terms)
 
 

@@ -15,7 +15,7 @@ from jaxpost.densities.normal import Normal, NormalKernel
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.conjugates import BOUNDS
 from jaxpost.runtime.arrays import xp
-from jaxpost.runtime.boundary import Values, namespace
+from jaxpost.runtime.boundary import Values
 from jaxpost.runtime.module import Module
 
 MAX_OUTCOMES = 20_000
@@ -95,7 +95,7 @@ class MeanSampling(Sampling[NormalKernel]):
 
     def se(self, value: Values | float = 0.0) -> Array:
         # An empty arm has no mean, and so any spread will do for it.
-        return self.unit / namespace(self.n).maximum(self.n, 1.0) ** 0.5
+        return self.unit / xp.maximum(self.n, 1.0) ** 0.5
 
     @property
     def assumed_se(self) -> Array:

@@ -128,6 +128,8 @@ def derived(method: Callable[[Owner], T]) -> lazy[T]:
 
 
 def has_tracers(tree: object) -> bool:
+    if isinstance(tree, _ON_HOST):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

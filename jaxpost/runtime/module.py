@@ -18,6 +18,7 @@ class Module:
     """Base class. A subclass may define `__init__`, which JAX then bypasses when it rebuilds."""
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+    _field_names: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -27,7 +28,7 @@ class Module:
         fields = dataclasses.fields(cls)
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
-        names = fixed + leaves
+        names, cls._field_names = fixed + leaves, tuple(field.name for field in fields)
 
         def flatten(module: Module) -> tuple[list[object], tuple[object, ...]]:
             values = module.__dict__
@@ -44,7 +45,8 @@ class Module:
         vars(self).update(values)
 
     def _fields(self) -> dict[str, object]:
-        return {field.name: vars(self)[field.name] for field in dataclasses.fields(self)}
+        values = vars(self)
+        return {name: values[name] for name in self._field_names}
 
     def __getstate__(self) -> dict[str, object]:
         """Without the results of lazy properties, which may hold compiled functions."""
@@ -53,7 +55,7 @@ class Module:
     def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         copy = object.__new__(type(self))
-        copy._set(**self._fields() | changes)
+        vars(copy).update(self._fields(), **changes)
         return copy
 
     def __repr__(self) -> str:

@@ -145,12 +145,14 @@ def _resolve(
     """
     mean, sd = arm.sampling.mean_and_sd(truth)
     width = 2.5 * arm.sampling.se()
-    ends = np.unique(np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width]), axis=1)
+    ends = np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width])
     _refuse_beyond(np.max(ends[1] - ends[0]))
-    left = np.unique(np.concatenate([np.arange(a, b + 1) for a, b in ends.T])) * width
-    totals, sizes = arm.history()
-    with np.errstate(invalid="ignore"):
-        estimates = np.append(totals / sizes, totals.sum() / sizes.sum())
+    left = (
+        np.unique(
+            np.concatenate([np.arange(a, b + 1) for a, b in set(zip(*ends.tolist(), strict=True))])
+        )
+        * width
+    )
     done: list[_Panels] = []
     for splits in range(_MAX_SPLITS + 1):
         _refuse_beyond(len(left))
@@ -164,7 +166,7 @@ def _resolve(
         if not arm.rule.continuous:
             # A jump there and back could hide between two points. Tests make such windows around
             # history's estimates.
-            beside = np.abs(left[:, None] + width / 2 - estimates) <= width
+            beside = np.abs(left[:, None] + width / 2 - _estimates(arm)) <= width
             resolved &= (splits > 0) & ~beside.any(1)
         # The narrowest panels hold too little probability to matter, even across a jump.
         resolved |= splits == _MAX_SPLITS
@@ -174,6 +176,13 @@ def _resolve(
         if not len(left):
             break
     return _Panels(*(np.concatenate(parts, -2) for parts in zip(*done, strict=True)))
+
+
+def _estimates(arm: Arm[MeanSampling]) -> np.ndarray:
+    """Each historical study's, and their pool's."""
+    totals, sizes = arm.history()
+    with np.errstate(invalid="ignore"):
+        return np.append(totals / sizes, totals.sum() / sizes.sum())
 
 
 def _refuse_beyond(panels: float) -> None:

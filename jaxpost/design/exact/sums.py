@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from jaxpost.design.exact.arms import Arm
@@ -77,4 +78,5 @@ def average(mass: np.ndarray, mean: Values, borrowed: Values, values: np.ndarray
 
 def over_truths(fn: Callable[[T], np.ndarray], truths: T, *, cost: int) -> np.ndarray:
     """Bound the memory of `fn`, which makes `cost` numbers for each truth. Truths go last."""
-    return in_blocks(fn, truths, size=max(_BLOCK // cost, 16), axis=-1)
+    count, size = len(jax.tree.leaves(truths)[0]), max(_BLOCK // cost, 16)
+    return fn(truths) if count <= size else in_blocks(fn, truths, size=size, axis=-1)
