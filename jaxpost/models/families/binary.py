@@ -1,7 +1,6 @@
 """Families of events among independent trials. They differ only in their link."""
 
 import abc
-import math
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax.scipy.special import gammaln, log_ndtr
 from jaxpost.errors import JaxpostError
 from jaxpost.models.families.family import Family
 from jaxpost.models.families.priors import log_rate
-from jaxpost.models.families.rowwise import TO_BASE_2, linear_total, over_predictors
+from jaxpost.models.families.rowwise import linear_total, over_predictors, quickest_base
 from jaxpost.numerics.special import horner, softplus
 from jaxpost.runtime.arrays import anywhere, cond, special, xp
 from jaxpost.runtime.batching import take
@@ -106,17 +105,17 @@ class Logit(Binary):
 
     def totals(self, rows: Rows, points: Array) -> Array:
         """Where each row counts once or not at all, several rows share one logarithm."""
-        counts = rows.weight * rows.trials
+        counts, base = rows.weight * rows.trials, quickest_base()
 
         def log_product(powers: Array) -> Array:
-            factors = 1 + xp.exp2(powers)
+            factors = 1 + base.power(powers)
             products = factors.reshape(_SHARING, -1, *powers.shape[1:]).prod(0)
             return xp.log(products).sum(0, points.dtype)
 
         def softplus_total(powers: Array, _: Array) -> Array:
             def without_overflow() -> Array:
                 rest = log_product(xp.maximum(-xp.abs(powers), -70))
-                return rest + math.log(2) * xp.maximum(powers, 0).sum(0, points.dtype)
+                return rest + base.log * xp.maximum(powers, 0).sum(0, points.dtype)
 
             total = log_product(powers)
             return cond(anywhere(xp.isinf(total)), without_overflow, lambda: total)
@@ -130,7 +129,7 @@ class Logit(Binary):
                 offset=xp.where(absent, -50, padded.offset),
             )
             linear = linear_total(rows.y * rows.weight, rows, points)
-            return linear - over_predictors(softplus_total, padded, points, TO_BASE_2)
+            return linear - over_predictors(softplus_total, padded, points, 1 / base.log)
 
         uneven = anywhere((counts != 0) & (counts != 1))
         return cond(uneven, lambda: Family.totals(self, rows, points), by_products)

@@ -15,13 +15,13 @@ from jaxpost.errors import JaxpostError
 from jaxpost.models.families.family import predictor
 from jaxpost.models.families.priors import CodedStudies, intercepts
 from jaxpost.models.families.rowwise import (
-    TO_BASE_2,
     InFloat32,
     Rowwise,
     compact,
     in_precision,
     linear_total,
     over_predictors,
+    quickest_base,
 )
 from jaxpost.models.families.survival import ExponentialHazard
 from jaxpost.numerics.layout import Layout
@@ -151,7 +151,8 @@ class PiecewiseLikelihood(Rowwise):
 
         def at_risk(dtype: DTypeLike) -> Array:
             times, own = exposure.T.astype(dtype), in_precision(relative, dtype)
-            found = over_predictors(lambda eta, _: (times @ xp.exp2(eta)).T, own, slopes, TO_BASE_2)
+            power, log = quickest_base()
+            found = over_predictors(lambda eta, _: (times @ power(eta)).T, own, slopes, 1 / log)
             return found.astype(points.dtype)
 
         totals = first = at_risk(rows.x.dtype)

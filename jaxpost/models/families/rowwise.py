@@ -1,14 +1,17 @@
 """Terms that are sums over the rows of a study, and quick ways to take such sums."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
+from numpy.lib.introspect import opt_func_info
 
 from jaxpost.densities.term import Term
 from jaxpost.runtime.arrays import largest_in_batch, on_host, put, xp
@@ -16,7 +19,6 @@ from jaxpost.runtime.batching import blocked_map, reshape_batch, take
 from jaxpost.runtime.boundary import has_tracers
 from jaxpost.tables.rows import Rows
 
-TO_BASE_2 = 1 / math.log(2)
 _SHORTEST, _SHORT = 32, 8192
 _PIECE, _CHUNK, _MOST_ROWS_ON_HOST = 512, 128, 4096
 
@@ -111,6 +113,25 @@ class InFloat32(Term):
     @property
     def cost(self) -> int:
         return self.term.cost
+
+
+class Base(NamedTuple):
+    """`power(eta / log)` is the exponential of eta."""
+
+    power: Callable[[Array], Array]
+    log: float
+
+
+def quickest_base() -> Base:
+    """2, except where NumPy has vector instructions for `exp` alone, as without AVX-512."""
+    return Base(xp.exp, 1.0) if on_host() and _prefers_exp() else Base(xp.exp2, math.log(2))
+
+
+@functools.cache
+def _prefers_exp() -> bool:
+    loops = opt_func_info("^exp2?$", "float32")
+    vectorized = {name for name, x in loops.items() if "baseline" not in x["ff"]["current"]}
+    return vectorized == {"exp"}
 
 
 def in_precision(rows: Rows, dtype: DTypeLike) -> Rows:
