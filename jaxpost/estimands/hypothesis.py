@@ -10,6 +10,7 @@ from jax import Array
 from jaxpost.densities.distribution import Distribution
 from jaxpost.errors import JaxpostError
 from jaxpost.estimands.estimand import Estimand, Number, Parameter
+from jaxpost.runtime.arrays import xp
 from jaxpost.runtime.module import Module, static
 from jaxpost.tables.spelling import fold, show
 
@@ -30,9 +31,9 @@ class Hypothesis(Module, Generic[E]):
     """The lower end of an interval, whose upper end is the margin."""
     text: str = static(default="")
 
-    def from_below(self, below: Number) -> Number:
+    def from_below(self, below: Array) -> Array:
         """The probability of a one-sided hypothesis, from that below the margin."""
-        return (self.sign > 0) - self.sign * below
+        return xp.where(self.sign > 0, 1 - below, below)[()]
 
     def from_above(self, above: Number) -> Number:
         return (self.sign < 0) + self.sign * above
