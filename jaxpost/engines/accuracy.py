@@ -75,6 +75,10 @@ class Plan(NamedTuple):
         return isinstance(self.rule, Lattice)
 
     @property
+    def allows_float32(self) -> bool:
+        return not self.is_lattice and self.tolerance >= 1e-4
+
+    @property
     def cost(self) -> int:
         """About how many numbers one set of nodes reserves."""
         return 2**21

@@ -17,7 +17,7 @@ from jaxpost.engines.evaluation import combine_values, held_values
 from jaxpost.numerics.laplace import Modes, Peak, or_lowest
 from jaxpost.numerics.quadrature import log_student
 from jaxpost.numerics.sequences import Block, Stretch
-from jaxpost.runtime.arrays import cond, log_sum_exp, xp
+from jaxpost.runtime.arrays import cond, log_sum_exp, on_host, xp
 
 _PARTITION_DOF = 8.0
 
@@ -69,9 +69,12 @@ class Chart(NamedTuple):
         chart = cls(peak, polynomials, None)
         if plan.is_lattice:
             return chart, None
+        rough = landscape
+        if plan.allows_float32 and on_host():  # Traced, it would only lengthen the compilation.
+            rough = landscape.roughened(landscape.coordinates.parameter(peak.center))
 
         def evaluate(u: Array) -> tuple[Array, Pilot]:
-            nodes = chart.evaluate(landscape, Block(u, xp.zeros(u.shape[1]), None))
+            nodes = chart.evaluate(rough, Block(u, xp.zeros(u.shape[1]), None))
             heights = combine_values(weights[:, None], nodes.values) + nodes.log_weights
             share = log_share(nodes.z) if log_share else 0.0
             return heights + share, Pilot(nodes.values, nodes.log_weights)

@@ -80,6 +80,10 @@ class Landscape:
     def _pieces(self) -> list[Sequence[Term]]:
         return [resident(term.pieces()) if on_host() else [term] for term in self.terms]
 
+    def roughened(self, near: Array) -> "Landscape":
+        """See `Term.roughened`."""
+        return Landscape([term.roughened(near) for term in self.terms], self.coordinates)
+
     def term(self, index: int, x: Array) -> Array:
         """One term at points of shape (count, size). It has no derivatives."""
         term = self.terms[index]

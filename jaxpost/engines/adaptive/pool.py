@@ -187,8 +187,8 @@ def grow(
         charts,
     )
 
-    if not plan.is_lattice and plan.tolerance >= 1e-4:
-        landscape = Landscape([term.roughened(near[0]) for term in terms], coordinates)
+    if plan.allows_float32:
+        landscape = landscape.roughened(near[0])
 
     def evaluate(index: Array, block: Block) -> _NodeArrays:
         found = take(charts, index).evaluate(landscape, rule.variant(block, index))
