@@ -6,15 +6,14 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxpost.densities.term import Term
+from jaxpost.estimands.estimand import Number
 from jaxpost.rules.studies import Studies
 from jaxpost.runtime.batching import Shape, broadcast_batch, take
 from jaxpost.runtime.boundary import checked
 
 T = TypeVar("T")
-Number = TypeVar("Number", Array, np.ndarray)
 Kind = Literal["number", "word or number", "density", "prior"]
 
 

@@ -147,12 +147,8 @@ def _resolve(
     width = 2.5 * arm.sampling.se()
     ends = np.floor([(mean - _REACH * sd) / width, (mean + _REACH * sd) / width])
     _refuse_beyond(np.max(ends[1] - ends[0]))
-    left = (
-        np.unique(
-            np.concatenate([np.arange(a, b + 1) for a, b in set(zip(*ends.tolist(), strict=True))])
-        )
-        * width
-    )
+    spans = set(zip(*ends.tolist(), strict=True))
+    left = np.unique(np.concatenate([np.arange(a, b + 1) for a, b in spans])) * width
     done: list[_Panels] = []
     for splits in range(_MAX_SPLITS + 1):
         _refuse_beyond(len(left))
